@@ -1,0 +1,33 @@
+/*
+ * bytes.h
+ *	  Little-endian loads and stores at any alignment.
+ */
+#ifndef BLOOMX_BYTES_H
+#define BLOOMX_BYTES_H
+
+#include <stdint.h>
+#include <string.h>
+
+#if __BYTE_ORDER__ == __ORDER_BIG_ENDIAN__
+#define BLOOMX_LITTLE_ENDIAN(word) __builtin_bswap64(word)
+#else
+#define BLOOMX_LITTLE_ENDIAN(word) (word)
+#endif
+
+static inline uint64_t
+bloomx_load64(const uint8_t *source)
+{
+	uint64_t word;
+
+	memcpy(&word, source, sizeof(word));
+	return BLOOMX_LITTLE_ENDIAN(word);
+}
+
+static inline void
+bloomx_store64(uint8_t *target, uint64_t word)
+{
+	word = BLOOMX_LITTLE_ENDIAN(word);
+	memcpy(target, &word, sizeof(word));
+}
+
+#endif

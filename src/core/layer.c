@@ -1,0 +1,88 @@
+/*
+ * layer.c
+ *	  Setting, testing and measuring the bits of one layer.
+ */
+#include "core/layer.h"
+#include "core/host.h"
+#include "core/kernels.h"
+#include "core/sizing.h"
+
+/* Hashes or blocks handled between two chances to cancel. */
+#define POLL_STEP ((size_t) 65536)
+
+/* Fastest when neighbouring hashes share their leading bits. */
+void
+bloomx_layer_set(const BloomxLayer *layer, uint8_t *bits, const uint64_t *hashes,
+				 size_t count)
+{
+	for (size_t done = 0; done < count; done += POLL_STEP)
+	{
+		bloomx_host_poll();
+		bloomx_kernels->set(layer, bits, hashes + done,
+							count - done < POLL_STEP ? count - done : POLL_STEP);
+	}
+}
+
+/* Sets found[i] for each hash that the layer reports, and leaves the rest. */
+void
+bloomx_layer_test(const BloomxLayer *layer, const uint8_t *bits, const uint64_t *hashes,
+				  size_t count, bool *found)
+{
+	for (size_t done = 0; done < count; done += POLL_STEP)
+	{
+		bloomx_host_poll();
+		bloomx_kernels->test(layer, bits, hashes + done,
+							 count - done < POLL_STEP ? count - done : POLL_STEP,
+							 found + done);
+	}
+}
+
+/* How many random positions it takes, on average, to set so many bits of a block. */
+static double
+draws_to_set(int set_bits)
+{
+	static double draws[BLOOMX_BLOCK_BITS + 1];
+
+	if (draws[1] == 0)
+		for (int set = 0; set < BLOOMX_BLOCK_BITS; set++)
+			draws[set + 1] =
+				draws[set] + (double) BLOOMX_BLOCK_BITS / (BLOOMX_BLOCK_BITS - set);
+	return draws[set_bits];
+}
+
+/*
+ * Measures the layer as it would be with some sorted hashes added, without
+ * changing it.  NULL bits stand for an empty layer.
+ *
+ * A probe picks a block and k independent positions, so the rate is exactly
+ * the mean of (set bits / 4096)^k over the blocks.
+ */
+BloomxFill
+bloomx_layer_measure(const BloomxLayer *layer, const uint8_t *bits,
+					 const uint64_t *sorted, size_t count)
+{
+	static const uint8_t empty[BLOOMX_BLOCK_BYTES];
+	uint8_t trial[BLOOMX_BLOCK_BYTES];
+	double rates = 0, draws = 0;
+	size_t next = 0;
+
+	for (uint32_t i = 0; i < layer->blocks; i++)
+	{
+		const uint8_t *block = bits ? bits + i * BLOOMX_BLOCK_BYTES : empty;
+
+		if (i % (POLL_STEP / 16) == 0)
+			bloomx_host_poll();
+		for (; next < count && bloomx_scale(sorted[next], layer->blocks) == i; next++)
+		{
+			if (block != trial)
+				block = memcpy(trial, block, sizeof(trial));
+			bloomx_block_set(trial, sorted[next], layer->k);
+		}
+
+		int set_bits = bloomx_kernels->count(block);
+
+		rates += bloomx_power((double) set_bits / BLOOMX_BLOCK_BITS, layer->k);
+		draws += draws_to_set(set_bits);
+	}
+	return (BloomxFill){.rate = rates / layer->blocks, .keys = draws / layer->k};
+}

@@ -1,0 +1,104 @@
+/*
+ * sort.c
+ *	  Ordering hashes.  They are evenly spread, so distribution beats comparison.
+ */
+#include <string.h>
+
+#include "core/host.h"
+#include "core/sort.h"
+
+#define INSERTION_SORT_LIMIT 32
+#define POLL_STEP (1 << 20)
+
+/* Copies hashes to target, grouped by the `bits` bits that start at `shift`. */
+static inline void
+distribute(const uint64_t *hashes, size_t count, int shift, int bits, uint64_t *target,
+		   uint32_t *starts)
+{
+	unsigned groups = 1U << bits;
+	uint32_t next[BLOOMX_PARTITIONS];
+
+	memset(next, 0, groups * sizeof(next[0]));
+	for (size_t i = 0; i < count; i++)
+		next[(hashes[i] >> shift) & (groups - 1)]++;
+	starts[0] = 0;
+	for (unsigned group = 0; group < groups; group++)
+	{
+		starts[group + 1] = starts[group] + next[group];
+		next[group] = starts[group];
+	}
+	for (size_t i = 0; i < count; i++)
+	{
+		if (i % POLL_STEP == POLL_STEP - 1)
+			bloomx_host_poll();
+		target[next[(hashes[i] >> shift) & (groups - 1)]++] = hashes[i];
+	}
+}
+
+void
+bloomx_partition(const uint64_t *hashes, size_t count, uint64_t *target,
+				 BloomxPartitions *partitions)
+{
+	distribute(hashes, count, 64 - BLOOMX_PARTITION_BITS, BLOOMX_PARTITION_BITS, target,
+			   partitions->starts);
+}
+
+/*
+ * Brings each hash to within INSERTION_SORT_LIMIT places of its own.  Each
+ * level uses up at least five of the 64 bits, which bounds the recursion.
+ */
+static void
+nearly_sort(uint64_t *hashes, size_t count, uint64_t *scratch)
+{
+	uint32_t starts[BLOOMX_PARTITIONS + 1];
+	uint64_t differing = 0;
+	int bits = 5;
+
+	for (size_t i = 1; i < count; i++)
+		differing |= hashes[i] ^ hashes[0];
+	if (differing == 0)
+		return;
+	while (bits < BLOOMX_PARTITION_BITS && count >> bits > 0)
+		bits++;
+
+	int unsorted_bits = 64 - __builtin_clzll(differing);
+
+	bloomx_host_poll();
+	distribute(hashes, count, unsorted_bits > bits ? unsorted_bits - bits : 0, bits,
+			   scratch, starts);
+	memcpy(hashes, scratch, count * sizeof(hashes[0]));
+	for (int group = 0; group < 1 << bits; group++)
+		if (starts[group + 1] - starts[group] > INSERTION_SORT_LIMIT)
+			nearly_sort(hashes + starts[group], starts[group + 1] - starts[group],
+						scratch);
+}
+
+/* Sorts in place, drops repeats, and returns how many hashes are left. */
+size_t
+bloomx_sort_unique(uint64_t *hashes, size_t count)
+{
+	size_t kept = count > 0;
+
+	if (count > INSERTION_SORT_LIMIT)
+	{
+		uint64_t *scratch = bloomx_host_alloc(count * sizeof(hashes[0]));
+
+		nearly_sort(hashes, count, scratch);
+		bloomx_host_free(scratch);
+	}
+	for (size_t i = 1; i < count; i++)
+	{
+		uint64_t hash = hashes[i];
+		size_t place = i;
+
+		if (i % POLL_STEP == 0)
+			bloomx_host_poll();
+		for (; place > 0 && hashes[place - 1] > hash; place--)
+			hashes[place] = hashes[place - 1];
+		hashes[place] = hash;
+	}
+	for (size_t i = 1; i < count; i++)
+		if (hashes[i] != hashes[kept - 1])
+			hashes[kept++] = hashes[i];
+	return kept;
+}

@@ -1,0 +1,25 @@
+/*
+ * sort.h
+ *	  Ordering hashes.  They are evenly spread, so distribution beats comparison.
+ */
+#ifndef BLOOMX_SORT_H
+#define BLOOMX_SORT_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define BLOOMX_PARTITION_BITS 8
+#define BLOOMX_PARTITIONS (1 << BLOOMX_PARTITION_BITS)
+
+/* Partition i, the hashes whose leading bits are i, is [starts[i], starts[i + 1]). */
+typedef struct BloomxPartitions
+{
+	uint32_t starts[BLOOMX_PARTITIONS + 1];
+} BloomxPartitions;
+
+/* Counts must be below 2^32. */
+extern void bloomx_partition(const uint64_t *hashes, size_t count, uint64_t *target,
+							 BloomxPartitions *partitions);
+extern size_t bloomx_sort_unique(uint64_t *hashes, size_t count);
+
+#endif

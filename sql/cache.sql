@@ -1,0 +1,91 @@
+-- Stored filters are read by slices or once, and never served stale.
+SET max_parallel_workers_per_gather = 0;
+CREATE TABLE stored WITH (autovacuum_enabled = off) AS SELECT filled(1e6, 0.0001, 1, 1000) AS f;
+CREATE TABLE probes AS SELECT unnest(keys(1, 5000)) AS key;
+CREATE VIEW found AS SELECT count(*) FROM probes WHERE bloom_contains((SELECT f FROM stored), key);
+SELECT pg_column_size(f) / 7984 + 1 AS pages FROM stored \gset
+
+-- One key a statement: a header and a block, however often it is asked.
+SELECT toast_reads('stored', $$SELECT f @> 'key1' FROM stored$$) <= 3 AS few_pages;
+\set ECHO none
+\o /dev/null
+SELECT $$SELECT f @> 'key1' FROM stored$$ FROM generate_series(1, 300) \gexec
+\o
+\set ECHO all
+SELECT filters FROM cached;
+
+-- Many keys: about one full read, by whatever route the filter comes.
+CREATE FUNCTION through_a_variable() RETURNS void LANGUAGE plpgsql AS $$
+DECLARE
+    f bloom := (SELECT f FROM stored);
+    key text;
+BEGIN
+    FOREACH key IN ARRAY keys(1, 1000) LOOP
+        ASSERT bloom_contains(f, key);
+    END LOOP;
+END $$;
+CREATE FUNCTION cold_reads(statement text) RETURNS bigint LANGUAGE plpgsql AS $$
+BEGIN
+    SET bloomx.cache_size = 0;
+    RESET bloomx.cache_size;
+    RETURN toast_reads('stored', statement);
+END $$;
+SELECT route, cold_reads(statement) BETWEEN :pages AND :pages * 1.5 AS read_once
+FROM (VALUES
+    ('subquery', 'TABLE found'),
+    ('join', 'SELECT count(*) FROM probes JOIN stored ON f @> key'),
+    ('array', 'SELECT hits(f, 1, 5000) FROM stored'),
+    ('variable', 'SELECT through_a_variable()')) AS routes (route, statement);
+SELECT toast_reads('stored', 'TABLE found') AS pages_when_warm;
+
+-- Changes are seen at once.
+BEGIN;
+UPDATE stored SET f = bloom_add_all(f, keys(1, 2000));
+TABLE found;
+SAVEPOINT more;
+UPDATE stored SET f = filled(1e6, 0.0001, 1, 3000);
+TABLE found;
+ROLLBACK TO more;
+TABLE found;
+ROLLBACK;
+TABLE found;
+VACUUM FULL stored;
+TABLE found;
+TRUNCATE stored;
+INSERT INTO stored VALUES (filled(1e6, 0.0001, 1, 100));
+TABLE found;
+
+CREATE PROCEDURE add_and_commit() LANGUAGE plpgsql AS $$
+BEGIN
+    FOR round IN 2..5 LOOP
+        UPDATE stored SET f = bloom_add_all(f, keys(1, round * 100));
+        ASSERT (TABLE found) = round * 100;
+        IF round % 2 = 0 THEN COMMIT; ELSE ROLLBACK; END IF;
+        ASSERT (TABLE found) = (round - round % 2) * 100;
+    END LOOP;
+END $$;
+CALL add_and_commit();
+
+-- The cache is bounded.  What does not fit is probed by slices.
+CREATE TABLE several AS SELECT i, filled(1e6, 0.0001, 1, i * 100) AS f FROM generate_series(1, 5) AS i;
+SET bloomx.cache_size = '6MB';
+SELECT i, count(*) FROM several JOIN probes ON f @> key GROUP BY i ORDER BY i;
+SELECT filters, bytes <= 6 * 1024 * 1024 AS bounded FROM cached;
+SET bloomx.cache_size = 0;
+TABLE found;
+SELECT hits(bloom_add_all(f, keys(1, 600)), 1, 5000) FROM stored;
+SELECT filters FROM cached;
+
+-- Compressed values, in line and out of line, are unpacked once even with no cache.
+CREATE TABLE compressed (n integer, f bloom);
+ALTER TABLE compressed ALTER f SET STORAGE extended;
+INSERT INTO compressed VALUES (8000, filled(8000, 0.1, 1, 70)), (1000000, filled(1e6, 0.0001, 1, 700));
+SELECT n, pg_column_compression(f), pg_column_size(f) < 2000 AS in_line,
+       (SELECT count(*) FROM probes WHERE f @> key) AS found, bloom_add(f, 'x') @> 'x' AS added
+FROM compressed;
+SELECT toast_reads('compressed', 'SELECT count(*) FROM probes WHERE (SELECT f FROM compressed WHERE n = 1e6) @> key') < 20 AS read_once;
+SELECT filters FROM cached;
+
+DROP VIEW found;
+DROP ROUTINE through_a_variable, cold_reads, add_and_commit;
+DROP TABLE stored, probes, several, compressed;

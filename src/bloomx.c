@@ -1,0 +1,26 @@
+/*
+ * bloomx.c
+ *	  Loading the module.
+ */
+#include "postgres.h"
+
+#include "fmgr.h"
+#include "utils/guc.h"
+
+#include "cache.h"
+#include "compat.h"
+#include "core/kernels.h"
+#include "spool.h"
+
+BLOOMX_MODULE_MAGIC;
+
+extern PGDLLEXPORT void _PG_init(void);
+
+void
+_PG_init(void)
+{
+	bloomx_choose_kernels();
+	bloomx_cache_init();
+	bloomx_spool_init();
+	MarkGUCPrefixReserved("bloomx");
+}

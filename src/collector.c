@@ -1,0 +1,347 @@
+/*
+ * collector.c
+ *	  Collecting any number of hashes in bounded memory.
+ *
+ * Setting bits as rows arrive would miss the CPU cache for every key, and needs
+ * the filter's size in advance.  So hashes are kept instead.  A full buffer
+ * becomes a run, grouped into 256 partitions by leading bits and held in memory
+ * or in the spool's file.  Reading one partition of every run then yields the
+ * keys of 1/256 of the filter, a part small enough to stay in the cache.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+
+#include "collector.h"
+#include "core/filter.h"
+#include "core/host.h"
+#include "spool.h"
+
+/* Buffer sizes, in hashes.  Up to FREE_BUFFER no budget is asked: runs must not be tiny.
+ */
+#define FIRST_BUFFER 4
+#define FREE_BUFFER 4096
+#define LARGEST_BUFFER (4 * 1024 * 1024)
+#define READ_BUFFER ((size_t) 65536)
+
+/* Hashes of a run that are checked for repeats. */
+#define REPEAT_SAMPLE 256
+
+/* Distinct hashes are counted exactly up to here; past it the count is within 0.1%. */
+#define COUNT_SAMPLE (1 << 20)
+
+typedef struct BloomxRun
+{
+	struct BloomxRun *next;
+	uint64_t *hashes; /* NULL if in the file */
+	off_t offset;
+	BloomxPartitions partitions;
+} BloomxRun;
+
+void
+bloomx_collector_init(BloomxCollector *collector, MemoryContext memory,
+					  int budget_kilobytes)
+{
+	*collector =
+		(BloomxCollector){.memory = memory, .budget = (size_t) budget_kilobytes * 1024};
+}
+
+/* Half the budget is left for the copy that sorting or partitioning makes. */
+static bool
+budget_allows(const BloomxCollector *collector, size_t more_hashes)
+{
+	return bloomx_spool_of(collector->memory)->bytes_in_memory +
+			   more_hashes * sizeof(uint64) <=
+		   collector->budget / 2;
+}
+
+static size_t
+budgeted_bytes(uint32 capacity)
+{
+	return capacity >= FREE_BUFFER ? capacity * sizeof(uint64) : 0;
+}
+
+static void
+resize_buffer(BloomxCollector *collector, uint32 capacity)
+{
+	uint64_t *buffer =
+		capacity > 0 ? MemoryContextAlloc(collector->memory, capacity * sizeof(uint64))
+					 : NULL;
+
+	if (Max(capacity, collector->capacity) >= FREE_BUFFER)
+		bloomx_spool_of(collector->memory)->bytes_in_memory +=
+			budgeted_bytes(capacity) - budgeted_bytes(collector->capacity);
+	if (buffer && collector->count > 0)
+		memcpy(buffer, collector->buffer, collector->count * sizeof(uint64));
+	if (collector->buffer)
+		pfree(collector->buffer);
+	collector->buffer = buffer;
+	collector->capacity = capacity;
+}
+
+/*
+ * Takes a copy of partitioned hashes, which need not be aligned.  With those of
+ * earlier runs, more than BLOOMX_MAX_EXACT of them must be distinct.
+ */
+void
+bloomx_collector_add_run(BloomxCollector *collector, const void *hashes,
+						 const BloomxPartitions *partitions)
+{
+	BloomxSpool *spool = bloomx_spool_of(collector->memory);
+	BloomxRun *run = MemoryContextAlloc(collector->memory, sizeof(BloomxRun));
+	size_t count = partitions->starts[BLOOMX_PARTITIONS];
+	size_t bytes = count * sizeof(uint64);
+
+	*run = (BloomxRun){.next = collector->runs, .partitions = *partitions};
+	if (budget_allows(collector, count))
+	{
+		MemoryContext caller = MemoryContextSwitchTo(collector->memory);
+
+		run->hashes = memcpy(bloomx_host_alloc(bytes), hashes, bytes);
+		MemoryContextSwitchTo(caller);
+		spool->bytes_in_memory += bytes;
+	}
+	else
+		run->offset = bloomx_spool_append(spool, hashes, bytes);
+	collector->runs = run;
+	collector->run_hashes += count;
+}
+
+/*
+ * Would dropping repeats shrink these hashes much?  All copies of a hash share a
+ * partition, so a frequent one shows as a swollen partition, and widespread
+ * repeats show in any sample of partitions.
+ */
+static bool
+seems_repetitive(const uint64_t *hashes, const BloomxPartitions *partitions)
+{
+	const uint32 *starts = partitions->starts;
+	uint32 sample = 0;
+
+	for (int i = 0; i < BLOOMX_PARTITIONS; i++)
+	{
+		if (starts[i + 1] - starts[i] > starts[BLOOMX_PARTITIONS] / 16)
+			return true;
+		if (sample < REPEAT_SAMPLE)
+			sample = starts[i + 1];
+	}
+
+	uint64_t *copy =
+		memcpy(palloc(sample * sizeof(uint64)), hashes, sample * sizeof(uint64));
+	size_t distinct = bloomx_sort_unique(copy, sample);
+
+	pfree(copy);
+	return distinct < sample * 3 / 4;
+}
+
+/* Turns the buffer into a run, unless it is `picky` and finds many repeats. */
+static bool
+flush_buffer(BloomxCollector *collector, bool picky)
+{
+	uint64_t *grouped = bloomx_host_alloc(collector->count * sizeof(uint64));
+	BloomxPartitions partitions;
+
+	bloomx_partition(collector->buffer, collector->count, grouped, &partitions);
+
+	bool flushing = !picky || !seems_repetitive(grouped, &partitions);
+
+	if (flushing)
+	{
+		bloomx_collector_add_run(collector, grouped, &partitions);
+		collector->count = 0;
+	}
+	pfree(grouped);
+	return flushing;
+}
+
+static void
+drop_repeats(BloomxCollector *collector)
+{
+	collector->count = (uint32) bloomx_sort_unique(collector->buffer, collector->count);
+}
+
+/* Call when the buffer is full. */
+void
+bloomx_collector_make_room(BloomxCollector *collector)
+{
+	uint32 capacity = collector->capacity;
+
+	if (capacity < FREE_BUFFER)
+	{
+		drop_repeats(collector);
+		if (collector->count >= capacity / 2)
+			resize_buffer(collector, Max(2 * capacity, FIRST_BUFFER));
+	}
+	else if (capacity < LARGEST_BUFFER && budget_allows(collector, capacity))
+		resize_buffer(collector, 2 * capacity);
+	else if (!flush_buffer(collector, true))
+	{
+		drop_repeats(collector);
+		if (collector->count > capacity / 2)
+			flush_buffer(collector, false);
+	}
+}
+
+/*
+ * Prepares for reading; adding may go on afterwards.  A settled collector has
+ * either only runs, or only a buffer that is sorted and free of repeats.
+ */
+void
+bloomx_collector_settle(BloomxCollector *collector)
+{
+	if (collector->runs == NULL &&
+		(collector->count <= COUNT_SAMPLE || !flush_buffer(collector, true)))
+	{
+		drop_repeats(collector);
+		if (collector->count <= COUNT_SAMPLE)
+			return;
+	}
+	if (collector->count > 0)
+		flush_buffer(collector, false);
+	resize_buffer(collector, 0);
+}
+
+/* Forgets all hashes, and keeps the buffer. */
+void
+bloomx_collector_clear(BloomxCollector *collector)
+{
+	while (collector->runs)
+	{
+		BloomxRun *run = collector->runs;
+
+		collector->runs = run->next;
+		if (run->hashes)
+		{
+			bloomx_spool_of(collector->memory)->bytes_in_memory -=
+				run->partitions.starts[BLOOMX_PARTITIONS] * sizeof(uint64);
+			pfree(run->hashes);
+		}
+		pfree(run);
+	}
+	collector->count = 0;
+	collector->run_hashes = 0;
+}
+
+/* Where a partition starts in the sorted buffer. */
+static size_t
+buffer_position(const BloomxCollector *collector, int partition)
+{
+	size_t low = 0, high = collector->count;
+
+	while (low < high)
+	{
+		size_t middle = (low + high) / 2;
+
+		if ((int) (collector->buffer[middle] >> (64 - BLOOMX_PARTITION_BITS)) < partition)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
+}
+
+/* Shows the visitor every hash, a piece at a time, in no order and with repeats. */
+void
+bloomx_collector_visit(const BloomxCollector *collector, int first, int end,
+					   BloomxVisitor visitor, void *arg)
+{
+	if (collector->runs == NULL)
+	{
+		size_t start = buffer_position(collector, first);
+		size_t count = buffer_position(collector, end) - start;
+
+		if (count > 0)
+			visitor(collector->buffer + start, count, arg);
+		return;
+	}
+
+	const BloomxSpool *spool = bloomx_spool_of(collector->memory);
+	uint64_t *piece = palloc(READ_BUFFER * sizeof(uint64));
+
+	for (const BloomxRun *run = collector->runs; run; run = run->next)
+	{
+		size_t stop = run->partitions.starts[end];
+
+		for (size_t at = run->partitions.starts[first]; at < stop; at += READ_BUFFER)
+		{
+			size_t count = Min(stop - at, READ_BUFFER);
+
+			CHECK_FOR_INTERRUPTS();
+			if (!run->hashes)
+				bloomx_spool_read(spool, run->offset + (off_t) (at * sizeof(uint64)),
+								  piece, count * sizeof(uint64));
+			visitor(run->hashes ? run->hashes + at : piece, count, arg);
+		}
+	}
+	pfree(piece);
+}
+
+typedef struct Gathering
+{
+	uint64_t *hashes;
+	size_t count;
+	size_t capacity;
+} Gathering;
+
+/* Grows only for distinct hashes, so a key on a billion rows costs nothing. */
+static void
+gather_piece(const uint64_t *hashes, size_t count, void *arg)
+{
+	Gathering *gathering = arg;
+
+	if (gathering->count + count > gathering->capacity)
+	{
+		gathering->count = bloomx_sort_unique(gathering->hashes, gathering->count);
+		gathering->capacity = Max(gathering->capacity, 2 * (gathering->count + count));
+		gathering->hashes =
+			repalloc_huge(gathering->hashes, gathering->capacity * sizeof(uint64));
+	}
+	memcpy(gathering->hashes + gathering->count, hashes, count * sizeof(uint64));
+	gathering->count += count;
+}
+
+/* The distinct hashes, sorted, in a new array. */
+uint64_t *
+bloomx_collector_gather(const BloomxCollector *collector, int first, int end,
+						size_t *count)
+{
+	size_t expected =
+		bloomx_collector_size(collector) / BLOOMX_PARTITIONS * (end - first);
+	Gathering gathering = {
+		.capacity = Min(expected + expected / 16 + BLOOMX_PARTITIONS, LARGEST_BUFFER)};
+
+	gathering.hashes = bloomx_host_alloc(gathering.capacity * sizeof(uint64));
+	bloomx_collector_visit(collector, first, end, gather_piece, &gathering);
+	*count = bloomx_sort_unique(gathering.hashes, gathering.count);
+	return gathering.hashes;
+}
+
+/*
+ * The number of distinct hashes, or past COUNT_SAMPLE an estimate that is
+ * practically never too low.  The first partitions are a fair sample, and one
+ * that depends only on the set of keys, not on how they arrived.
+ */
+uint64
+bloomx_collector_distinct(const BloomxCollector *collector)
+{
+	int step = collector->run_hashes <= COUNT_SAMPLE ? BLOOMX_PARTITIONS : 1;
+	uint64 distinct = 0;
+	int seen = 0;
+
+	if (collector->runs == NULL)
+		return collector->count;
+	for (; seen < BLOOMX_PARTITIONS && distinct <= COUNT_SAMPLE; seen += step)
+	{
+		size_t count;
+
+		pfree(bloomx_collector_gather(collector, seen, seen + step, &count));
+		distinct += count;
+	}
+	if (seen == BLOOMX_PARTITIONS)
+		return distinct;
+
+	uint64 estimate = distinct * BLOOMX_PARTITIONS / seen;
+
+	/* four standard errors */
+	return estimate + estimate / 256;
+}

@@ -1,0 +1,42 @@
+/*
+ * compat.h
+ *	  Every difference between the supported server versions, 15 to 18.
+ */
+#ifndef BLOOMX_COMPAT_H
+#define BLOOMX_COMPAT_H
+
+#if PG_VERSION_NUM < 150000
+#error "bloomx needs PostgreSQL 15 or later"
+#endif
+
+#if PG_VERSION_NUM >= 160000
+#include "varatt.h"
+#define bloomx_heap_update_nowait(rel, tid, tuple, cid, failure)                         \
+	heap_update(rel, tid, tuple, cid, InvalidSnapshot, false, failure,                   \
+				&(LockTupleMode){0}, &(TU_UpdateIndexes){0})
+#else
+/* Before 16 every input error is a hard one. */
+#define errsave(context, ...)                                                            \
+	do                                                                                   \
+	{                                                                                    \
+		(void) (context);                                                                \
+		ereport(ERROR, __VA_ARGS__);                                                     \
+	} while (0)
+#define object_ownercheck(class, relid, role) pg_class_ownercheck(relid, role)
+#define bloomx_heap_update_nowait(rel, tid, tuple, cid, failure)                         \
+	heap_update(rel, tid, tuple, cid, InvalidSnapshot, false, failure,                   \
+				&(LockTupleMode){0})
+#endif
+
+#if PG_VERSION_NUM >= 180000
+#define BLOOMX_MODULE_MAGIC                                                              \
+	PG_MODULE_MAGIC_EXT(.name = "bloomx", .version = BLOOMX_VERSION)
+#define bloomx_index_beginscan(rel, index, snapshot, nkeys)                              \
+	index_beginscan(rel, index, snapshot, NULL, nkeys, 0)
+#else
+#define BLOOMX_MODULE_MAGIC PG_MODULE_MAGIC
+#define bloomx_index_beginscan(rel, index, snapshot, nkeys)                              \
+	index_beginscan(rel, index, snapshot, nkeys, 0)
+#endif
+
+#endif

@@ -1,0 +1,201 @@
+/*
+ * functions.c
+ *	  Making, probing, adding to and describing one filter value.
+ */
+#include "postgres.h"
+
+#include <math.h>
+
+#include "access/htup_details.h"
+#include "funcapi.h"
+#include "utils/builtins.h"
+
+#include "cache.h"
+#include "core/host.h"
+#include "core/sizing.h"
+#include "errors.h"
+#include "keys.h"
+#include "value.h"
+
+PG_FUNCTION_INFO_V1(bloomx_sql_new);
+Datum
+bloomx_sql_new(PG_FUNCTION_ARGS)
+{
+	bloomx_require_argument(fcinfo, 0, "n");
+	bloomx_require_argument(fcinfo, 1, "p");
+	return bloomx_empty_datum(bloomx_value_shape(PG_GETARG_FLOAT8(0),
+												 PG_GETARG_FLOAT8(1)),
+							  BLOOMX_KEY_NONE);
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_estimate_bytes);
+Datum
+bloomx_sql_estimate_bytes(PG_FUNCTION_ARGS)
+{
+	BloomxShape shape =
+		bloomx_make_shape(PG_GETARG_FLOAT8(0), PG_GETARG_FLOAT8(1), BLOOMX_MAX_N);
+
+	PG_RETURN_INT64((int64) bloomx_estimate_bytes(shape) + VARHDRSZ);
+}
+
+static inline void
+open_for_keys(BloomxReader *reader, Datum value, const BloomxKeyKind *kind, size_t count)
+{
+	bloomx_open(reader, value, count, NULL);
+	if (unlikely(reader->filter->key_type != kind->key_type))
+		bloomx_check_key_type(reader->filter->key_type, kind->key_type);
+}
+
+static inline bool
+contains(FunctionCallInfo fcinfo, int filter_argno, int key_argno)
+{
+	const BloomxKeyKind *kind = bloomx_key_argument(fcinfo, key_argno);
+	Datum value = bloomx_filter_argument(fcinfo, filter_argno);
+	BloomxReader reader;
+	bool found;
+
+	if (PG_ARGISNULL(key_argno))
+		return false;
+
+	uint64_t hash = kind->hash(PG_GETARG_DATUM(key_argno));
+
+	open_for_keys(&reader, value, kind, 1);
+	bloomx_probe(&reader, &hash, 1, &found);
+	return found;
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_contains);
+Datum
+bloomx_sql_contains(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BOOL(contains(fcinfo, 0, 1));
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_contained);
+Datum
+bloomx_sql_contained(PG_FUNCTION_ARGS)
+{
+	PG_RETURN_BOOL(contains(fcinfo, 1, 0));
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_contains_each);
+Datum
+bloomx_sql_contains_each(PG_FUNCTION_ARGS)
+{
+	const BloomxKeyKind *kind = bloomx_key_argument(fcinfo, 1);
+	Datum value = bloomx_filter_argument(fcinfo, 0);
+	BloomxReader reader;
+
+	if (PG_ARGISNULL(1))
+		PG_RETURN_NULL();
+
+	BloomxKeyArray keys = bloomx_hash_array(kind, PG_GETARG_DATUM(1));
+	bool *found = palloc(keys.count);
+
+	open_for_keys(&reader, value, kind, keys.count);
+	bloomx_probe(&reader, keys.hashes, keys.count, found);
+	return bloomx_answer_array(&keys, found, false);
+}
+
+static bool
+reports_all(const BloomxReader *reader, const uint64_t *hashes, size_t count)
+{
+	bool found = true;
+
+	for (size_t i = 0; i < count && found; i++)
+		bloomx_probe(reader, &hashes[i], 1, &found);
+	return found;
+}
+
+/*
+ * If nothing is new, returns the argument itself.  An UPDATE then finds the
+ * TOAST pointer unchanged and does not write the filter again.
+ */
+static Datum
+add(Datum value, const BloomxKeyKind *kind, uint64_t *hashes, size_t count)
+{
+	BloomxReader reader;
+	BloomxFilter filter, result;
+
+	open_for_keys(&reader, value, kind, count);
+	if (reader.is_whole)
+		filter = *reader.filter;
+	else if (count <= BLOOMX_BULK_PROBES && reports_all(&reader, hashes, count))
+		return value;
+	else
+		bloomx_read_whole(&filter, value);
+
+	bloomx_check_added(bloomx_add(&result, &filter, kind->key_type, hashes, count, 1),
+					   &filter, kind->key_type);
+	if (result.bytes == filter.bytes)
+		return value;
+	bloomx_cache_forget(value, NULL);
+	return bloomx_filter_datum(&result);
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_add);
+Datum
+bloomx_sql_add(PG_FUNCTION_ARGS)
+{
+	const BloomxKeyKind *kind = bloomx_key_argument(fcinfo, 1);
+	Datum value = bloomx_filter_argument(fcinfo, 0);
+
+	if (PG_ARGISNULL(1))
+		return value;
+
+	uint64_t hash = kind->hash(PG_GETARG_DATUM(1));
+
+	return add(value, kind, &hash, 1);
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_add_all);
+Datum
+bloomx_sql_add_all(PG_FUNCTION_ARGS)
+{
+	const BloomxKeyKind *kind = bloomx_key_argument(fcinfo, 1);
+	Datum value = bloomx_filter_argument(fcinfo, 0);
+
+	if (PG_ARGISNULL(1))
+		return value;
+
+	BloomxKeyArray keys = bloomx_hash_array(kind, PG_GETARG_DATUM(1));
+
+	return add(value, kind, keys.hashes, keys.count);
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_count);
+Datum
+bloomx_sql_count(PG_FUNCTION_ARGS)
+{
+	BloomxFilter filter;
+
+	bloomx_read_whole(&filter, PG_GETARG_DATUM(0));
+	PG_RETURN_INT64(llround(bloomx_summarize(&filter).keys));
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_info);
+Datum
+bloomx_sql_info(PG_FUNCTION_ARGS)
+{
+	BloomxFilter filter;
+	TupleDesc columns;
+
+	if (get_call_result_type(fcinfo, NULL, &columns) != TYPEFUNC_COMPOSITE)
+		elog(ERROR, "return type must be a row type");
+	bloomx_read_whole(&filter, PG_GETARG_DATUM(0));
+
+	BloomxSummary summary = bloomx_summarize(&filter);
+	Datum values[] = {
+		Int64GetDatum(llround(summary.keys)),
+		Int64GetDatum((int64) summary.capacity),
+		Float8GetDatum(filter.shape.p),
+		Float8GetDatum(summary.rate),
+		Int64GetDatum((int64) filter.size + VARHDRSZ),
+		Int32GetDatum(filter.layer_count),
+		CStringGetTextDatum(bloomx_key_type_name(filter.key_type)),
+	};
+	bool nulls[lengthof(values)] =
+		{[2] = filter.shape.p == 0, [6] = filter.key_type == BLOOMX_KEY_NONE};
+
+	return HeapTupleGetDatum(heap_form_tuple(columns, values, nulls));
+}

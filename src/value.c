@@ -1,0 +1,99 @@
+/*
+ * value.c
+ *	  Between bloom datums and the core's filters.
+ */
+#include "postgres.h"
+
+#include "access/detoast.h"
+#include "access/table.h"
+#include "access/tableam.h"
+
+#include "compat.h"
+#include "core/host.h"
+#include "errors.h"
+#include "value.h"
+
+Datum
+bloomx_empty_datum(BloomxShape shape, BloomxKeyType key_type)
+{
+	BloomxFilter filter;
+
+	bloomx_make_exact(&filter, shape, key_type, NULL, 0);
+	return bloomx_filter_datum(&filter);
+}
+
+/* The filter's size, without reading it. */
+size_t
+bloomx_datum_size(Datum value)
+{
+	return toast_raw_datum_size(value) - VARHDRSZ;
+}
+
+void
+bloomx_read_slice(Datum value, size_t offset, size_t length, uint8 *buffer)
+{
+	struct varlena *slice = PG_DETOAST_DATUM_SLICE(value, offset, length);
+
+	if (VARSIZE_ANY_EXHDR(slice) != length)
+		bloomx_check_stored(BLOOMX_BAD_LENGTH);
+	memcpy(buffer, VARDATA_ANY(slice), length);
+	pfree(slice);
+}
+
+/* Reads just the header, into a buffer of BLOOMX_MAX_HEADER_BYTES. */
+void
+bloomx_read_header(BloomxFilter *filter, Datum value, uint8 *buffer)
+{
+	size_t size = bloomx_datum_size(value);
+
+	bloomx_read_slice(value, 0, Min(size, BLOOMX_MAX_HEADER_BYTES), buffer);
+	bloomx_check_stored(bloomx_parse(filter, buffer, size));
+}
+
+/*
+ * As detoast_attr(), but into huge pages, and placed so that the blocks, which
+ * are the filter's last bytes, start on cache lines.
+ */
+static struct varlena *
+fetch_aligned(const struct varatt_external *pointer)
+{
+	int32 size = (int32) VARATT_EXTERNAL_GET_EXTSIZE(*pointer);
+	char *memory = bloomx_host_alloc(VARHDRSZ + size + PG_CACHE_LINE_SIZE);
+	char *end = (char *) TYPEALIGN(PG_CACHE_LINE_SIZE, memory + VARHDRSZ + size);
+	struct varlena *value =
+		(struct varlena *) TYPEALIGN_DOWN(ALIGNOF_INT, end - size - VARHDRSZ);
+	Relation toast = table_open(pointer->va_toastrelid, AccessShareLock);
+
+	SET_VARSIZE(value, VARHDRSZ + size);
+	table_relation_fetch_toast_slice(toast, pointer->va_valueid, size, 0, size, value);
+	table_close(toast, AccessShareLock);
+	return value;
+}
+
+/*
+ * Brings the whole filter into the current memory context, unless the datum
+ * holds it already.  Treat its bytes as read-only, and do not pfree them.
+ */
+void
+bloomx_read_whole(BloomxFilter *filter, Datum value)
+{
+	struct varlena *stored = (struct varlena *) DatumGetPointer(value);
+	struct varlena *whole = NULL;
+
+	if (VARATT_IS_EXTERNAL_ONDISK(stored))
+	{
+		struct varatt_external pointer;
+
+		VARATT_EXTERNAL_GET_POINTER(pointer, stored);
+		if (!VARATT_EXTERNAL_IS_COMPRESSED(pointer))
+			whole = fetch_aligned(&pointer);
+	}
+	if (whole == NULL)
+		whole = pg_detoast_datum_packed(stored);
+	bloomx_check_stored(
+		bloomx_parse(filter, (uint8 *) VARDATA_ANY(whole), VARSIZE_ANY_EXHDR(whole)));
+
+	/* Cheap beside the read, and keeps an add from signing damaged bits anew. */
+	if (whole != stored)
+		bloomx_check_stored(bloomx_check_digest(filter));
+}

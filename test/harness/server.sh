@@ -1,0 +1,104 @@
+# shellcheck shell=bash
+# A throwaway PostgreSQL with bloomx installed.  To be sourced.
+#
+# Everything happens in $WORK, which is removed on exit.  PostgreSQL finds its
+# libraries and extensions relative to its executable, so a copy of its programs
+# beside links to the rest is a private installation, in any version.
+
+ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
+# shellcheck source=test/harness/packages.sh
+. "$ROOT/test/harness/packages.sh"
+
+# The user's own connection settings, and those of an outer make, do not apply here.
+for name in "${!PG@}"; do
+    [[ $name == PG_* ]] || unset "$name"
+done
+unset MAKEFLAGS MAKELEVEL MFLAGS
+export LC_ALL=C PGCLIENTENCODING=UTF8 PSQLRC=/dev/null PSQL_PAGER=
+
+# The server refuses to run as root.
+unprivileged() {
+    if [ "$(id -u)" = 0 ]; then
+        setpriv --reuid=nobody --regid="$(id -g nobody)" --clear-groups env HOME="$WORK" "$@"
+    else
+        "$@"
+    fi
+}
+
+hand_over() {
+    [ "$(id -u)" != 0 ] || chown -hR nobody "$@"
+}
+
+stop_server() {
+    [ ! -f "$WORK/data/postmaster.pid" ] ||
+        unprivileged "$BINDIR/pg_ctl" -D "$WORK/data" -m "$1" -s stop
+}
+
+clean_up() {
+    stop_server immediate || true
+    cd /
+    rm -rf "$WORK"
+}
+
+enter_work_directory() {
+    WORK=$(mktemp -d "${TMPDIR:-/tmp}/bloomx.XXXXXX")
+    trap clean_up EXIT
+    trap 'exit 130' INT TERM
+    cd "$WORK" || exit
+}
+
+# pgxs ARGUMENT...: runs make against $PG_CONFIG, with the system's compiler.
+pgxs() {
+    make -s -j "$(nproc)" PG_CONFIG="$PG_CONFIG" CC="${CC:-gcc}" with_llvm=no "$@"
+}
+
+# Makes a private copy of $PG_CONFIG's server under $STAGE, with its programs in $BINDIR.
+stage_server() {
+    local part source
+
+    STAGE=$(mktemp -d "$WORK/stage.XXXXXX")
+    BINDIR=$STAGE$("$PG_CONFIG" --bindir)
+    mkdir -p "$BINDIR"
+    source=$("$PG_CONFIG" --bindir)
+    cp -L "$source"/{postgres,initdb,psql,pgbench,createdb,vacuumdb,pg_*} "$BINDIR"
+    for part in --sharedir --pkglibdir; do
+        source=$("$PG_CONFIG" $part)
+        mkdir -p "$STAGE$source"
+        cp -Rs "$source/." "$STAGE$source"
+    done
+    # A link to an installed bloomx must neither be used nor be written through.
+    find "$STAGE" -type l -name 'bloomx*' -delete
+    hand_over "$WORK"
+    export PATH=$BINDIR:$PATH
+}
+
+# Builds a copy of the source in $BUILD, and installs it in the staged server.
+build_extension() {
+    say "Building bloomx for $("$PG_CONFIG" --version)"
+    BUILD=$STAGE/source
+    mkdir "$BUILD"
+    tar -C "$ROOT" -c --exclude='*.o' Makefile bloomx.control README.md docs expected sql src test |
+        tar -C "$BUILD" -x
+    pgxs -C "$BUILD" install DESTDIR="$STAGE"
+    hand_over "$WORK"
+}
+
+# start_server SETTING...: a new cluster that listens only on a socket in $WORK.
+start_server() {
+    unprivileged initdb -D "$WORK/data" -U postgres -A trust -E UTF8 --locale=C -N >/dev/null
+    printf '%s\n' "listen_addresses = ''" "unix_socket_directories = '$WORK'" "$@" \
+        >>"$WORK/data/postgresql.conf"
+    unprivileged pg_ctl -D "$WORK/data" -l "$WORK/server.log" -t 300 -s start ||
+        die "the server did not start:"$'\n'"$(tail "$WORK/server.log")"
+    export PGHOST=$WORK PGUSER=postgres PGDATABASE=postgres
+}
+
+# All of the above but starting the server.
+set_up() {
+    need_postgres
+    enter_work_directory
+    stage_server
+    build_extension
+}
+
+sql() { psql -X -q -v ON_ERROR_STOP=1 "$@"; }

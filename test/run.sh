@@ -1,0 +1,129 @@
+#!/usr/bin/env bash
+# Runs the tests against a throwaway server: run.sh [SUITE...]
+#
+#   core      the core's unit and property tests
+#   sql       pg_regress and the isolation tests
+#   tap       tests that need several connections or servers, and the docs' examples
+#   sanitize  core, under AddressSanitizer and UBSan
+#   fuzz      the parsers under libFuzzer, for FUZZ_SECONDS or a fixed number of runs
+#   valgrind  sql, with the server under valgrind
+#   slow      TAP tests of the largest value and, with NEW_PG_CONFIG, of pg_upgrade
+#
+# The default is the first three.  What a failed run leaves is copied to results/.
+set -euo pipefail
+# shellcheck source=test/harness/server.sh
+. "$(dirname "$0")/harness/server.sh"
+
+STRICT_C=(-std=gnu11 -O2 -g -Wall -Wextra -Werror -ffp-contract=off -I "$ROOT/src")
+SANITIZERS=("-fsanitize=address,undefined" -fno-sanitize-recover=all)
+
+# keep FILE...: saves those that exist, for reading after a failure.
+keep() {
+    local file
+
+    mkdir -p "$ROOT/results"
+    for file in "$@"; do
+        [ ! -e "$file" ] || cp -R "$file" "$ROOT/results"
+    done
+    echo "The output is in $ROOT/results."
+}
+
+test_core() {
+    "${CC:-gcc}" "${STRICT_C[@]}" "$@" "$ROOT"/src/core/*.c "$ROOT"/test/core/*.c -lm -o core_tests
+    ./core_tests
+}
+
+test_sanitize() { test_core "${SANITIZERS[@]}"; }
+
+test_fuzz() {
+    local limit=-runs=150000
+
+    need_packages clang libclang-rt-dev
+    [ -z "${FUZZ_SECONDS:-}" ] || limit=-max_total_time=$FUZZ_SECONDS
+    clang "${STRICT_C[@]}" "${SANITIZERS[@]}" -fsanitize=fuzzer -D_GNU_SOURCE -DFRONTEND \
+        -isystem "$("$PG_CONFIG" --includedir-server)" "$ROOT"/src/{core/*,text_form}.c \
+        "$ROOT"/test/{core/host,fuzz/fuzz_filter}.c \
+        -L "$("$PG_CONFIG" --pkglibdir)" -lpgcommon -lpgport -o fuzz_filter
+    mkdir -p corpus
+    BLOOMX_FUZZ_SEEDS=corpus ./fuzz_filter -seed=1 -max_len=4096 -timeout=20 "$limit" corpus 2>fuzz.log || {
+        tail -n 60 fuzz.log
+        keep fuzz.log crash-* leak-* timeout-* oom-*
+        return 1
+    }
+    tail -n 2 fuzz.log
+}
+
+# test_sql [SETTING...]
+test_sql() {
+    local status=0
+
+    start_server "fsync = off" "max_prepared_transactions = 2" "$@"
+    pgxs -j 1 -C "$BUILD" installcheck bindir="$BINDIR" || status=$?
+    stop_server fast
+    rm -rf data
+    if [ $status != 0 ]; then
+        cat "$BUILD"/regression.diffs "$BUILD"/output_iso/regression.diffs 2>/dev/null | head -n 200 || true
+        keep "$BUILD"/results/* "$BUILD"/output_iso server.log
+    fi
+    return $status
+}
+
+test_valgrind() {
+    need_packages valgrind
+    mv "$BINDIR/postgres" "$BINDIR/postgres.real"
+    # initdb runs the server too, in modes that do not concern bloomx.
+    cat >"$BINDIR/postgres" <<SCRIPT
+#!/bin/sh
+[ "\$1" = -D ] || exec "$BINDIR/postgres.real" "\$@"
+exec valgrind --quiet --leak-check=no --suppressions="$BUILD/test/valgrind.supp" \\
+    --log-file="$WORK/valgrind.%p" "$BINDIR/postgres.real" "\$@"
+SCRIPT
+    chmod +x "$BINDIR/postgres"
+    PGISOLATIONTIMEOUT=3600 test_sql "jit = off"
+    mv "$BINDIR/postgres.real" "$BINDIR/postgres"
+    cat valgrind.* >reports.log
+    [ -s reports.log ] || return 0
+    head -n 100 reports.log
+    keep reports.log
+    return 1
+}
+
+# Runs the TAP files of a directory.  Servers built without the TAP modules use Debian's.
+test_tap() {
+    local modules tests
+
+    tests=$(dirname "$("$PG_CONFIG" --pgxs)")/../test
+    modules=$({ find "$tests" /usr/lib/postgresql -path '*/PostgreSQL/Test/Cluster.pm' 2>/dev/null || true; } | sed -n 1p)
+    if [ -z "$modules" ]; then
+        echo "Skipped: this PostgreSQL has no TAP modules (--enable-tap-tests)."
+        return
+    fi
+    need_packages libipc-run-perl
+    pgxs -C "$BUILD/test/support" install DESTDIR="$STAGE"
+    # shellcheck disable=SC2086  # TAP_FILES is a pattern
+    (cd "$BUILD" && unprivileged env TESTDIR="$BUILD" TESTDATADIR="$BUILD/tmp_check" \
+        TESTLOGDIR="$BUILD/tmp_check/log" TMPDIR="$WORK" PG_REGRESS="$tests/regress/pg_regress" \
+        PERL5LIB="${modules%/PostgreSQL/*}:$BUILD/test/tap" prove -j 2 --timer "${1:-test/tap}"/${TAP_FILES:-*}.pl) || {
+        keep "$BUILD/tmp_check/log"
+        return 1
+    }
+}
+
+test_slow() {
+    if [ -n "${NEW_PG_CONFIG:-}" ]; then
+        NEW_INSTALL=$(PG_CONFIG=$NEW_PG_CONFIG && stage_server && build_extension >&2 && dirname "$BINDIR")
+        export NEW_INSTALL
+    fi
+    test_tap test/tap/slow
+}
+
+[ $# -gt 0 ] || set -- core sql tap
+for suite in "$@"; do
+    declare -F "test_$suite" >/dev/null || die "there is no test suite \"$suite\"; see test/run.sh."
+done
+set_up
+for suite in "$@"; do
+    say "Testing: $suite"
+    "test_$suite"
+done
+say "All passed: $*"

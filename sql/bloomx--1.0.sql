@@ -163,6 +163,75 @@ COMMENT ON FUNCTION bloom_agg_combine(internal, internal) IS 'aggregate combine 
 COMMENT ON FUNCTION bloom_agg_serialize(internal) IS 'aggregate serial function';
 COMMENT ON FUNCTION bloom_agg_deserialize(bytea, internal) IS 'aggregate deserial function';
 
+-- Filter tables
+
+CREATE FUNCTION bloom_create_table(
+    name text, n double precision, p double precision DEFAULT '0.0001',
+    if_not_exists boolean DEFAULT false) RETURNS regclass
+    AS 'MODULE_PATHNAME', 'bloomx_sql_create_table' LANGUAGE c;
+COMMENT ON FUNCTION bloom_create_table(text, double precision, double precision, boolean)
+    IS 'create an empty filter table for n keys at rate p';
+
+CREATE FUNCTION bloom_load(filter regclass, query text) RETURNS bigint
+    AS 'MODULE_PATHNAME', 'bloomx_sql_load' LANGUAGE c;
+COMMENT ON FUNCTION bloom_load(regclass, text) IS 'add the keys that a query returns to a filter table';
+
+CREATE FUNCTION bloom_track(source regclass, key_columns text, p double precision DEFAULT '0.0001')
+    RETURNS regclass
+    AS 'MODULE_PATHNAME', 'bloomx_sql_track' LANGUAGE c;
+COMMENT ON FUNCTION bloom_track(regclass, text, double precision)
+    IS 'create a filter table of the keys of a table, and keep it current';
+
+CREATE FUNCTION bloom_rebuild(filter regclass) RETURNS void
+    AS 'MODULE_PATHNAME', 'bloomx_sql_rebuild' LANGUAGE c;
+COMMENT ON FUNCTION bloom_rebuild(regclass) IS 'refill and resize a filter table from its source';
+
+CREATE FUNCTION bloom_untrack(filter regclass) RETURNS void
+    AS 'MODULE_PATHNAME', 'bloomx_sql_untrack' LANGUAGE c;
+COMMENT ON FUNCTION bloom_untrack(regclass) IS 'stop keeping a filter table current';
+
+CREATE FUNCTION bloom_track_row() RETURNS trigger
+    AS 'MODULE_PATHNAME', 'bloomx_track_row' LANGUAGE c;
+CREATE FUNCTION bloom_track_statement() RETURNS trigger
+    AS 'MODULE_PATHNAME', 'bloomx_track_statement' LANGUAGE c;
+CREATE FUNCTION bloom_track_ddl() RETURNS event_trigger
+    AS 'MODULE_PATHNAME', 'bloomx_track_ddl' LANGUAGE c;
+
+CREATE EVENT TRIGGER bloom_track_ddl ON ddl_command_end
+    WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'CREATE TABLE', 'CREATE FOREIGN TABLE')
+    EXECUTE FUNCTION bloom_track_ddl();
+ALTER EVENT TRIGGER bloom_track_ddl ENABLE ALWAYS;
+
+COMMENT ON FUNCTION bloom_track_row() IS 'row trigger of bloom_track';
+COMMENT ON FUNCTION bloom_track_statement() IS 'statement trigger of bloom_track';
+COMMENT ON FUNCTION bloom_track_ddl() IS 'event trigger of bloom_track';
+COMMENT ON EVENT TRIGGER bloom_track_ddl IS 'follows partitions that join or leave a tracked table';
+
+CREATE FUNCTION bloom_table_info(
+    filter regclass, OUT source regclass, OUT key_columns text, OUT keys bigint, OUT capacity bigint,
+    OUT p double precision, OUT current_p double precision, OUT bytes bigint, OUT key_type text)
+    AS 'MODULE_PATHNAME', 'bloomx_sql_table_info' LANGUAGE c STABLE STRICT;
+COMMENT ON FUNCTION bloom_table_info(regclass) IS 'implementation of the view bloom_tables';
+
+-- OFFSET 0 keeps the planner from calling the function for tables that are not listed.
+CREATE VIEW bloom_tables AS
+SELECT filter, info.*
+FROM (
+    SELECT c.oid::pg_catalog.regclass AS filter
+    FROM pg_catalog.pg_class AS c
+    JOIN pg_catalog.pg_attribute AS a ON a.attrelid OPERATOR(pg_catalog.=) c.oid
+    WHERE c.relkind OPERATOR(pg_catalog.=) 'r'
+      AND c.relnatts OPERATOR(pg_catalog.=) 6
+      AND a.attnum OPERATOR(pg_catalog.=) 5
+      AND a.attname OPERATOR(pg_catalog.=) 'filter'
+      AND a.atttypid OPERATOR(pg_catalog.=) 'bloom'::pg_catalog.regtype
+      AND NOT pg_catalog.pg_is_other_temp_schema(c.relnamespace)
+      AND pg_catalog.has_table_privilege(c.oid, 'SELECT')
+    OFFSET 0) AS tables,
+    bloom_table_info(filter) AS info;
+GRANT SELECT ON bloom_tables TO PUBLIC;
+COMMENT ON VIEW bloom_tables IS 'the filter tables that the current role may read';
+
 -- Everything that takes a key, once for each key type.  None of it is STRICT:
 -- a null result would make WHERE NOT ... drop the row.
 
@@ -211,6 +280,23 @@ COMMENT ON FUNCTION bloom_add(bloom, KEY) IS 'the filter with a key added';
 CREATE FUNCTION bloom_add_all(f bloom, keys KEY[]) RETURNS bloom
     AS 'MODULE_PATHNAME', 'bloomx_sql_add_all' LANGUAGE c IMMUTABLE PARALLEL SAFE;
 COMMENT ON FUNCTION bloom_add_all(bloom, KEY[]) IS 'the filter with the keys of an array added';
+
+CREATE FUNCTION bloom_seen(filter regclass, key KEY) RETURNS boolean
+    AS 'MODULE_PATHNAME', 'bloomx_sql_seen' LANGUAGE c STABLE PARALLEL RESTRICTED;
+COMMENT ON FUNCTION bloom_seen(regclass, KEY)
+    IS 'false if the key is certainly not in the filter table, true if it probably is';
+
+CREATE FUNCTION bloom_seen_each(filter regclass, keys KEY[]) RETURNS boolean[]
+    AS 'MODULE_PATHNAME', 'bloomx_sql_seen_each' LANGUAGE c STABLE PARALLEL RESTRICTED;
+COMMENT ON FUNCTION bloom_seen_each(regclass, KEY[]) IS 'bloom_seen for each key of an array';
+
+CREATE FUNCTION bloom_remember(filter regclass, key KEY) RETURNS boolean
+    AS 'MODULE_PATHNAME', 'bloomx_sql_remember' LANGUAGE c;
+COMMENT ON FUNCTION bloom_remember(regclass, KEY) IS 'add a key to a filter table; true if it was new';
+
+CREATE FUNCTION bloom_remember_each(filter regclass, keys KEY[]) RETURNS boolean[]
+    AS 'MODULE_PATHNAME', 'bloomx_sql_remember_each' LANGUAGE c;
+COMMENT ON FUNCTION bloom_remember_each(regclass, KEY[]) IS 'bloom_remember for each key of an array';
 
         $overloads$, 'KEY', key_type);
     END LOOP;

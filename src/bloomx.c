@@ -11,6 +11,8 @@
 #include "compat.h"
 #include "core/kernels.h"
 #include "spool.h"
+#include "table/load.h"
+#include "table/tracking.h"
 
 BLOOMX_MODULE_MAGIC;
 
@@ -22,5 +24,7 @@ _PG_init(void)
 	bloomx_choose_kernels();
 	bloomx_cache_init();
 	bloomx_spool_init();
+	bloomx_load_init();
+	bloomx_triggers_init();
 	MarkGUCPrefixReserved("bloomx");
 }

@@ -49,6 +49,13 @@ typedef struct EntryKey
 	uint32 item;
 } EntryKey;
 
+/* Probes made for one statement of the client. */
+typedef struct ProbeCount
+{
+	TimestampTz statement_start;
+	uint64 count;
+} ProbeCount;
+
 typedef struct Entry
 {
 	EntryKey key;
@@ -57,8 +64,7 @@ typedef struct Entry
 	MemoryContext memory;  /* holds the whole filter, or is NULL */
 	size_t bytes;          /* counted against the cache's size */
 	uint64 checked_in;     /* the statement that last checked the digest */
-	TimestampTz probed_at; /* start of the client's statement that `probes` counts */
-	uint64 probes;
+	ProbeCount probes;
 	uint64 slices; /* spent by bulk statements */
 	BloomxFilter filter;
 	uint8 header[BLOOMX_MAX_HEADER_BYTES];
@@ -72,6 +78,9 @@ static Entry *last_entry;
 static size_t cache_bytes;
 static int unloaded_count;
 static uint64 transactions_ended;
+
+/* A bulk statement probes each segment of a filter table only a few times. */
+static ProbeCount segment_probes;
 
 /* Most recently used first. */
 static dlist_head loaded = DLIST_STATIC_INIT(loaded);
@@ -250,7 +259,7 @@ is_compressed(const struct varlena *datum)
 /* Counts the probes that are about to be made, and loads the filter if they justify it.
  */
 static void
-consider_loading(Entry *entry, size_t probes, bool is_bulk, TimestampTz started)
+consider_loading(Entry *entry, size_t probes, ProbeCount *so_far, TimestampTz started)
 {
 	size_t size = entry->filter.size;
 	size_t goal = size_limit() - Min(size, size_limit());
@@ -266,9 +275,10 @@ consider_loading(Entry *entry, size_t probes, bool is_bulk, TimestampTz started)
 		return;
 	}
 
-	entry->probes = (entry->probed_at == started ? entry->probes : 0) + probes;
-	entry->probed_at = started;
-	if (size > size_limit() || !(is_bulk || entry->probes > BLOOMX_BULK_PROBES))
+	if (so_far->statement_start != started)
+		*so_far = (ProbeCount){.statement_start = started};
+	so_far->count += probes;
+	if (so_far->count <= BLOOMX_BULK_PROBES || size > size_limit())
 		return;
 	entry->slices += probes * entry->filter.layer_count;
 
@@ -308,7 +318,8 @@ bloomx_open(BloomxReader *reader, Datum value, size_t probes, const BloomxOrigin
 	if (unlikely(!entry || entry->checked_in != statement || !holds_datum(entry, datum)))
 		entry = find_entry(datum, origin, statement);
 	if (unlikely(!entry->memory && entry->filter.layer_count > 0))
-		consider_loading(entry, probes, origin && origin->is_bulk, started);
+		consider_loading(entry, probes, origin ? &segment_probes : &entry->probes,
+						 started);
 	last_entry = entry;
 	reader->filter = &entry->filter;
 	reader->is_whole = entry->memory || entry->filter.layer_count == 0;
@@ -344,6 +355,16 @@ bloomx_probe(const BloomxReader *reader, const uint64_t *hashes, size_t count,
 		*found = bloomx_contains(reader->filter, *hashes);
 	else
 		bloomx_contains_each(reader->filter, hashes, count, found);
+}
+
+/* The whole filter: the cached copy, or one read into the current memory context. */
+void
+bloomx_require_whole(BloomxFilter *filter, const BloomxReader *reader)
+{
+	if (reader->is_whole)
+		*filter = *reader->filter;
+	else
+		bloomx_read_whole(filter, reader->value);
 }
 
 /* Frees the copy of a value that is about to be replaced. */

@@ -19,7 +19,6 @@ typedef struct BloomxOrigin
 	Oid table;
 	uint32 segment;
 	uint64 digest;
-	bool is_bulk; /* judged over all segments, not this one alone */
 } BloomxOrigin;
 
 /* A filter ready to be probed.  Valid until the next call of bloomx_open(). */
@@ -39,6 +38,7 @@ extern void bloomx_open(BloomxReader *reader, Datum value, size_t probes,
 						const BloomxOrigin *origin);
 extern void bloomx_probe(const BloomxReader *reader, const uint64_t *hashes, size_t count,
 						 bool *found);
+extern void bloomx_require_whole(BloomxFilter *filter, const BloomxReader *reader);
 extern void bloomx_cache_forget(Datum value, const BloomxOrigin *origin);
 
 #endif

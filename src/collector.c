@@ -226,18 +226,10 @@ bloomx_collector_clear(BloomxCollector *collector)
 static size_t
 buffer_position(const BloomxCollector *collector, int partition)
 {
-	size_t low = 0, high = collector->count;
-
-	while (low < high)
-	{
-		size_t middle = (low + high) / 2;
-
-		if ((int) (collector->buffer[middle] >> (64 - BLOOMX_PARTITION_BITS)) < partition)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low;
+	if (partition == BLOOMX_PARTITIONS)
+		return collector->count;
+	return bloomx_lower_bound(collector->buffer, collector->count,
+							  (uint64) partition << (64 - BLOOMX_PARTITION_BITS));
 }
 
 /* Shows the visitor every hash, a piece at a time, in no order and with repeats. */

@@ -11,8 +11,8 @@
 
 #if PG_VERSION_NUM >= 160000
 #include "varatt.h"
-#define bloomx_heap_update_nowait(rel, tid, tuple, cid, failure)                         \
-	heap_update(rel, tid, tuple, cid, InvalidSnapshot, false, failure,                   \
+#define bloomx_heap_update(rel, tid, tuple, cid, wait, failure)                          \
+	heap_update(rel, tid, tuple, cid, InvalidSnapshot, wait, failure,                    \
 				&(LockTupleMode){0}, &(TU_UpdateIndexes){0})
 #else
 /* Before 16 every input error is a hard one. */
@@ -23,9 +23,8 @@
 		ereport(ERROR, __VA_ARGS__);                                                     \
 	} while (0)
 #define object_ownercheck(class, relid, role) pg_class_ownercheck(relid, role)
-#define bloomx_heap_update_nowait(rel, tid, tuple, cid, failure)                         \
-	heap_update(rel, tid, tuple, cid, InvalidSnapshot, false, failure,                   \
-				&(LockTupleMode){0})
+#define bloomx_heap_update(rel, tid, tuple, cid, wait, failure)                          \
+	heap_update(rel, tid, tuple, cid, InvalidSnapshot, wait, failure, &(LockTupleMode){0})
 #endif
 
 #if PG_VERSION_NUM >= 180000

@@ -118,13 +118,9 @@ add(Datum value, const BloomxKeyKind *kind, uint64_t *hashes, size_t count)
 	BloomxFilter filter, result;
 
 	open_for_keys(&reader, value, kind, count);
-	if (reader.is_whole)
-		filter = *reader.filter;
-	else if (count <= BLOOMX_BULK_PROBES && reports_all(&reader, hashes, count))
+	if (count <= BLOOMX_BULK_PROBES && reports_all(&reader, hashes, count))
 		return value;
-	else
-		bloomx_read_whole(&filter, value);
-
+	bloomx_require_whole(&filter, &reader);
 	bloomx_check_added(bloomx_add(&result, &filter, kind->key_type, hashes, count, 1),
 					   &filter, kind->key_type);
 	if (result.bytes == filter.bytes)

@@ -2,8 +2,7 @@
  * sort.c
  *	  Ordering hashes.  They are evenly spread, so distribution beats comparison.
  */
-#include <string.h>
-
+#include "core/block.h"
 #include "core/host.h"
 #include "core/sort.h"
 
@@ -101,4 +100,32 @@ bloomx_sort_unique(uint64_t *hashes, size_t count)
 		if (hashes[i] != hashes[kept - 1])
 			hashes[kept++] = hashes[i];
 	return kept;
+}
+
+/* Starts where an even spread would put the hash, and widens the search from there. */
+size_t
+bloomx_lower_bound(const uint64_t *sorted, size_t count, uint64_t hash)
+{
+	size_t low = bloomx_scale(hash, (uint32_t) count), high = low;
+
+	for (size_t step = 8; low > 0 && sorted[low - 1] >= hash; step *= 4)
+	{
+		high = low - 1;
+		low = low > step ? low - step : 0;
+	}
+	for (size_t step = 8; high < count && sorted[high] < hash; step *= 4)
+	{
+		low = high + 1;
+		high = count - high > step ? high + step : count;
+	}
+	while (low < high)
+	{
+		size_t middle = (low + high) / 2;
+
+		if (sorted[middle] < hash)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	return low;
 }

@@ -22,4 +22,7 @@ extern void bloomx_partition(const uint64_t *hashes, size_t count, uint64_t *tar
 							 BloomxPartitions *partitions);
 extern size_t bloomx_sort_unique(uint64_t *hashes, size_t count);
 
+/* The place of the first sorted hash that is not below `hash`. */
+extern size_t bloomx_lower_bound(const uint64_t *sorted, size_t count, uint64_t hash);
+
 #endif

@@ -125,6 +125,11 @@ TEST(sorting_agrees_with_qsort_on_any_spread)
 				expected[distinct++] = expected[i];
 		CHECK(bloomx_sort_unique(hashes, count) == distinct);
 		CHECK(memcmp(hashes, expected, distinct * sizeof(uint64_t)) == 0);
+		for (size_t i = 0; i < distinct; i++)
+		{
+			CHECK(bloomx_lower_bound(hashes, distinct, hashes[i]) == i);
+			CHECK(bloomx_lower_bound(hashes, distinct, hashes[i] + 1) == i + 1);
+		}
 		free(hashes);
 		free(expected);
 	}

@@ -1,0 +1,209 @@
+/*
+ * fold.c
+ *	  Moving a segment's log into the segment, and reusing the space left behind.
+ *
+ * There is no background worker, so writers fold.  A fold never waits: it skips
+ * a segment that another transaction holds, and log rows that are in use.
+ */
+#include "postgres.h"
+
+#include "access/heapam.h"
+#include "access/xact.h"
+#include "common/pg_prng.h"
+#include "miscadmin.h"
+#include "storage/bufmgr.h"
+#include "storage/freespace.h"
+#include "utils/datum.h"
+
+#include "core/host.h"
+#include "errors.h"
+#include "table/write.h"
+#include "value.h"
+
+/* Bytes of a segment rewritten for each logged hash, on average. */
+#ifndef REWRITE_BYTES_PER_HASH
+#define REWRITE_BYTES_PER_HASH 192
+#endif
+#define MIN_FOLD_HASHES 64
+
+/* A batch rewrites about one segment in this many, unless logs would grow too long. */
+#ifndef BATCH_SPREAD
+#define BATCH_SPREAD 6
+#endif
+#define MAX_BATCH_DELAY 4
+
+/* Pages looked at for dead rows, for each page that a fold writes. */
+#define SWEEP_RATIO 8
+
+/* Takes the free log rows' hashes, after `count` others, and deletes those rows. */
+static uint64_t *
+take_log(BloomxTable *table, int32 segment, const uint64_t *others, size_t *count)
+{
+	size_t capacity = *count + BLOOMX_MAX_ROW_HASHES;
+	uint64_t *hashes = bloomx_host_alloc(capacity * sizeof(uint64));
+	BloomxRow row;
+
+	if (*count > 0)
+		memcpy(hashes, others, *count * sizeof(uint64));
+	bloomx_scan_buckets(table, segment, 0, PG_INT32_MAX);
+	while (bloomx_next_row(table, &row))
+	{
+		if (*count + BLOOMX_MAX_ROW_HASHES > capacity)
+			hashes = repalloc_huge(hashes, (capacity *= 2) * sizeof(uint64));
+		if (bloomx_row_is_free(&row) && bloomx_try_delete_row(table, &row))
+			*count += bloomx_row_hashes(table, &row, hashes + *count);
+	}
+	return hashes;
+}
+
+static void
+check_growth(const BloomxTable *table, const BloomxFilter *segment)
+{
+	double keys = 0;
+
+	for (int i = 0; i < segment->layer_count; i++)
+		keys += (double) segment->layers[i].capacity;
+	if (segment->layer_count > 1)
+		bloomx_check_collisions(keys * table->layout.segments, segment->shape.p);
+}
+
+/*
+ * Adds the log, and any extra hashes, to a segment.  False, with nothing done,
+ * if the segment is in use or newer than our snapshot allows.
+ */
+bool
+bloomx_fold(BloomxTable *table, int32 segment, const uint64_t *extra_hashes,
+			size_t extra_count)
+{
+	Oid relid = RelationGetRelid(table->relation);
+	BloomxKeyType key_type = table->layout.key_type;
+	BloomxFilter before, after;
+	BloomxReader reader;
+	BloomxRow row;
+	size_t count = extra_count;
+
+	/* Rows of the current command could not be changed. */
+	CommandCounterIncrement();
+	bloomx_fetch_segment(table, segment, &row);
+	if (!bloomx_row_is_free(&row) || !bloomx_try_lock_row(table, &row))
+		return false;
+	row.content = datumCopy(row.content, false, -1);
+
+	uint64_t *hashes = take_log(table, segment, extra_hashes, &count);
+
+	bloomx_table_release_pages(table);
+	bloomx_open_segment(&reader, relid, &row, 0);
+	bloomx_require_whole(&before, &reader);
+	bloomx_check_added(bloomx_add(&after, &before, key_type, hashes, count,
+								  table->layout.segments),
+					   &before, key_type);
+	if (after.bytes == before.bytes)
+		return true;
+	check_growth(table, &after);
+	bloomx_cache_forget(row.content, &(BloomxOrigin){.table = relid, .segment = segment});
+	bloomx_set_row_filter(&row, &after);
+	if (!bloomx_update_row(table, &row, true))
+		elog(ERROR, "locked segment %d could not be updated", segment);
+	return true;
+}
+
+/*
+ * Prunes some pages, as any scan may, and tells the free space map, as
+ * otherwise only VACUUM does.  A busy table is rewritten many times over between
+ * two visits of autovacuum, and without this would grow to match.
+ */
+static void
+sweep(Relation relation, size_t pages)
+{
+	BlockNumber total = RelationGetNumberOfBlocks(relation);
+
+	if (total == 0)
+		return;
+
+	BlockNumber first = (BlockNumber) pg_prng_uint64_range(&pg_global_prng_state, 0,
+														   (total - 1) / pages) *
+						pages;
+	BlockNumber end = Min(first + pages, total);
+
+	for (BlockNumber block = first; block < end; block++)
+	{
+		Buffer buffer = ReadBuffer(relation, block);
+
+		heap_page_prune_opt(relation, buffer);
+		LockBuffer(buffer, BUFFER_LOCK_SHARE);
+
+		Size room = PageGetHeapFreeSpace(BufferGetPage(buffer));
+
+		UnlockReleaseBuffer(buffer);
+		if (room >= BLCKSZ / 8)
+			RecordPageWithFreeSpace(relation, block, room);
+		CHECK_FOR_INTERRUPTS();
+	}
+	FreeSpaceMapVacuumRange(relation, first, end);
+}
+
+static void
+make_room(const BloomxTable *table, size_t segment_bytes)
+{
+	size_t pages = SWEEP_RATIO * (segment_bytes / BLCKSZ + 1);
+	Relation toast = table_open(table->relation->rd_rel->reltoastrelid, RowExclusiveLock);
+
+	sweep(toast, pages);
+	table_close(toast, NoLock);
+	sweep(table->relation, pages / 2);
+}
+
+/* Hashes logged by this transaction, in any table. */
+static uint64
+count_logged(size_t more)
+{
+	static TimestampTz transaction_start;
+	static uint64 logged;
+
+	if (transaction_start != GetCurrentTransactionStartTimestamp())
+		logged = 0;
+	transaction_start = GetCurrentTransactionStartTimestamp();
+	return logged += more;
+}
+
+/*
+ * The mean number of hashes between two folds of a segment.  What a transaction
+ * replaces cannot be reused before it ends, so a large batch folds only some of
+ * the segments, and a huge transaction ever more rarely.
+ */
+static double
+fold_interval(size_t segment_bytes, double batch_share, double transaction_share)
+{
+	double usual = Max(MIN_FOLD_HASHES, (double) segment_bytes / REWRITE_BYTES_PER_HASH);
+	double in_batch = Min(BATCH_SPREAD * batch_share, MAX_BATCH_DELAY * usual);
+
+	return Max(Max(usual, in_batch), transaction_share / 2);
+}
+
+/*
+ * Folds by chance, in proportion to the hashes just logged.  That needs no
+ * shared count, and keeps the segments from all falling due together.
+ */
+void
+bloomx_consider_folding(BloomxTable *table, int32 segment, size_t logged,
+						size_t batch_size)
+{
+	double segments = table->layout.segments;
+	double batch_share = Min((double) batch_size / segments, (double) logged);
+	double transaction_share = (double) count_logged(logged) / segments;
+	double luck = pg_prng_double(&pg_global_prng_state);
+	BloomxRow row;
+
+	/* Most calls are settled before the segment's size is looked up. */
+	if (luck * MIN_FOLD_HASHES >= (double) logged)
+		return;
+	bloomx_fetch_segment(table, segment, &row);
+
+	size_t bytes = bloomx_datum_size(row.content);
+
+	if (luck * fold_interval(bytes, batch_share, transaction_share) >= (double) logged)
+		return;
+	bloomx_table_release_pages(table);
+	make_room(table, bytes);
+	bloomx_fold(table, segment, NULL, 0);
+}

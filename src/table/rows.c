@@ -1,0 +1,505 @@
+/*
+ * rows.c
+ *	  Reading and writing the rows of a filter table.
+ *
+ * Rows are reached through the heap and index directly, as catalogs are.  That
+ * is several times faster than SPI for single rows, lets a writer see work in
+ * progress, and runs no code that a user could attach to the table.
+ */
+#include "postgres.h"
+
+#include "access/heapam.h"
+#include "access/htup_details.h"
+#include "access/tableam.h"
+#include "access/xact.h"
+#include "catalog/index.h"
+#include "catalog/pg_am.h"
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "storage/bufmgr.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/rls.h"
+#include "utils/snapmgr.h"
+
+#include "compat.h"
+#include "core/hash.h"
+#include "table/rows.h"
+#include "value.h"
+
+enum
+{
+	COLUMN_SEGMENT,
+	COLUMN_BUCKET,
+	COLUMN_ENTRY,
+	COLUMN_CHECKSUM,
+	COLUMN_FILTER,
+	COLUMN_HASHES,
+	COLUMNS,
+	KEY_COLUMNS = COLUMN_CHECKSUM
+};
+
+static void
+report_damage(Oid relid, const char *detail)
+{
+	ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
+			errmsg("filter table \"%s\" is damaged", get_rel_name(relid)),
+			errdetail("%s", detail),
+			errhint(
+				"If it tracks a table, call bloom_rebuild(). Otherwise restore it, or create and load it again."));
+}
+
+void
+bloomx_report_damage(const BloomxTable *table, const char *detail)
+{
+	report_damage(RelationGetRelid(table->relation), detail);
+}
+
+void
+bloomx_report_concurrent_change(const BloomxTable *table)
+{
+	ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
+			errmsg("could not serialize access due to concurrent update of filter table \"%s\"",
+				   RelationGetRelationName(table->relation)),
+			errhint("The transaction might succeed if retried."));
+}
+
+/* Any number can be cast to regclass. */
+void
+bloomx_check_exists(Oid relid)
+{
+	if (get_rel_relkind(relid) == '\0')
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+				errmsg("relation with OID %u does not exist", relid));
+}
+
+/* For functions that users call.  Triggers act for the table's owner, unchecked. */
+void
+bloomx_check_access(Oid relid, AclMode rights)
+{
+	bloomx_check_exists(relid);
+	if (pg_class_aclmask(relid, GetUserId(), rights, ACLMASK_ALL) != rights)
+		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, get_rel_name(relid));
+	if (check_enable_rls(relid, InvalidOid, false) == RLS_ENABLED)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("row-level security is not supported on filter table \"%s\"",
+					   get_rel_name(relid)),
+				errdetail("A hidden row would make keys look new."),
+				errhint("Control access with GRANT."));
+}
+
+/* Any varlena is safe to parse as a filter, so its type need not be looked up. */
+static bool
+has_filter_columns(Relation relation)
+{
+	static const char *const names[COLUMNS] = {"segment",  "bucket", "entry",
+											   "checksum", "filter", "hashes"};
+	static const Oid types[COLUMNS] = {INT4OID, INT4OID,    INT8OID,
+									   INT8OID, InvalidOid, BYTEAOID};
+	TupleDesc columns = RelationGetDescr(relation);
+
+	if (relation->rd_rel->relkind != RELKIND_RELATION ||
+		relation->rd_rel->relam != HEAP_TABLE_AM_OID || columns->natts != COLUMNS ||
+		!OidIsValid(relation->rd_rel->reltoastrelid))
+		return false;
+	for (int i = 0; i < COLUMNS; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(columns, i);
+
+		if (strcmp(NameStr(column->attname), names[i]) != 0 ||
+			(i == COLUMN_FILTER ? column->attlen != -1 : column->atttypid != types[i]))
+			return false;
+	}
+	return true;
+}
+
+static bool
+is_like_primary_key(Relation index)
+{
+	Form_pg_index form = index->rd_index;
+
+	if (index->rd_rel->relam != BTREE_AM_OID || form->indnatts != KEY_COLUMNS ||
+		form->indnkeyatts != KEY_COLUMNS || form->indisexclusion || !form->indimmediate ||
+		RelationGetIndexPredicate(index) != NIL)
+		return false;
+	for (int i = 0; i < KEY_COLUMNS; i++)
+		if (form->indkey.values[i] != i + 1)
+			return false;
+	return true;
+}
+
+/* There is a second index while REINDEX CONCURRENTLY runs. */
+static void
+open_indexes(BloomxTable *table, LOCKMODE lock)
+{
+	ListCell *cell;
+
+	foreach (cell, RelationGetIndexList(table->relation))
+	{
+		Relation index = index_open(lfirst_oid(cell),
+									lock == AccessShareLock ? lock : RowExclusiveLock);
+
+		if (lock != AccessShareLock && !is_like_primary_key(index))
+			ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					errmsg("filter table \"%s\" cannot have index \"%s\"",
+						   RelationGetRelationName(table->relation),
+						   RelationGetRelationName(index)),
+					errhint("Drop the index: only the primary key is kept up to date."));
+		table->indexes = index->rd_index->indisprimary ? lcons(index, table->indexes)
+													   : lappend(table->indexes, index);
+	}
+	if (table->indexes == NIL ||
+		!((Relation) linitial(table->indexes))->rd_index->indisprimary ||
+		!is_like_primary_key(linitial(table->indexes)))
+		bloomx_report_damage(table,
+							 "It lacks its primary key on (segment, bucket, entry).");
+}
+
+/*
+ * Readers give their snapshot.  Writers give NULL, and see the latest committed
+ * rows along with those of transactions in progress.  Locks stay until the
+ * transaction ends.
+ */
+void
+bloomx_table_open(BloomxTable *table, Oid relid, LOCKMODE lock, Snapshot snapshot)
+{
+	*table = (BloomxTable){.relation = relation_open(relid, lock),
+						   .snapshot = snapshot ? snapshot : &table->dirty};
+	InitDirtySnapshot(table->dirty);
+	if (!has_filter_columns(table->relation))
+		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
+				errmsg("\"%s\" is not a filter table",
+					   RelationGetRelationName(table->relation)),
+				errdetail("It is not a table with the columns that bloomx gives one."),
+				errhint("Name a table made by bloom_create_table() or bloom_track()."));
+	if (RELATION_IS_OTHER_TEMP(table->relation))
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot access temporary tables of other sessions"));
+	if (!RelationIsPermanent(table->relation) && RecoveryInProgress())
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot access temporary or unlogged relations during recovery"));
+	open_indexes(table, lock);
+	table->slot = table_slot_create(table->relation, NULL);
+}
+
+/* Ends the scan, so that its pins hold up neither VACUUM nor pruning. */
+void
+bloomx_table_release_pages(BloomxTable *table)
+{
+	ExecClearTuple(table->slot);
+	if (table->scan)
+		index_endscan(table->scan);
+	table->scan = NULL;
+}
+
+void
+bloomx_table_close(BloomxTable *table)
+{
+	ListCell *cell;
+
+	bloomx_table_release_pages(table);
+	ExecDropSingleTupleTableSlot(table->slot);
+	foreach (cell, table->indexes)
+		index_close(lfirst(cell), NoLock);
+	relation_close(table->relation, NoLock);
+}
+
+void
+bloomx_scan_buckets(BloomxTable *table, int32 segment, int32 first, int32 last)
+{
+	ScanKeyData keys[3];
+
+	ScanKeyInit(&keys[0], COLUMN_SEGMENT + 1, BTEqualStrategyNumber, F_INT4EQ,
+				Int32GetDatum(segment));
+	ScanKeyInit(&keys[1], COLUMN_BUCKET + 1, BTGreaterEqualStrategyNumber, F_INT4GE,
+				Int32GetDatum(first));
+	ScanKeyInit(&keys[2], COLUMN_BUCKET + 1, BTLessEqualStrategyNumber, F_INT4LE,
+				Int32GetDatum(last));
+	if (table->scan == NULL)
+	{
+		/* Callers loop in short-lived contexts, which the scan must outlast. */
+		MemoryContext caller = MemoryContextSwitchTo(table->slot->tts_mcxt);
+
+		table->scan = bloomx_index_beginscan(table->relation, linitial(table->indexes),
+											 table->snapshot, lengthof(keys));
+		index_rescan(table->scan, keys, lengthof(keys), NULL, 0);
+		MemoryContextSwitchTo(caller);
+	}
+	else
+		index_rescan(table->scan, keys, lengthof(keys), NULL, 0);
+}
+
+/* A checksum is the content's digest under this mask, so a row cannot be moved either. */
+static uint64
+position_mask(const BloomxRow *row)
+{
+	return bloomx_mix(
+		bloomx_mix((uint64) (uint32) row->segment << 32 | (uint32) row->bucket) +
+		(uint64) row->entry);
+}
+
+static int
+content_column(const BloomxRow *row)
+{
+	return row->segment == BLOOMX_METADATA || row->bucket == BLOOMX_SEGMENT_ROW
+			   ? COLUMN_FILTER
+			   : COLUMN_HASHES;
+}
+
+bool
+bloomx_next_row(BloomxTable *table, BloomxRow *row)
+{
+	TupleTableSlot *slot = table->slot;
+	MemoryContext caller = MemoryContextSwitchTo(slot->tts_mcxt);
+	bool found = index_getnext_slot(table->scan, ForwardScanDirection, slot);
+
+	MemoryContextSwitchTo(caller);
+	CHECK_FOR_INTERRUPTS();
+	if (!found)
+		return false;
+	slot_getallattrs(slot);
+	*row = (BloomxRow){
+		.segment = DatumGetInt32(slot->tts_values[COLUMN_SEGMENT]),
+		.bucket = DatumGetInt32(slot->tts_values[COLUMN_BUCKET]),
+		.tid = slot->tts_tid,
+		.pending = table->dirty.xmin,
+		.is_own = TransactionIdIsCurrentTransactionId(
+			HeapTupleHeaderGetXmin(ExecFetchSlotHeapTuple(slot, false, NULL)->t_data)),
+		.is_being_removed = TransactionIdIsValid(table->dirty.xmax),
+	};
+	if (slot->tts_isnull[COLUMN_ENTRY] || slot->tts_isnull[COLUMN_CHECKSUM] ||
+		slot->tts_isnull[content_column(row)])
+		bloomx_report_damage(table, "A row has a null where a value belongs.");
+	row->entry = DatumGetInt64(slot->tts_values[COLUMN_ENTRY]);
+	row->digest =
+		(uint64) DatumGetInt64(slot->tts_values[COLUMN_CHECKSUM]) ^ position_mask(row);
+	row->content = slot->tts_values[content_column(row)];
+	if (table->snapshot == &table->dirty && IsolationUsesXactSnapshot() && !row->is_own)
+		row->is_too_new = !table_tuple_satisfies_snapshot(table->relation, slot,
+														  GetTransactionSnapshot());
+	return true;
+}
+
+static void
+scan_for_single_row(BloomxTable *table, int32 segment)
+{
+	bloomx_scan_buckets(table, segment, BLOOMX_SEGMENT_ROW,
+						segment == BLOOMX_METADATA ? PG_INT32_MAX : BLOOMX_SEGMENT_ROW);
+}
+
+static bool
+exists_now(const BloomxTable *table, int32 segment)
+{
+	Snapshot latest = RegisterSnapshot(GetLatestSnapshot());
+	BloomxTable again;
+	BloomxRow row;
+
+	bloomx_table_open(&again, RelationGetRelid(table->relation), AccessShareLock, latest);
+	scan_for_single_row(&again, segment);
+
+	bool found = bloomx_next_row(&again, &row);
+
+	bloomx_table_close(&again);
+	UnregisterSnapshot(latest);
+	return found;
+}
+
+/* The first version that is committed or our own. */
+static bool
+find_single_row(BloomxTable *table, int32 segment, BloomxRow *row, bool only_own)
+{
+	scan_for_single_row(table, segment);
+	while (bloomx_next_row(table, row))
+		if (!TransactionIdIsValid(row->pending) && (row->is_own || !only_own))
+			return true;
+	return false;
+}
+
+/* Fetches a segment's row, or with BLOOMX_METADATA the metadata. */
+void
+bloomx_fetch_segment(BloomxTable *table, int32 segment, BloomxRow *row)
+{
+	bool is_writer = table->snapshot == &table->dirty;
+
+	/* A writer's scan misses a row whose update commits under it.  It looks again. */
+	while (!find_single_row(table, segment, row, false))
+	{
+		if (IsInParallelMode() || !exists_now(table, segment))
+			bloomx_report_damage(table,
+								 segment == BLOOMX_METADATA
+									 ? "Its metadata row is missing, as after TRUNCATE, or a crash if it is unlogged."
+									 : psprintf("Segment %d is missing.", segment));
+		if (!is_writer)
+			bloomx_report_concurrent_change(table);
+	}
+
+	/*
+	 * A snapshot that is reused for a later command can show both the version
+	 * that another transaction replaced and our replacement of theirs.
+	 */
+	if (!is_writer && !row->is_own && TransactionIdIsValid(GetTopTransactionIdIfAny()) &&
+		!(ExecFetchSlotHeapTuple(table->slot, false, NULL)->t_data->t_infomask &
+		  HEAP_XMAX_INVALID) &&
+		!find_single_row(table, segment, row, true))
+		find_single_row(table, segment, row, false);
+}
+
+/* Sets table->layout from the metadata, and gives its row. */
+void
+bloomx_read_layout(BloomxTable *table, BloomxRow *row)
+{
+	uint8 header[BLOOMX_MAX_HEADER_BYTES];
+	BloomxFilter blank;
+
+	bloomx_fetch_segment(table, BLOOMX_METADATA, row);
+	if (row->bucket != BLOOMX_LAYOUT_VERSION)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("filter table \"%s\" has layout version %d, and this release of bloomx reads version %d",
+					   RelationGetRelationName(table->relation), row->bucket,
+					   BLOOMX_LAYOUT_VERSION));
+	bloomx_read_header(&blank, row->content, header);
+	if (blank.digest != row->digest || blank.shape.n == 0 || blank.layer_count > 0 ||
+		row->entry < 1 || row->entry > BLOOMX_MAX_SEGMENTS)
+		bloomx_report_damage(table, "Its metadata does not match its checksum.");
+	if (row->is_too_new)
+		bloomx_report_concurrent_change(table);
+	table->layout = (BloomxLayout){.segments = (uint32) row->entry,
+								   .shape = blank.shape,
+								   .key_type = blank.key_type};
+}
+
+/* Reads a log row into room for BLOOMX_MAX_ROW_HASHES. */
+size_t
+bloomx_row_hashes(const BloomxTable *table, const BloomxRow *row, uint64_t *hashes)
+{
+	bytea *content = DatumGetByteaPP(row->content);
+	const uint8 *bytes = (const uint8 *) VARDATA_ANY(content);
+	size_t size = VARSIZE_ANY_EXHDR(content);
+
+	if (size > BLOOMX_MAX_ROW_HASHES * sizeof(uint64) ||
+		bloomx_hash_bytes(bytes, size) != row->digest)
+		bloomx_report_damage(table,
+							 psprintf("A log row of segment %d does not match its checksum.",
+									  row->segment));
+	for (size_t i = 0; i < size / sizeof(uint64); i++)
+		hashes[i] = bloomx_load64(bytes + i * sizeof(uint64));
+	return size / sizeof(uint64);
+}
+
+void
+bloomx_open_segment(BloomxReader *reader, Oid relid, const BloomxRow *row, size_t probes)
+{
+	bloomx_open(reader, row->content, probes,
+				&(BloomxOrigin){relid, row->segment, row->digest});
+	if (reader->filter->digest != row->digest)
+		report_damage(relid,
+					  psprintf("Segment %d does not match its checksum.", row->segment));
+}
+
+void
+bloomx_set_row_hashes(BloomxRow *row, const uint64_t *hashes, size_t count)
+{
+	size_t size = count * sizeof(uint64);
+	bytea *content = palloc(VARHDRSZ + size);
+
+	SET_VARSIZE(content, VARHDRSZ + size);
+	for (size_t i = 0; i < count; i++)
+		bloomx_store64((uint8 *) VARDATA(content) + i * sizeof(uint64), hashes[i]);
+	row->content = PointerGetDatum(content);
+	row->digest = bloomx_hash_bytes(VARDATA(content), size);
+}
+
+void
+bloomx_set_row_filter(BloomxRow *row, const BloomxFilter *filter)
+{
+	row->content = bloomx_filter_datum(filter);
+	row->digest = filter->digest;
+}
+
+static HeapTuple
+form_tuple(const BloomxTable *table, const BloomxRow *row)
+{
+	Datum values[COLUMNS] = {
+		Int32GetDatum(row->segment),
+		Int32GetDatum(row->bucket),
+		Int64GetDatum(row->entry),
+		Int64GetDatum((int64) (row->digest ^ position_mask(row))),
+		row->content,
+		row->content,
+	};
+	bool nulls[COLUMNS] = {[COLUMN_FILTER] = true, [COLUMN_HASHES] = true};
+
+	nulls[content_column(row)] = false;
+	return heap_form_tuple(RelationGetDescr(table->relation), values, nulls);
+}
+
+static void
+index_tuple(const BloomxTable *table, HeapTuple tuple, bool is_update)
+{
+	Datum values[COLUMNS];
+	bool nulls[COLUMNS];
+	ListCell *cell;
+
+	heap_deform_tuple(tuple, RelationGetDescr(table->relation), values, nulls);
+	foreach (cell, table->indexes)
+	{
+		Relation index = lfirst(cell);
+
+		if (index->rd_index->indisready)
+			index_insert(index, values, nulls, &tuple->t_self, table->relation,
+						 index->rd_index->indisunique ? UNIQUE_CHECK_YES
+													  : UNIQUE_CHECK_NO,
+						 is_update, BuildIndexInfo(index));
+	}
+}
+
+void
+bloomx_insert_row(BloomxTable *table, const BloomxRow *row)
+{
+	HeapTuple tuple = form_tuple(table, row);
+
+	simple_heap_insert(table->relation, tuple);
+	index_tuple(table, tuple, false);
+	heap_freetuple(tuple);
+}
+
+/* Replaces the version at row->tid.  False if another transaction got there first. */
+bool
+bloomx_update_row(BloomxTable *table, const BloomxRow *row, bool wait)
+{
+	HeapTuple tuple = form_tuple(table, row);
+	ItemPointerData tid = row->tid;
+	TM_FailureData failure;
+	bool updated = bloomx_heap_update(table->relation, &tid, tuple,
+									  GetCurrentCommandId(true), wait, &failure) == TM_Ok;
+
+	if (updated && !HeapTupleIsHeapOnly(tuple))
+		index_tuple(table, tuple, true);
+	heap_freetuple(tuple);
+	return updated;
+}
+
+bool
+bloomx_try_delete_row(BloomxTable *table, const BloomxRow *row)
+{
+	ItemPointerData tid = row->tid;
+	TM_FailureData failure;
+
+	return heap_delete(table->relation, &tid, GetCurrentCommandId(true), InvalidSnapshot,
+					   false, &failure, false) == TM_Ok;
+}
+
+/* As FOR NO KEY UPDATE SKIP LOCKED. */
+bool
+bloomx_try_lock_row(BloomxTable *table, const BloomxRow *row)
+{
+	HeapTupleData tuple = {.t_self = row->tid};
+	TM_FailureData failure;
+	Buffer buffer;
+	TM_Result result =
+		heap_lock_tuple(table->relation, &tuple, GetCurrentCommandId(true),
+						LockTupleNoKeyExclusive, LockWaitSkip, false, &buffer, &failure);
+
+	ReleaseBuffer(buffer);
+	return result == TM_Ok;
+}

@@ -62,6 +62,7 @@ bloomx_layer_measure(const BloomxLayer *layer, const uint8_t *bits,
 					 const uint64_t *sorted, size_t count)
 {
 	static const uint8_t empty[BLOOMX_BLOCK_BYTES];
+	BloomxLayer one_block = {.blocks = 1, .k = layer->k};
 	uint8_t trial[BLOOMX_BLOCK_BYTES];
 	double rates = 0, draws = 0;
 	size_t next = 0;
@@ -69,14 +70,16 @@ bloomx_layer_measure(const BloomxLayer *layer, const uint8_t *bits,
 	for (uint32_t i = 0; i < layer->blocks; i++)
 	{
 		const uint8_t *block = bits ? bits + i * BLOOMX_BLOCK_BYTES : empty;
+		size_t first = next;
 
 		if (i % (POLL_STEP / 16) == 0)
 			bloomx_host_poll();
-		for (; next < count && bloomx_scale(sorted[next], layer->blocks) == i; next++)
+		while (next < count && bloomx_scale(sorted[next], layer->blocks) == i)
+			next++;
+		if (next > first)
 		{
-			if (block != trial)
-				block = memcpy(trial, block, sizeof(trial));
-			bloomx_block_set(trial, sorted[next], layer->k);
+			block = memcpy(trial, block, sizeof(trial));
+			bloomx_layer_set(&one_block, trial, sorted + first, next - first);
 		}
 
 		int set_bits = bloomx_kernels->count(block);

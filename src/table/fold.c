@@ -16,21 +16,19 @@
 #include "utils/datum.h"
 
 #include "core/host.h"
+#include "core/sizing.h"
 #include "errors.h"
 #include "table/write.h"
 #include "value.h"
 
 /* Bytes of a segment rewritten for each logged hash, on average. */
 #ifndef REWRITE_BYTES_PER_HASH
-#define REWRITE_BYTES_PER_HASH 192
+#define REWRITE_BYTES_PER_HASH 96
 #endif
 #define MIN_FOLD_HASHES 64
 
-/* A batch rewrites about one segment in this many, unless logs would grow too long. */
-#ifndef BATCH_SPREAD
-#define BATCH_SPREAD 6
-#endif
-#define MAX_BATCH_DELAY 4
+/* How often a log is counted while it fills, on average. */
+#define COUNTS_PER_FOLD 8
 
 /* Pages looked at for dead rows, for each page that a fold writes. */
 #define SWEEP_RATIO 8
@@ -107,10 +105,36 @@ bloomx_fold(BloomxTable *table, int32 segment, const uint64_t *extra_hashes,
 	return true;
 }
 
+/* Prunes a page, as any scan may, and returns its free space. */
+static Size
+prune(Relation relation, BlockNumber block)
+{
+	Buffer buffer = ReadBuffer(relation, block);
+	Page page = BufferGetPage(buffer);
+
+	/*
+	 * Only pages that look full are pruned, and one that is just short of room
+	 * for a TOAST chunk does not.  Set the hint that an UPDATE would.
+	 */
+	if (TransactionIdIsValid(((PageHeader) page)->pd_prune_xid) &&
+		ConditionalLockBuffer(buffer))
+	{
+		PageSetFull(page);
+		LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
+		heap_page_prune_opt(relation, buffer);
+	}
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+
+	Size room = PageGetHeapFreeSpace(page);
+
+	UnlockReleaseBuffer(buffer);
+	return room;
+}
+
 /*
- * Prunes some pages, as any scan may, and tells the free space map, as
- * otherwise only VACUUM does.  A busy table is rewritten many times over between
- * two visits of autovacuum, and without this would grow to match.
+ * Prunes a random stretch of pages and tells the free space map, as otherwise
+ * only VACUUM does.  A busy table is rewritten several times over between two
+ * visits of autovacuum, and without this would grow to match.
  */
 static void
 sweep(Relation relation, size_t pages)
@@ -127,14 +151,8 @@ sweep(Relation relation, size_t pages)
 
 	for (BlockNumber block = first; block < end; block++)
 	{
-		Buffer buffer = ReadBuffer(relation, block);
+		Size room = prune(relation, block);
 
-		heap_page_prune_opt(relation, buffer);
-		LockBuffer(buffer, BUFFER_LOCK_SHARE);
-
-		Size room = PageGetHeapFreeSpace(BufferGetPage(buffer));
-
-		UnlockReleaseBuffer(buffer);
 		if (room >= BLCKSZ / 8)
 			RecordPageWithFreeSpace(relation, block, room);
 		CHECK_FOR_INTERRUPTS();
@@ -167,31 +185,38 @@ count_logged(size_t more)
 }
 
 /*
- * The mean number of hashes between two folds of a segment.  What a transaction
- * replaces cannot be reused before it ends, so a large batch folds only some of
- * the segments, and a huge transaction ever more rarely.
+ * How long a segment's log may get.  What a transaction replaces cannot be
+ * reused before it ends.  So a huge transaction folds ever more rarely, and the
+ * segments get different limits, or one batch would find them all due.
  */
 static double
-fold_interval(size_t segment_bytes, double batch_share, double transaction_share)
+fold_threshold(int32 segment, size_t segment_bytes, double transaction_share)
 {
 	double usual = Max(MIN_FOLD_HASHES, (double) segment_bytes / REWRITE_BYTES_PER_HASH);
-	double in_batch = Min(BATCH_SPREAD * batch_share, MAX_BATCH_DELAY * usual);
 
-	return Max(Max(usual, in_batch), transaction_share / 2);
+	return Max(usual, transaction_share / 2) *
+		   (0.4 + 1.2 * (double) bloomx_mix(segment + 1) / BLOOMX_HASH_VALUES);
 }
 
-/*
- * Folds by chance, in proportion to the hashes just logged.  That needs no
- * shared count, and keeps the segments from all falling due together.
- */
-void
-bloomx_consider_folding(BloomxTable *table, int32 segment, size_t logged,
-						size_t batch_size)
+static size_t
+count_free_log(BloomxTable *table, int32 segment)
 {
-	double segments = table->layout.segments;
-	double batch_share = Min((double) batch_size / segments, (double) logged);
-	double transaction_share = (double) count_logged(logged) / segments;
-	double luck = pg_prng_double(&pg_global_prng_state);
+	size_t bytes = 0;
+	BloomxRow row;
+
+	bloomx_scan_buckets(table, segment, 0, PG_INT32_MAX);
+	while (bloomx_next_row(table, &row))
+		if (bloomx_row_is_free(&row))
+			bytes += bloomx_datum_size(row.content);
+	return bytes / sizeof(uint64);
+}
+
+/* No count of the log is kept, since writers would wait for it.  They count by chance. */
+void
+bloomx_consider_folding(BloomxTable *table, int32 segment, size_t logged)
+{
+	double transaction_share = (double) count_logged(logged) / table->layout.segments;
+	double luck = pg_prng_double(&pg_global_prng_state) / COUNTS_PER_FOLD;
 	BloomxRow row;
 
 	/* Most calls are settled before the segment's size is looked up. */
@@ -200,8 +225,10 @@ bloomx_consider_folding(BloomxTable *table, int32 segment, size_t logged,
 	bloomx_fetch_segment(table, segment, &row);
 
 	size_t bytes = bloomx_datum_size(row.content);
+	double threshold = fold_threshold(segment, bytes, transaction_share);
 
-	if (luck * fold_interval(bytes, batch_share, transaction_share) >= (double) logged)
+	if (luck * threshold >= (double) logged || !bloomx_row_is_free(&row) ||
+		(double) count_free_log(table, segment) < threshold)
 		return;
 	bloomx_table_release_pages(table);
 	make_room(table, bytes);

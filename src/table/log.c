@@ -286,7 +286,7 @@ bloomx_log_routes(Oid relid, BloomxKeyType key_type, const uint64_t *sorted_rout
 		bloomx_consider_folding(&table,
 								(int32) bloomx_scale(sorted_routes[at],
 													 table.layout.segments),
-								logged, count);
+								logged);
 		MemoryContextReset(memory);
 	}
 	MemoryContextSwitchTo(caller);

@@ -16,7 +16,6 @@ extern void bloomx_log_routes(Oid relid, BloomxKeyType key_type,
 /* fold.c */
 extern bool bloomx_fold(BloomxTable *table, int32 segment, const uint64_t *extra_hashes,
 						size_t extra_count);
-extern void bloomx_consider_folding(BloomxTable *table, int32 segment, size_t logged,
-									size_t batch_size);
+extern void bloomx_consider_folding(BloomxTable *table, int32 segment, size_t logged);
 
 #endif

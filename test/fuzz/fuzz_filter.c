@@ -1,0 +1,207 @@
+/*
+ * fuzz_filter.c
+ *	  libFuzzer target for the text and binary parsers, and for what follows them.
+ *
+ * Anyone can compute a digest, so binary input gets a correct one before it is
+ * parsed.  Whatever is accepted must then keep the promises under every operation.
+ */
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "core/hash.h"
+#include "core/host.h"
+#include "core/kernels.h"
+#include "core/sizing.h"
+#include "text_form.h"
+
+/* Filters that would expand past this are accepted, but not added to: it only takes time.
+ */
+#define MAX_CAPACITY 200000
+
+#define MAX_KEYS 600
+
+extern int LLVMFuzzerInitialize(const int *argc, char ***argv);
+extern int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+#define REQUIRE(condition) require(condition, #condition)
+
+static void
+require(bool holds, const char *condition)
+{
+	if (!holds)
+	{
+		(void) fprintf(stderr, "broken: %s\n", condition);
+		abort();
+	}
+}
+
+static size_t
+make_hashes(uint64_t *hashes, uint64_t seed)
+{
+	size_t count = seed % MAX_KEYS;
+
+	for (size_t i = 0; i < count; i++)
+		hashes[i] = bloomx_mix(seed + i);
+	return count;
+}
+
+static void
+require_valid(const BloomxFilter *filter)
+{
+	BloomxFilter parsed;
+
+	REQUIRE(bloomx_validate(&parsed, filter->bytes, filter->size) == BLOOMX_OK);
+	REQUIRE(bloomx_summarize(filter).rate <= filter->shape.p);
+}
+
+static void
+require_keys(const BloomxFilter *filter, uint64_t seed)
+{
+	uint64_t hashes[MAX_KEYS];
+	size_t count = make_hashes(hashes, seed);
+
+	for (size_t i = 0; i < count; i++)
+		REQUIRE(bloomx_contains(filter, hashes[i]));
+	REQUIRE(bloomx_keep_matching(filter, hashes, count, false) == 0);
+}
+
+static bool
+add_keys(BloomxFilter *result, const BloomxFilter *filter, uint64_t seed)
+{
+	uint64_t hashes[MAX_KEYS];
+	BloomxKeyType key_type =
+		filter->key_type != BLOOMX_KEY_NONE ? filter->key_type : BLOOMX_KEY_TEXT;
+
+	if (bloomx_add(result, filter, key_type, hashes, make_hashes(hashes, seed), 1) !=
+		BLOOMX_OK)
+		return false;
+	if (result->bytes == filter->bytes)
+		bloomx_copy(result, filter, NULL, 0);
+	bloomx_seal(result);
+	require_valid(result);
+	require_keys(result, seed);
+	return true;
+}
+
+/* `holder` holds the keys of `seed`. */
+static void
+combine(const BloomxFilter *filter, const BloomxFilter *holder, uint64_t seed)
+{
+	BloomxFilter result;
+
+	for (int order = 0; order < 2; order++)
+	{
+		bloomx_copy(&result, order ? filter : holder, NULL, 0);
+		if (bloomx_union_into(&result, order ? holder : filter) == BLOOMX_OK &&
+			bloomx_check_rate(&result) == BLOOMX_OK)
+		{
+			bloomx_seal(&result);
+			require_valid(&result);
+			require_keys(&result, seed);
+		}
+		free(result.bytes);
+	}
+	if (bloomx_intersect(&result, filter, holder) == BLOOMX_OK)
+	{
+		require_valid(&result);
+		free(result.bytes);
+	}
+}
+
+static void
+exercise(const BloomxFilter *filter)
+{
+	char *text = bloomx_format_text(filter);
+	uint64_t seed = filter->digest;
+	BloomxFilter other, blank;
+
+	REQUIRE(bloomx_parse_text(&other, text) == BLOOMX_OK);
+	REQUIRE(other.size == filter->size &&
+			memcmp(other.bytes, filter->bytes, other.size) == 0);
+	free(other.bytes);
+	free(text);
+	require_valid(filter);
+	if (filter->shape.n > MAX_CAPACITY ||
+		bloomx_summarize(filter).capacity > MAX_CAPACITY)
+		return;
+
+	/* Combine it with its own successor, and with an honest filter of the shape that it
+	 * claims. */
+	bloomx_make_exact(&blank, filter->shape, filter->key_type, NULL, 0);
+	for (int honest = 0; honest < 2; honest++)
+		if (add_keys(&other, honest ? &blank : filter, seed))
+		{
+			combine(filter, &other, seed);
+			free(other.bytes);
+		}
+	free(blank.bytes);
+}
+
+int
+LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+	uint8_t *bytes = memcpy(bloomx_host_alloc(size), data, size);
+	char *text = strndup((const char *) data, size);
+	BloomxFilter filter;
+
+	if (bloomx_parse_text(&filter, text) == BLOOMX_OK)
+	{
+		exercise(&filter);
+		free(filter.bytes);
+	}
+	if (size >= 16)
+		bloomx_store64(bytes + 8,
+					   bloomx_digest(bytes + 16, size - 16, bloomx_load64(bytes)));
+	if (bloomx_validate(&filter, bytes, size) == BLOOMX_OK)
+		exercise(&filter);
+	free(text);
+	free(bytes);
+	return 0;
+}
+
+static void
+write_seed(const char *directory, int number, const void *data, size_t size)
+{
+	char path[1024];
+
+	(void) snprintf(path, sizeof(path), "%s/seed%d", directory, number);
+
+	FILE *file = fopen(path, "wb");
+
+	REQUIRE(file && fwrite(data, 1, size, file) == size && fclose(file) == 0);
+}
+
+/* Writes filters of every form, as bytes and as text, to the directory BLOOMX_FUZZ_SEEDS.
+ */
+int
+LLVMFuzzerInitialize(const int *argc, char ***argv)
+{
+	static const BloomxShape shapes[] = {{0, BLOOMX_DEFAULT_P},
+										 {10, 0.1},
+										 {100, 1e-9},
+										 {1000, 0.01}};
+	static const uint64_t key_counts[] = {0, 3, 64, 65, 599};
+	const char *directory = getenv("BLOOMX_FUZZ_SEEDS");
+	int number = 0;
+
+	(void) argc;
+	(void) argv;
+	bloomx_choose_kernels();
+	for (size_t i = 0; directory && i < sizeof(shapes) / sizeof(shapes[0]); i++)
+		for (size_t j = 0; j < sizeof(key_counts) / sizeof(key_counts[0]); j++)
+		{
+			BloomxFilter blank, filter;
+
+			bloomx_make_exact(&blank, shapes[i], BLOOMX_KEY_NONE, NULL, 0);
+			REQUIRE(add_keys(&filter, &blank, key_counts[j]));
+
+			char *text = bloomx_format_text(&filter);
+
+			write_seed(directory, number++, filter.bytes, filter.size);
+			write_seed(directory, number++, text, strlen(text));
+			free(text);
+			free(filter.bytes);
+			free(blank.bytes);
+		}
+	return 0;
+}

@@ -101,7 +101,7 @@ test_tap() {
     need_packages libipc-run-perl
     pgxs -C "$BUILD/test/support" install DESTDIR="$STAGE"
     # shellcheck disable=SC2086  # TAP_FILES is a pattern
-    (cd "$BUILD" && unprivileged env TESTDIR="$BUILD" TESTDATADIR="$BUILD/tmp_check" \
+    (cd "$BUILD" && unprivileged env PG_TEST_TIMEOUT_DEFAULT="${PG_TEST_TIMEOUT_DEFAULT:-90}" TESTDIR="$BUILD" TESTDATADIR="$BUILD/tmp_check" \
         TESTLOGDIR="$BUILD/tmp_check/log" TMPDIR="$WORK" PG_REGRESS="$tests/regress/pg_regress" \
         PERL5LIB="${modules%/PostgreSQL/*}:$BUILD/test/tap" prove -j 2 --timer "${1:-test/tap}"/${TAP_FILES:-*}.pl) || {
         keep "$BUILD/tmp_check/log"

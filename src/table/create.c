@@ -38,17 +38,20 @@ bloomx_qualified_name(Oid relid)
 									  get_rel_name(relid));
 }
 
-/* Creates the table, without rows.  The fill factor leaves log rows room to grow in
- * place. */
+/*
+ * Creates the table, without rows.  The fill factor leaves log rows room to grow
+ * in place.  Statistics are of no use, and ANALYZE would hold up pruning.
+ */
 Oid
 bloomx_create_relation(Oid extension_schema, Oid schema, const char *name,
 					   bool is_unlogged)
 {
-	bloomx_run_ddl(psprintf("CREATE %s TABLE %s (" BLOOMX_TABLE_COLUMNS
-							") USING heap WITH (fillfactor = 70)",
-							is_unlogged ? "UNLOGGED" : "",
-							quote_qualified_identifier(get_namespace_name(schema), name),
-							quote_identifier(get_namespace_name(extension_schema))));
+	bloomx_run_ddl(
+		psprintf("CREATE %s TABLE %s (" BLOOMX_TABLE_COLUMNS ") USING heap "
+				 "WITH (fillfactor = 90, autovacuum_analyze_threshold = 2000000000)",
+				 is_unlogged ? "UNLOGGED" : "",
+				 quote_qualified_identifier(get_namespace_name(schema), name),
+				 quote_identifier(get_namespace_name(extension_schema))));
 	return get_relname_relid(name, schema);
 }
 

@@ -23,7 +23,7 @@
 
 /* Bytes of a segment rewritten for each logged hash, on average. */
 #ifndef REWRITE_BYTES_PER_HASH
-#define REWRITE_BYTES_PER_HASH 96
+#define REWRITE_BYTES_PER_HASH 64
 #endif
 #define MIN_FOLD_HASHES 64
 
@@ -31,7 +31,14 @@
 #define COUNTS_PER_FOLD 8
 
 /* Pages looked at for dead rows, for each page that a fold writes. */
-#define SWEEP_RATIO 8
+#define SWEEP_RATIO 24
+
+/* Where this connection's sweep of a relation goes on. */
+typedef struct Hand
+{
+	Oid relid;
+	BlockNumber next;
+} Hand;
 
 /* Takes the free log rows' hashes, after `count` others, and deletes those rows. */
 static uint64_t *
@@ -132,23 +139,26 @@ prune(Relation relation, BlockNumber block)
 }
 
 /*
- * Prunes a random stretch of pages and tells the free space map, as otherwise
+ * Prunes the next stretch of pages and tells the free space map, as otherwise
  * only VACUUM does.  A busy table is rewritten several times over between two
  * visits of autovacuum, and without this would grow to match.
  */
 static void
-sweep(Relation relation, size_t pages)
+sweep(Relation relation, size_t pages, Hand *hand)
 {
 	BlockNumber total = RelationGetNumberOfBlocks(relation);
 
-	if (total == 0)
-		return;
+	/* Short-lived connections must not all start at the same page. */
+	if (hand->relid != RelationGetRelid(relation))
+		*hand =
+			(Hand){RelationGetRelid(relation),
+				   (BlockNumber) pg_prng_uint64_range(&pg_global_prng_state, 0, total)};
 
-	BlockNumber first = (BlockNumber) pg_prng_uint64_range(&pg_global_prng_state, 0,
-														   (total - 1) / pages) *
-						pages;
+	BlockNumber first = hand->next < total ? hand->next : 0;
 	BlockNumber end = Min(first + pages, total);
 
+	/* Turn back now: the fold may extend the relation, and we would chase its end. */
+	hand->next = end < total ? end : 0;
 	for (BlockNumber block = first; block < end; block++)
 	{
 		Size room = prune(relation, block);
@@ -163,12 +173,13 @@ sweep(Relation relation, size_t pages)
 static void
 make_room(const BloomxTable *table, size_t segment_bytes)
 {
+	static Hand in_toast, in_heap;
 	size_t pages = SWEEP_RATIO * (segment_bytes / BLCKSZ + 1);
 	Relation toast = table_open(table->relation->rd_rel->reltoastrelid, RowExclusiveLock);
 
-	sweep(toast, pages);
+	sweep(toast, pages, &in_toast);
 	table_close(toast, NoLock);
-	sweep(table->relation, pages / 2);
+	sweep(table->relation, pages / 8, &in_heap);
 }
 
 /* Hashes logged by this transaction, in any table. */
@@ -186,16 +197,17 @@ count_logged(size_t more)
 
 /*
  * How long a segment's log may get.  What a transaction replaces cannot be
- * reused before it ends.  So a huge transaction folds ever more rarely, and the
- * segments get different limits, or one batch would find them all due.
+ * reused before it ends.  So a huge transaction folds ever more rarely, and each
+ * version of each segment gets its own limit, or one batch would find them all due.
  */
 static double
-fold_threshold(int32 segment, size_t segment_bytes, double transaction_share)
+fold_threshold(const BloomxRow *segment, size_t segment_bytes, double transaction_share)
 {
 	double usual = Max(MIN_FOLD_HASHES, (double) segment_bytes / REWRITE_BYTES_PER_HASH);
 
 	return Max(usual, transaction_share / 2) *
-		   (0.4 + 1.2 * (double) bloomx_mix(segment + 1) / BLOOMX_HASH_VALUES);
+		   (0.4 + 1.2 * (double) bloomx_mix(segment->digest + segment->segment) /
+					  BLOOMX_HASH_VALUES);
 }
 
 static size_t
@@ -225,7 +237,7 @@ bloomx_consider_folding(BloomxTable *table, int32 segment, size_t logged)
 	bloomx_fetch_segment(table, segment, &row);
 
 	size_t bytes = bloomx_datum_size(row.content);
-	double threshold = fold_threshold(segment, bytes, transaction_share);
+	double threshold = fold_threshold(&row, bytes, transaction_share);
 
 	if (luck * threshold >= (double) logged || !bloomx_row_is_free(&row) ||
 		(double) count_free_log(table, segment) < threshold)

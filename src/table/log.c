@@ -30,6 +30,12 @@
 #include "table/seen.h"
 #include "table/write.h"
 
+/*
+ * More hashes than this get a row of their own.  They come from a batch that
+ * touches every bucket, and whose updates would double the log until it commits.
+ */
+#define MAX_APPENDED_HASHES 7
+
 /* What is known of a key.  Later values take precedence. */
 typedef enum Sighting
 {
@@ -150,7 +156,7 @@ append(BloomxTable *table, Bucket *bucket, uint64_t *hashes, size_t count)
 {
 	BloomxRow row = {.segment = bucket->segment, .bucket = bucket->number};
 
-	if (bucket->spare_count > 0 && count > 0 &&
+	if (bucket->spare_count > 0 && count > 0 && count <= MAX_APPENDED_HASHES &&
 		bucket->spare_count + count <= BLOOMX_MAX_ROW_HASHES)
 	{
 		/* With the old hashes last, WAL records only the new ones. */

@@ -106,7 +106,8 @@ SQL
     probe 'bloom_contains, grown filter' "${absent/seen/grown}"
     for _ in $(repeats); do
         timed "$PROBE_WORK" 'bloom_contains, first statement' '' "SELECT count(*) FROM incoming WHERE $absent"
-        timed "$PROBE_WORK" 'bloom_contains_each' "$each; $each" "$each"
+        timed "$PROBE_WORK" 'bloom_contains_each, with ARRAY()' "$each; $each" "$each"
+        record "$PROBE_WORK" 'bloom_contains_each, array given' ms "$(sql -Atc 'SELECT time_array_probe()')"
     done
     one_key 'filter row' 'bloom_contains((SELECT f FROM seen), @key)'
     sql -c 'DROP TABLE grown'

@@ -20,3 +20,16 @@ RETURN substring(pg_read_file('/proc/self/status') FROM field || ':\s*(\d+)')::f
 
 CREATE FUNCTION trues(answers boolean[]) RETURNS integer LANGUAGE sql IMMUTABLE
 RETURN cardinality(array_positions(answers, true));
+
+-- Milliseconds for the third of three calls on an array that is in memory.
+CREATE FUNCTION time_array_probe() RETURNS float8 LANGUAGE plpgsql SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    keys text[] := ARRAY(SELECT new_key FROM incoming);
+    started timestamptz;
+BEGIN
+    FOR run IN 1..3 LOOP
+        started := clock_timestamp();
+        PERFORM trues(bloom_contains_each((SELECT f FROM seen), keys));
+    END LOOP;
+    RETURN extract(epoch FROM clock_timestamp() - started) * 1000;
+END $$;

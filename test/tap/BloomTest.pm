@@ -34,11 +34,12 @@ sub sql
 sub start_pgbench
 {
 	my ($node, $script, @options) = @_;
+	my $file = PostgreSQL::Test::Utils::tempdir . '/script';
 	my $output = q{};
-	my $harness = IPC::Run::start([ 'pgbench', '-n', '-f', q{-}, '--random-seed=1', @options, $node->connstr('postgres') ],
-		'<', \$script, '>&', \$output);
 
-	$harness->pump while length $script;
+	append_to_file($file, $script);
+	my $harness = IPC::Run::start([ 'pgbench', '-n', '-f', $file, '--random-seed=1', @options, $node->connstr('postgres') ], '>&', \$output);
+
 	return ($harness, \$output);
 }
 

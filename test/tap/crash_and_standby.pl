@@ -5,7 +5,7 @@ use BloomTest qw(start_node sql start_pgbench);
 use PostgreSQL::Test::Cluster;
 use Test::More;
 
-my $primary = start_node('primary', streaming => 1, settings => ['wal_consistency_checking = heap']);
+my $primary = start_node('primary', streaming => 1, settings => [ 'wal_consistency_checking = heap', 'wal_keep_size = 2GB' ]);
 sql($primary, q{
 	CREATE TABLE t (key bigint);
 	CREATE UNLOGGED TABLE staging AS SELECT 1 AS key;
@@ -22,7 +22,6 @@ my ($pgbench) = start_pgbench($primary, q{
 	INSERT INTO t SELECT generate_series(:first, :first + 99);
 	SELECT bloom_remember_each('f', ARRAY(SELECT generate_series(:first, :first + 99)));
 	COMMIT;}, qw(-c 4 -T 120));
-$pgbench->pump_nb;
 $primary->poll_query_until('postgres', 'SELECT count(*) > 20000 FROM t') or die "no load\n";
 $primary->stop('immediate');
 $pgbench->finish;

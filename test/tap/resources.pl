@@ -78,6 +78,19 @@ my $statements = join q{}, map { "SELECT FROM stored WHERE f @> $_ AND bloom_see
 my ($early, $late) = split /\n/, sql($node, "$statements TABLE memory; $statements $statements TABLE memory");
 cmp_ok($late - $early, '<', 200_000, 'ten thousand statements');
 
+# Folds reuse the space of earlier ones, without waiting for VACUUM.
+is(sql($node, q{
+	SELECT FROM bloom_load(bloom_create_table('busy', 1e6), 'SELECT generate_series(-100000, 0)');
+	DO $$
+	BEGIN
+		FOR i IN 0..99 LOOP
+			PERFORM bloom_remember_each('busy', ARRAY(SELECT i * 2000 + generate_series(1, 2000)));
+			COMMIT;
+		END LOOP;
+	END $$;
+	SELECT pg_relation_size(reltoastrelid) < 2 * bloom_estimate_bytes(1e6) FROM pg_class WHERE relname = 'busy'}),
+	't', 'segments rewritten five times take less than twice their size');
+
 # A TOAST id is given to another filter of the same size, between two statements
 # of a connection and between two calls of one PL/pgSQL expression.
 sql($node, q{

@@ -5,7 +5,7 @@ SOURCE_DIR := $(patsubst %/,%,$(dir $(firstword $(MAKEFILE_LIST))))
 EXTVERSION := $(shell sed -n "s/^default_version = '\(.*\)'/\1/p" $(SOURCE_DIR)/bloomx.control)
 find_files = $(sort $(patsubst $(SOURCE_DIR)/%,%,$(wildcard $(addprefix $(SOURCE_DIR)/,$(1)))))
 
-SELF_CONTAINED = demo test bench
+SELF_CONTAINED = demo test bench lint dist deb
 
 ifeq ($(filter $(SELF_CONTAINED),$(MAKECMDGOALS)),)
 
@@ -54,5 +54,14 @@ test:
 
 bench:
 	@bash $(SOURCE_DIR)/test/bench/run.sh $(PARTS)
+
+lint:
+	@bash $(SOURCE_DIR)/test/lint.sh
+
+dist:
+	@bash $(SOURCE_DIR)/packaging/package.sh zip
+
+deb:
+	@bash $(SOURCE_DIR)/packaging/package.sh deb
 
 endif

@@ -22,9 +22,6 @@
 #include "keys.h"
 #include "value.h"
 
-/* A layer is filled in parts of about this size, which stay in the CPU's cache. */
-#define FILL_PART_BYTES ((size_t) 256 * 1024)
-
 /*
  * With n given, hashes give way to bits once they take more memory; or, where
  * the bits exceed work_mem, once they take this many times more disk.
@@ -106,10 +103,8 @@ set_in_bits(const uint64_t *hashes, size_t count, void *arg)
 static void
 fill(const BloomxCollector *settled, size_t filter_bytes, BloomxVisitor set, void *target)
 {
-	int step = BLOOMX_PARTITIONS;
+	int step = bloomx_partitions_per_part(filter_bytes);
 
-	while (step > 1 && filter_bytes / BLOOMX_PARTITIONS * step > FILL_PART_BYTES)
-		step /= 2;
 	for (int first = 0; first < BLOOMX_PARTITIONS; first += step)
 		bloomx_collector_visit(settled, first, first + step, set, target);
 }

@@ -24,6 +24,8 @@
 #define LARGEST_BUFFER (4 * 1024 * 1024)
 #define READ_BUFFER ((size_t) 65536)
 
+#define PART_BYTES ((size_t) 256 * 1024)
+
 /* Hashes of a run that are checked for repeats. */
 #define REPEAT_SAMPLE 256
 
@@ -222,6 +224,18 @@ bloomx_collector_clear(BloomxCollector *collector)
 	collector->run_hashes = 0;
 }
 
+/* How many partitions of something this large to take at a time, so that they stay in the
+ * CPU's cache. */
+int
+bloomx_partitions_per_part(size_t bytes)
+{
+	int step = BLOOMX_PARTITIONS;
+
+	while (step > 1 && bytes / BLOOMX_PARTITIONS * step > PART_BYTES)
+		step /= 2;
+	return step;
+}
+
 /* Where a partition starts in the sorted buffer. */
 static size_t
 buffer_position(const BloomxCollector *collector, int partition)
@@ -316,7 +330,9 @@ bloomx_collector_gather(const BloomxCollector *collector, int first, int end,
 uint64
 bloomx_collector_distinct(const BloomxCollector *collector)
 {
-	int step = collector->run_hashes <= COUNT_SAMPLE ? BLOOMX_PARTITIONS : 1;
+	int step = collector->run_hashes > COUNT_SAMPLE
+				   ? 1
+				   : bloomx_partitions_per_part(collector->run_hashes * sizeof(uint64));
 	uint64 distinct = 0;
 	int seen = 0;
 

@@ -28,6 +28,8 @@ extern void bloomx_collector_add_run(BloomxCollector *collector, const void *has
 extern void bloomx_collector_settle(BloomxCollector *collector);
 extern void bloomx_collector_clear(BloomxCollector *collector);
 
+extern int bloomx_partitions_per_part(size_t bytes);
+
 /* These need a settled collector, and cover the partitions from `first` up to `end`. */
 extern void bloomx_collector_visit(const BloomxCollector *collector, int first, int end,
 								   BloomxVisitor visitor, void *arg);

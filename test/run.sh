@@ -6,6 +6,7 @@
 #   tap       tests that need several connections or servers, and the docs' examples
 #   sanitize  core, under AddressSanitizer and UBSan
 #   fuzz      the parsers under libFuzzer, for FUZZ_SECONDS or a fixed number of runs
+#   baseline  stored vectors, with the server on an emulated first-generation x86-64
 #   valgrind  sql, with the server under valgrind
 #   slow      TAP tests of the largest value and, with NEW_PG_CONFIG, of pg_upgrade
 #
@@ -53,12 +54,12 @@ test_fuzz() {
     tail -n 2 fuzz.log
 }
 
-# test_sql [SETTING...]
+# test_sql [MAKE_ARGUMENT...]
 test_sql() {
     local status=0
 
-    start_server "fsync = off" "max_prepared_transactions = 2" "$@"
-    pgxs -j 1 -C "$BUILD" installcheck bindir="$BINDIR" || status=$?
+    start_server "fsync = off" "jit = ${JIT:-on}"
+    pgxs -j 1 -C "$BUILD" installcheck bindir="$BINDIR" "$@" || status=$?
     stop_server fast
     rm -rf data
     if [ $status != 0 ]; then
@@ -68,19 +69,30 @@ test_sql() {
     return $status
 }
 
+# test_sql_under COMMAND [MAKE_ARGUMENT...]: with the server run by a command.
+test_sql_under() {
+    cat >"$WORK/launcher" <<SCRIPT
+#!/bin/sh
+exec $1 "$BINDIR/postgres" "\$@"
+SCRIPT
+    chmod 755 "$WORK/launcher"
+    LAUNCHER=$WORK/launcher JIT=off test_sql "${@:2}"
+}
+
+# The default build, on an emulated x86-64 that has nothing past SSE2.
+test_baseline() {
+    if [ "$(uname -m)" != x86_64 ]; then
+        echo "Skipped: this is no x86-64."
+        return
+    fi
+    need_packages qemu-user
+    test_sql_under 'qemu-x86_64 -cpu Opteron_G1' REGRESS='setup vectors setops probe' ISOLATION=
+}
+
 test_valgrind() {
     need_packages valgrind
-    mv "$BINDIR/postgres" "$BINDIR/postgres.real"
-    # initdb runs the server too, in modes that do not concern bloomx.
-    cat >"$BINDIR/postgres" <<SCRIPT
-#!/bin/sh
-[ "\$1" = -D ] || exec "$BINDIR/postgres.real" "\$@"
-exec valgrind --quiet --leak-check=no --suppressions="$BUILD/test/valgrind.supp" \\
-    --log-file="$WORK/valgrind.%p" "$BINDIR/postgres.real" "\$@"
-SCRIPT
-    chmod +x "$BINDIR/postgres"
-    PGISOLATIONTIMEOUT=3600 test_sql "jit = off"
-    mv "$BINDIR/postgres.real" "$BINDIR/postgres"
+    PG_TEST_TIMEOUT_DEFAULT=1800 test_sql_under \
+        "valgrind --quiet --leak-check=no --suppressions=$BUILD/test/valgrind.supp --log-file=$WORK/valgrind.%p"
     cat valgrind.* >reports.log
     [ -s reports.log ] || return 0
     head -n 100 reports.log

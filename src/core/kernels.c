@@ -3,7 +3,6 @@
  *	  The portable inner loops, and the choice among the versions.
  */
 #include "core/kernels.h"
-#include "core/scalar_loops.h"
 
 static bool
 always(void)
@@ -21,22 +20,24 @@ count_portable(const uint8_t *block)
 	return set_bits;
 }
 
-static void
-set_portable(const BloomxLayer *layer, uint8_t *bits, const uint64_t *hashes,
-			 size_t count)
+void
+bloomx_set_portable(const BloomxLayer *layer, uint8_t *bits, const uint64_t *hashes,
+					size_t count)
 {
-	bloomx_scalar_set(layer, bits, hashes, count);
+	uint32_t blocks = layer->blocks;
+	int k = layer->k;
+
+	for (size_t i = 0; i < count; i++)
+	{
+		if (i + BLOOMX_BLOCKS_AHEAD < count)
+			bloomx_block_prefetch(
+				bits + bloomx_block_offset(hashes[i + BLOOMX_BLOCKS_AHEAD], blocks));
+		bloomx_block_set(bits + bloomx_block_offset(hashes[i], blocks), hashes[i], k);
+	}
 }
 
-static void
-test_portable(const BloomxLayer *layer, const uint8_t *bits, const uint64_t *hashes,
-			  size_t count, bool *found)
-{
-	bloomx_scalar_test(layer, bits, hashes, count, found);
-}
-
-static const BloomxKernels portable = {"portable", always, count_portable, set_portable,
-									   test_portable};
+static const BloomxKernels portable = {"portable", always, count_portable,
+									   bloomx_set_portable};
 
 const BloomxKernels *const bloomx_all_kernels[] = {
 	&portable,

@@ -1,14 +1,17 @@
 /*
  * kernels.h
- *	  The inner loops, in one version for each instruction set.
+ *	  The inner loops that gain from vector instructions, in a version for each.
  *
- * All versions give the same bits and answers.  The portable one is in use
- * until bloomx_choose_kernels() has asked the CPU.
+ * All versions give the same bits and counts.  The portable one is in use until
+ * bloomx_choose_kernels() has asked the CPU.
  */
 #ifndef BLOOMX_KERNELS_H
 #define BLOOMX_KERNELS_H
 
 #include "core/filter.h"
+
+/* How many hashes ahead a whole block is prefetched. */
+#define BLOOMX_BLOCKS_AHEAD 16
 
 typedef struct BloomxKernels
 {
@@ -18,16 +21,10 @@ typedef struct BloomxKernels
 	/* The number of set bits in a block. */
 	int (*count)(const uint8_t *block);
 
-	/* As bloomx_layer_set() and bloomx_layer_test(), but not cancellable. */
+	/* As bloomx_layer_set(), but not cancellable. */
 	void (*set)(const BloomxLayer *layer, uint8_t *bits, const uint64_t *hashes,
 				size_t count);
-	void (*test)(const BloomxLayer *layer, const uint8_t *bits, const uint64_t *hashes,
-				 size_t count, bool *found);
 } BloomxKernels;
-
-/* kernels_x86.c */
-extern const BloomxKernels bloomx_kernels_avx2;
-extern const BloomxKernels bloomx_kernels_avx512;
 
 /* Slowest first; ends with NULL. */
 extern const BloomxKernels *const bloomx_all_kernels[];
@@ -35,5 +32,11 @@ extern const BloomxKernels *const bloomx_all_kernels[];
 extern const BloomxKernels *bloomx_kernels;
 
 extern void bloomx_choose_kernels(void);
+extern void bloomx_set_portable(const BloomxLayer *layer, uint8_t *bits,
+								const uint64_t *hashes, size_t count);
+
+/* kernels_x86.c */
+extern const BloomxKernels bloomx_kernels_avx2;
+extern const BloomxKernels bloomx_kernels_avx512;
 
 #endif

@@ -6,8 +6,8 @@
  * so the module as a whole runs on any x86-64.
  *
  * Vectors count bits, and with AVX-512 derive positions.  AVX2 has no 64-bit
- * multiply, and loses to scalar code at that.  Testing waits on memory, where
- * gathers and scatters lose to scalar loads and stores on both.
+ * multiply, and loses to scalar code at that.  Gathers and scatters lose to
+ * scalar loads and stores on both, so testing has no vector version.
  */
 #include "core/kernels.h"
 
@@ -15,10 +15,8 @@
 
 #include <immintrin.h>
 
-#include "core/scalar_loops.h"
-
-#define AVX2 __attribute__((target("avx2,bmi2")))
-#define AVX512 __attribute__((target("avx512f,avx512dq,avx512vl,avx512vpopcntdq,bmi2")))
+#define AVX2 __attribute__((target("avx2")))
+#define AVX512 __attribute__((target("avx512f,avx512dq,avx512vl,avx512vpopcntdq")))
 
 #define LANES 8
 #define SET_BATCH 32
@@ -26,14 +24,14 @@
 static bool
 has_avx2(void)
 {
-	return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("bmi2");
+	return __builtin_cpu_supports("avx2");
 }
 
 static bool
 has_avx512(void)
 {
-	return has_avx2() && __builtin_cpu_supports("avx512f") &&
-		   __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
+	return __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+		   __builtin_cpu_supports("avx512vl") &&
 		   __builtin_cpu_supports("avx512vpopcntdq");
 }
 
@@ -58,19 +56,6 @@ count_avx2(const uint8_t *block)
 	}
 	sums = _mm256_sad_epu8(sums, _mm256_setzero_si256());
 	return (int) (sums[0] + sums[1] + sums[2] + sums[3]);
-}
-
-AVX2 static void
-set_avx2(const BloomxLayer *layer, uint8_t *bits, const uint64_t *hashes, size_t count)
-{
-	bloomx_scalar_set(layer, bits, hashes, count);
-}
-
-AVX2 static void
-test_avx2(const BloomxLayer *layer, const uint8_t *bits, const uint64_t *hashes,
-		  size_t count, bool *found)
-{
-	bloomx_scalar_test(layer, bits, hashes, count, found);
 }
 
 AVX512 static int
@@ -149,12 +134,12 @@ set_avx512(const BloomxLayer *layer, uint8_t *bits, const uint64_t *hashes, size
 			}
 		}
 	}
-	bloomx_scalar_set(layer, bits, hashes, count);
+	bloomx_set_portable(layer, bits, hashes, count);
 }
 
-const BloomxKernels bloomx_kernels_avx2 = {"avx2", has_avx2, count_avx2, set_avx2,
-										   test_avx2};
+const BloomxKernels bloomx_kernels_avx2 = {"avx2", has_avx2, count_avx2,
+										   bloomx_set_portable};
 const BloomxKernels bloomx_kernels_avx512 = {"avx512", has_avx512, count_avx512,
-											 set_avx512, test_avx2};
+											 set_avx512};
 
 #endif

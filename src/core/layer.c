@@ -10,6 +10,11 @@
 /* Hashes or blocks handled between two chances to cancel. */
 #define POLL_STEP ((size_t) 65536)
 
+/* Three bits rule out seven absent keys in eight, and touch three cache lines of eight. */
+#define SCREEN_BITS 3
+#define SCREEN_AHEAD 32
+#define SCREEN_BATCH 1024
+
 /* Fastest when neighbouring hashes share their leading bits. */
 void
 bloomx_layer_set(const BloomxLayer *layer, uint8_t *bits, const uint64_t *hashes,
@@ -23,17 +28,60 @@ bloomx_layer_set(const BloomxLayer *layer, uint8_t *bits, const uint64_t *hashes
 	}
 }
 
+/*
+ * Tests a few bits of each hash, then all bits of those that passed.  A large
+ * layer is far bigger than any cache, so the aim is to keep many cache misses in
+ * flight, and to cause no more than needed.  `readable` may exceed `count`.
+ */
+static void
+test_batch(const BloomxLayer *layer, const uint8_t *bits, const uint64_t *hashes,
+		   size_t count, size_t readable, bool *found)
+{
+	uint32_t blocks = layer->blocks;
+	int k = layer->k;
+	uint16_t passed[SCREEN_BATCH];
+	size_t passed_count = 0;
+
+	for (size_t i = 0; i < count; i++)
+	{
+		uint64_t ahead = hashes[i + SCREEN_AHEAD < readable ? i + SCREEN_AHEAD : i];
+
+#pragma GCC unroll 3
+		for (int field = 0; field < SCREEN_BITS; field++)
+			__builtin_prefetch(
+				bits + bloomx_block_offset(ahead, blocks) +
+				bloomx_position(bloomx_mix(ahead + BLOOMX_MIX_STEP), field) / 8);
+		passed[passed_count] = (uint16_t) i;
+		passed_count +=
+			k < SCREEN_BITS ||
+			bloomx_word_test(bits + bloomx_block_offset(hashes[i], blocks),
+							 bloomx_mix(hashes[i] + BLOOMX_MIX_STEP), SCREEN_BITS);
+	}
+	for (size_t i = 0; i < passed_count; i++)
+	{
+		uint64_t hash = hashes[passed[i]];
+
+		if (i + BLOOMX_BLOCKS_AHEAD < passed_count)
+			bloomx_block_prefetch(
+				bits +
+				bloomx_block_offset(hashes[passed[i + BLOOMX_BLOCKS_AHEAD]], blocks));
+		found[passed[i]] |=
+			bloomx_block_test(bits + bloomx_block_offset(hash, blocks), hash, k);
+	}
+}
+
 /* Sets found[i] for each hash that the layer reports, and leaves the rest. */
 void
 bloomx_layer_test(const BloomxLayer *layer, const uint8_t *bits, const uint64_t *hashes,
 				  size_t count, bool *found)
 {
-	for (size_t done = 0; done < count; done += POLL_STEP)
+	for (size_t done = 0; done < count; done += SCREEN_BATCH)
 	{
+		size_t left = count - done;
+
 		bloomx_host_poll();
-		bloomx_kernels->test(layer, bits, hashes + done,
-							 count - done < POLL_STEP ? count - done : POLL_STEP,
-							 found + done);
+		test_batch(layer, bits, hashes + done, left < SCREEN_BATCH ? left : SCREEN_BATCH,
+				   left, found + done);
 	}
 }
 

@@ -22,9 +22,7 @@
 #include "value.h"
 
 /* Bytes of a segment rewritten for each logged hash, on average. */
-#ifndef REWRITE_BYTES_PER_HASH
 #define REWRITE_BYTES_PER_HASH 64
-#endif
 #define MIN_FOLD_HASHES 64
 
 /* How often a log is counted while it fills, on average. */

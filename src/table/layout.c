@@ -15,9 +15,7 @@
  * Smaller segments need a larger margin for uneven loads.  Larger ones make a
  * fold, which some unlucky transaction must do, take longer.
  */
-#ifndef SEGMENT_BYTES
 #define SEGMENT_BYTES (128 * 1024)
-#endif
 
 /* Segments cannot be split, so even a small table has enough to grow in. */
 #define MIN_SEGMENTS 64
@@ -27,9 +25,7 @@
  * lookup there.  Many buckets keep that short in and beside a long transaction.
  */
 #define MIN_BUCKETS 65536
-#ifndef MIN_BUCKETS_PER_SEGMENT
 #define MIN_BUCKETS_PER_SEGMENT 16
-#endif
 
 /* Past some number of keys, equal 64-bit hashes alone would break a small p. */
 void

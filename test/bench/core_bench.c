@@ -20,7 +20,7 @@
 
 #define KEY_BYTES 54
 #define BATCH 1000000
-#define TIMED_BATCHES 5
+#define TIMED_BATCHES 9
 #define HUGE_PAGE ((size_t) 2 * 1024 * 1024)
 
 static char keys[BATCH][KEY_BYTES];
@@ -107,15 +107,20 @@ report(const char *work, const char *subject, void (*run)(size_t count), size_t 
 			   (double) count);
 }
 
+/* The kernels take turns, fastest first, so that none finds the cache warmed by another. */
 static void
-report_each_kernel(const char *work, void (*run)(size_t count), size_t count)
+report_next_kernel(const char *work, void (*run)(size_t count), size_t count)
 {
-	for (int i = 0; bloomx_all_kernels[i]; i++)
-		if (bloomx_all_kernels[i]->is_supported())
-		{
-			bloomx_kernels = bloomx_all_kernels[i];
-			report(work, bloomx_kernels->name, run, count);
-		}
+	static int turn;
+
+	do
+	{
+		if (turn == 0)
+			while (bloomx_all_kernels[turn])
+				turn++;
+		bloomx_kernels = bloomx_all_kernels[--turn];
+	} while (!bloomx_kernels->is_supported());
+	report(work, bloomx_kernels->name, run, count);
 }
 
 int
@@ -149,14 +154,14 @@ main(int argc, char **argv)
 			continue;
 		}
 		report("Core: add a key", "*libbloom", add_peer, count);
-		report_each_kernel("Core: add a key", add_ours, count);
+		report_next_kernel("Core: add a key", add_ours, count);
 	}
 	for (uint64_t batch = 0; batch < TIMED_BATCHES; batch++)
 	{
 		make_keys(n + batch * BATCH, BATCH, n);
 		report("Core: probe a key", "*libbloom", probe_peer, BATCH);
-		report_each_kernel("Core: probe a key", probe_ours, BATCH);
-		report_each_kernel("Core: count a block's bits", count_ours, layer.blocks);
+		report("Core: probe a key", "bloomx", probe_ours, BATCH);
+		report_next_kernel("Core: count a block's bits", count_ours, layer.blocks);
 	}
 	return 0;
 }

@@ -91,7 +91,7 @@ bench_answers() {
 
 bench_probes() {
     local absent='NOT bloom_contains((SELECT f FROM seen), new_key)'
-    local each='SELECT trues(bloom_contains_each((SELECT f FROM seen), ARRAY(SELECT new_key FROM incoming)))'
+    local each='SELECT cardinality(bloom_contains_each((SELECT f FROM seen), ARRAY(SELECT new_key FROM incoming)))'
 
     # A filter of the same keys that has grown three times.
     sql <<SQL

@@ -29,7 +29,7 @@ DECLARE
 BEGIN
     FOR run IN 1..3 LOOP
         started := clock_timestamp();
-        PERFORM trues(bloom_contains_each((SELECT f FROM seen), keys));
+        PERFORM bloom_contains_each((SELECT f FROM seen), keys);
     END LOOP;
     RETURN extract(epoch FROM clock_timestamp() - started) * 1000;
 END $$;

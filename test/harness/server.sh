@@ -9,6 +9,9 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 # shellcheck source=test/harness/packages.sh
 . "$ROOT/test/harness/packages.sh"
 
+SOURCE_FILES=(.clang-format .clang-tidy .ci CHANGELOG.md CONTRIBUTING.md LICENSE Makefile README.md bloomx.control
+    docs expected packaging sql src test)
+
 # The user's own connection settings, and those of an outer make, do not apply here.
 for name in "${!PG@}"; do
     [[ $name == PG_* ]] || unset "$name"
@@ -77,8 +80,7 @@ build_extension() {
     say "Building bloomx for $("$PG_CONFIG" --version)"
     BUILD=$STAGE/source
     mkdir "$BUILD"
-    tar -C "$ROOT" -c --exclude='*.o' Makefile bloomx.control README.md docs expected sql src test |
-        tar -C "$BUILD" -x
+    tar -C "$ROOT" -c --exclude='*.o' "${SOURCE_FILES[@]}" | tar -C "$BUILD" -x
     pgxs -C "$BUILD" install DESTDIR="$STAGE"
     hand_over "$WORK"
 }
@@ -88,7 +90,7 @@ start_server() {
     unprivileged initdb -D "$WORK/data" -U postgres -A trust -E UTF8 --locale=C -N >/dev/null
     printf '%s\n' "listen_addresses = ''" "unix_socket_directories = '$WORK'" "$@" \
         >>"$WORK/data/postgresql.conf"
-    unprivileged pg_ctl -D "$WORK/data" -l "$WORK/server.log" -t 300 -s start ||
+    unprivileged pg_ctl -D "$WORK/data" -l "$WORK/server.log" -p "${LAUNCHER:-$BINDIR/postgres}" -t 300 -s start ||
         die "the server did not start:"$'\n'"$(tail "$WORK/server.log")"
     export PGHOST=$WORK PGUSER=postgres PGDATABASE=postgres
 }

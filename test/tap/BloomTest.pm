@@ -18,7 +18,8 @@ sub start_node
 	my $node = PostgreSQL::Test::Cluster->new($name);
 
 	$node->init(allows_streaming => $options{streaming}, extra => [qw(--encoding=UTF8 --locale=C)]);
-	$node->append_conf('postgresql.conf', $_) for 'log_statement = none', 'shared_buffers = 128MB', 'max_connections = 30', @{ $options{settings} // [] };
+	$node->append_conf('postgresql.conf', $_)
+	  for 'log_statement = none', 'shared_buffers = 128MB', 'max_connections = 30', @{ $options{settings} // [] };
 	$node->start;
 	sql($node, 'CREATE EXTENSION bloomx') unless $options{bare};
 	return $node;
@@ -38,7 +39,9 @@ sub start_pgbench
 	my $output = q{};
 
 	append_to_file($file, $script);
-	my $harness = IPC::Run::start([ 'pgbench', '-n', '-f', $file, '--random-seed=1', @options, $node->connstr('postgres') ], '>&', \$output);
+	my $harness =
+	  IPC::Run::start([ 'pgbench', '-n', '-f', $file, '--random-seed=1', @options, $node->connstr('postgres') ],
+		'>&', \$output);
 
 	return ($harness, \$output);
 }

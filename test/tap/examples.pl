@@ -30,8 +30,10 @@ sub steps_of
 	my $text = slurp_file($page);
 	my @steps;
 
-	while ($text =~ /<!--\ setup\n(?<setup>.*?)-->
-		| (?:<!--\ (?<mark>[^\n]*)\ -->\n)? ```(?<language>sql|sh)\n (?<code>.*?) ```\n (?:\n```text\n (?<output>.*?) ```\n)?/gsx)
+	while (
+		$text =~ /<!--\ setup\n(?<setup>.*?)-->
+		| (?:<!--\ (?<mark>[^\n]*)\ -->\n)? ```(?<language>sql|sh)\n (?<code>.*?) ```\n (?:\n```text\n (?<output>.*?) ```\n)?/gsx
+	  )
 	{
 		my %step = (language => 'sql', mark => q{}, code => $+{setup}, %+);
 
@@ -50,7 +52,8 @@ sub run_step
 	if ($step->{language} eq 'sh')
 	{
 		local %ENV = (%ENV, PGHOST => $main->host, PGPORT => $main->port, PGDATABASE => 'example');
-		IPC::Run::run([ 'bash', '-euo', 'pipefail', '-c', $step->{code} ], '>', \$output, '2>', \$errors) or $errors .= 'failed';
+		IPC::Run::run([ 'bash', '-euo', 'pipefail', '-c', $step->{code} ], '>', \$output, '2>', \$errors)
+		  or $errors .= 'failed';
 		return ($output, $errors);
 	}
 
@@ -73,7 +76,11 @@ for my $page ("$root/README.md", glob "$root/docs/*.md $root/docs/recipes/*.md")
 	{
 		next if $sessions{$database};
 		sql(node_of($database), "DROP DATABASE IF EXISTS $database WITH (FORCE); CREATE DATABASE $database");
-		$sessions{$database} = node_of($database)->background_psql($database, on_error_stop => 0, extra_params => [qw(-P format=aligned -P tuples_only=off -P footer=off)]);
+		$sessions{$database} = node_of($database)->background_psql(
+			$database,
+			on_error_stop => 0,
+			extra_params => [qw(-P format=aligned -P tuples_only=off -P footer=off)]
+		);
 	}
 	for my $step (@steps)
 	{

@@ -5,12 +5,14 @@ use BloomTest qw(start_node sql);
 use Test::More;
 
 my $node = start_node('main', settings => [ 'autovacuum = off', 'jit = off', 'max_parallel_workers_per_gather = 0' ]);
-sql($node, q{
+sql(
+	$node, q{
 	CREATE TABLE stored AS SELECT bloom_agg(i, 2e7, 0.0001) AS f FROM generate_series(1, 1000) AS i;
 	CREATE TABLE t AS SELECT generate_series(1, 300000) AS key;
 	SELECT bloom_track('t', 'key'), bloom_create_table('f', 1e6);
 	CREATE VIEW memory AS SELECT sum(used_bytes) AS bytes FROM pg_backend_memory_contexts;
-	CREATE VIEW found AS SELECT count(*) FROM generate_series(1, 5000) AS i WHERE (SELECT f FROM stored) @> i});
+	CREATE VIEW found AS SELECT count(*) FROM generate_series(1, 5000) AS i WHERE (SELECT f FROM stored) @> i}
+);
 
 my $session = $node->background_psql('postgres', on_error_stop => 0);
 
@@ -29,11 +31,17 @@ sub memory { return $session->query_safe('TABLE memory') }
 
 # A new connection's one-key statement.
 my $toast = sql($node, q{SELECT reltoastrelid::regclass FROM pg_class WHERE relname = 'stored'});
-cmp_ok(sql($node, qq{
+cmp_ok(
+	sql(
+		$node, qq{
 	BEGIN;
 	SELECT FROM stored WHERE f @> 1;
-	SELECT pg_stat_get_xact_blocks_fetched('$toast'::regclass) + pg_stat_get_xact_blocks_fetched('${toast}_index'::regclass)}),
-	'<', 20, 'one key reads under 20 buffers');
+	SELECT pg_stat_get_xact_blocks_fetched('$toast'::regclass) + pg_stat_get_xact_blocks_fetched('${toast}_index'::regclass)}
+	),
+	'<',
+	20,
+	'one key reads under 20 buffers'
+);
 
 # Endless or oversized work is stopped, and leaves nothing behind.
 my $endless = 'SELECT generate_series(1, 1e15::bigint)';
@@ -50,7 +58,8 @@ for my $statement ("SELECT bloom_agg(i) FROM ($endless) AS s (i)", "SELECT bloom
 		cmp_ok(memory() - $before, '<', 200_000, 'no memory is left');
 	}
 }
-like((attempt(q{SET temp_file_limit = 100; SELECT bloom_rebuild('t_key_bloom'); RESET temp_file_limit}))[1], qr/temp.*limit/, 'a rebuild fails');
+like((attempt(q{SET temp_file_limit = 100; SELECT bloom_rebuild('t_key_bloom'); RESET temp_file_limit}))[1],
+	qr/temp.*limit/, 'a rebuild fails');
 is($session->query_safe(q{SELECT bool_and(bloom_seen('t_key_bloom', key)) FROM t}), 't', 'and the filter is as it was');
 
 # Cancelling at ever later moments is bound to hit the middle of the cache load.
@@ -69,17 +78,23 @@ cmp_ok(memory() - $before, '<', 1.05 * sql($node, 'SELECT pg_column_size(f) FROM
 # Memory stays flat within a statement, and across many.
 for my $probe ('(SELECT f FROM stored) @> i', q{i % 5 > 0 OR bloom_seen('t_key_bloom', i)})
 {
-	my ($early, $late) = split /\n/, $session->query_safe(qq{
+	my ($early, $late) = split /\n/, $session->query_safe(
+		qq{
 		SELECT (SELECT bytes FROM memory WHERE i > 0) FROM (SELECT generate_series(1, 10000000)) AS s (i)
-		WHERE CASE WHEN $probe THEN i ELSE i END IN (1000000, 10000000)});
+		WHERE CASE WHEN $probe THEN i ELSE i END IN (1000000, 10000000)}
+	);
 	cmp_ok($late - $early, '<', 100_000, "ten million rows: $probe");
 }
-my $statements = join q{}, map { "SELECT FROM stored WHERE f @> $_ AND bloom_seen('f', $_) AND bloom_remember('f', 1);\nINSERT INTO t VALUES (-$_);\n" } 1 .. 2500;
+my $statements = join q{}, map {
+	"SELECT FROM stored WHERE f @> $_ AND bloom_seen('f', $_) AND bloom_remember('f', 1);\nINSERT INTO t VALUES (-$_);\n"
+} 1 .. 2500;
 my ($early, $late) = split /\n/, sql($node, "$statements TABLE memory; $statements $statements TABLE memory");
 cmp_ok($late - $early, '<', 200_000, 'ten thousand statements');
 
 # Folds reuse the space of earlier ones, without waiting for VACUUM.
-is(sql($node, q{
+is(
+	sql(
+		$node, q{
 	SELECT FROM bloom_load(bloom_create_table('busy', 1e6), 'SELECT generate_series(-100000, 0)');
 	DO $$
 	BEGIN
@@ -88,27 +103,41 @@ is(sql($node, q{
 			COMMIT;
 		END LOOP;
 	END $$;
-	SELECT pg_relation_size(reltoastrelid) < 2 * bloom_estimate_bytes(1e6) FROM pg_class WHERE relname = 'busy'}),
-	't', 'segments rewritten five times take less than twice their size');
+	SELECT pg_relation_size(reltoastrelid) < 2 * bloom_estimate_bytes(1e6) FROM pg_class WHERE relname = 'busy'}
+	),
+	't',
+	'segments rewritten five times take less than twice their size'
+);
 
 # A TOAST id is given to another filter of the same size, between two statements
 # of a connection and between two calls of one PL/pgSQL expression.
-sql($node, q{
+sql(
+	$node, q{
 	CREATE FUNCTION set_next_oid(oid) RETURNS void AS 'bloomx_test', 'bloomx_test_set_next_oid' LANGUAGE c;
 	CREATE TABLE reused (f bloom);
 	CREATE PROCEDURE refill(first integer) LANGUAGE sql AS $$
 		TRUNCATE reused;
 		SELECT set_next_oid(4000000000);
-		INSERT INTO reused SELECT bloom_agg(i, 1e5, 1e-9) FROM generate_series(first, first + 999) AS i $$});
+		INSERT INTO reused SELECT bloom_agg(i, 1e5, 1e-9) FROM generate_series(first, first + 999) AS i $$}
+);
 my $reused = sql($node, q{SELECT reltoastrelid::regclass FROM pg_class WHERE relname = 'reused'});
 for my $first (1, 2001)
 {
 	sql($node, "CALL refill($first)");
-	is($session->query_safe(qq{
+	is(
+		$session->query_safe(
+			qq{
 		SELECT (SELECT DISTINCT chunk_id FROM $reused), min(i), count(*)
-		FROM generate_series(1, 5000) AS i WHERE (SELECT f FROM reused) @> i}), "4000000000|$first|1000", "same id, keys from $first");
+		FROM generate_series(1, 5000) AS i WHERE (SELECT f FROM reused) @> i}
+		),
+		"4000000000|$first|1000",
+		"same id, keys from $first"
+	);
 }
-is((attempt(q{
+is(
+	(
+		attempt(
+			q{
 	DO $$
 	DECLARE
 		f bloom;
@@ -120,7 +149,12 @@ is((attempt(q{
 				ASSERT bloom_contains(f, i);
 			END LOOP;
 		END LOOP;
-	END $$}))[1], q{}, 'same id, within one statement');
+	END $$}
+		)
+	)[1],
+	q{},
+	'same id, within one statement'
+);
 
 $session->quit;
 done_testing();

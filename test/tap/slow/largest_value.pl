@@ -16,7 +16,8 @@ while ($too_many - $fits > 1)
 }
 like(($node->psql('postgres', "SELECT bloom_new($too_many)"))[2], qr/too large/, "n = $too_many is refused");
 sql($node, "CREATE TABLE seen AS SELECT bloom_agg(i, $fits, 0.0001) AS f FROM generate_series(1, 3000000) AS i");
-cmp_ok(640 * 1024 * 1024 - sql($node, 'SELECT pg_column_size(f) FROM seen'), '<', 1024, 'the value is within two blocks of 640 MiB');
+cmp_ok(640 * 1024 * 1024 - sql($node, 'SELECT pg_column_size(f) FROM seen'),
+	'<', 1024, 'the value is within two blocks of 640 MiB');
 
 my $digest = 'SELECT md5(f::bytea) FROM seen';
 sql($node, 'CREATE DATABASE plain; CREATE DATABASE custom');

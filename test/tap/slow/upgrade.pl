@@ -9,25 +9,39 @@ use Test::More;
 plan skip_all => 'NEW_PG_CONFIG is not set' unless $ENV{NEW_INSTALL};
 
 my $old = start_node('old');
-sql($old, q{
+sql(
+	$old, q{
 	CREATE TABLE t AS SELECT 'key' || generate_series(1, 200000) AS key;
 	CREATE TABLE seen AS SELECT bloom_agg(key) AS f FROM t;
 	SELECT bloom_track('t', 'key');
-	INSERT INTO t VALUES ('still in the log')});
+	INSERT INTO t VALUES ('still in the log')}
+);
 my $checksums = sql($old, 'SHOW data_checksums') eq 'on';
 my $old_bin = $old->config_data('--bindir');
 $old->stop;
 
 my $new = PostgreSQL::Test::Cluster->new('new', install_path => $ENV{NEW_INSTALL});
-$new->init(extra => [ qw(--encoding=UTF8 --locale=C), $checksums ? '--data-checksums' : $new->pg_version >= 18 ? '--no-data-checksums' : () ]);
+$new->init(
+	extra => [
+		qw(--encoding=UTF8 --locale=C),
+		$checksums ? '--data-checksums' : $new->pg_version >= 18 ? '--no-data-checksums' : ()
+	]
+);
 chdir PostgreSQL::Test::Utils::tempdir or die "chdir: $!\n";
-$new->command_ok([ 'pg_upgrade', '--no-sync', '-d', $old->data_dir, '-D', $new->data_dir, '-b', $old_bin, '-B', "$ENV{NEW_INSTALL}/bin",
-	'-s', $new->host, '-p', $old->port, '-P', $new->port ], 'pg_upgrade from ' . $old->pg_version . ' to ' . $new->pg_version);
+$new->command_ok(
+	[
+		'pg_upgrade', '--no-sync', '-d', $old->data_dir, '-D', $new->data_dir, '-b', $old_bin, '-B',
+		"$ENV{NEW_INSTALL}/bin", '-s', $new->host, '-p', $old->port, '-P', $new->port
+	],
+	'pg_upgrade from ' . $old->pg_version . ' to ' . $new->pg_version
+);
 chdir q{/} or die "chdir: $!\n";
 $new->start;
 
-is(sql($new, q{SELECT bloom_agg(key) = (SELECT f FROM seen) FROM t WHERE key LIKE 'key%'}), 't', 'a value is rebuilt to the same bytes');
+is(sql($new, q{SELECT bloom_agg(key) = (SELECT f FROM seen) FROM t WHERE key LIKE 'key%'}),
+	't', 'a value is rebuilt to the same bytes');
 sql($new, q{INSERT INTO t SELECT 'new' || generate_series(1, 20000)});
-is(sql($new, q{SELECT count(*), bool_and(bloom_seen('t_key_bloom', key)) FROM t}), '220001|t', 'a filter table keeps its keys, and tracking goes on');
+is(sql($new, q{SELECT count(*), bool_and(bloom_seen('t_key_bloom', key)) FROM t}),
+	'220001|t', 'a filter table keeps its keys, and tracking goes on');
 
 done_testing();

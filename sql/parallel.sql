@@ -26,11 +26,23 @@ TABLE comparisons;
 SET work_mem = '64kB';
 SET parallel_leader_participation = off;
 TABLE comparisons;
+RESET parallel_leader_participation;
+SELECT * FROM compare('SELECT bloom_agg(key) AS a, bloom_agg(i, 1e7, 0.01) AS b FROM source');
+
+-- Workers that lend their files to the leader leave none, whoever fails.
+SET parallel_setup_cost = 0;
+SELECT outcome('SELECT bloom_agg(i + 1 / (i - 190000)) FROM source') AS in_the_scan,
+       outcome('SELECT bloom_count(bloom_agg(i)) / 0 FROM source') AS afterwards,
+       outcome('SELECT (SELECT bloom_agg(i) FROM source) FROM generate_series(1, 2) LIMIT 1') AS in_a_subquery;
+SELECT count(*) AS shared_files FROM pg_ls_dir('base/pgsql_tmp') AS name WHERE name LIKE '%fileset';
 RESET ALL;
 
 ALTER TABLE source ADD tenant integer GENERATED ALWAYS AS (i % 5) STORED;
 ANALYZE source;
 SELECT * FROM compare('SELECT tenant, bloom_agg(key) FROM source GROUP BY tenant');
+SET work_mem = '64kB';
+SELECT * FROM compare('SELECT tenant, bloom_agg(key) FROM source GROUP BY tenant');
+RESET work_mem;
 SELECT * FROM compare('SELECT bloom_union_agg(f) FROM shards');
 SELECT bloom_union_agg(f) = filled(2e5, 0.01, 1, 200000) AS union_is_whole FROM shards;
 

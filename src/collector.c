@@ -15,7 +15,6 @@
 #include "collector.h"
 #include "core/filter.h"
 #include "core/host.h"
-#include "spool.h"
 
 /* Buffer sizes, in hashes.  Up to FREE_BUFFER no budget is asked: runs must not be tiny.
  */
@@ -35,7 +34,8 @@
 typedef struct BloomxRun
 {
 	struct BloomxRun *next;
-	uint64_t *hashes; /* NULL if in the file */
+	uint64_t *hashes; /* NULL if in the spool's file */
+	BloomxSpool *spool;
 	off_t offset;
 	BloomxPartitions partitions;
 } BloomxRun;
@@ -81,6 +81,23 @@ resize_buffer(BloomxCollector *collector, uint32 capacity)
 	collector->capacity = capacity;
 }
 
+static size_t
+run_bytes(const BloomxRun *run)
+{
+	return run->partitions.starts[BLOOMX_PARTITIONS] * sizeof(uint64);
+}
+
+static void
+link_run(BloomxCollector *collector, const BloomxRun *contents)
+{
+	BloomxRun *run = MemoryContextAlloc(collector->memory, sizeof(BloomxRun));
+
+	*run = *contents;
+	run->next = collector->runs;
+	collector->runs = run;
+	collector->run_hashes += run->partitions.starts[BLOOMX_PARTITIONS];
+}
+
 /*
  * Takes a copy of partitioned hashes, which need not be aligned.  With those of
  * earlier runs, more than BLOOMX_MAX_EXACT of them must be distinct.
@@ -89,24 +106,54 @@ void
 bloomx_collector_add_run(BloomxCollector *collector, const void *hashes,
 						 const BloomxPartitions *partitions)
 {
-	BloomxSpool *spool = bloomx_spool_of(collector->memory);
-	BloomxRun *run = MemoryContextAlloc(collector->memory, sizeof(BloomxRun));
-	size_t count = partitions->starts[BLOOMX_PARTITIONS];
-	size_t bytes = count * sizeof(uint64);
+	BloomxRun run = {.spool = bloomx_spool_of(collector->memory),
+					 .partitions = *partitions};
+	size_t bytes = run_bytes(&run);
 
-	*run = (BloomxRun){.next = collector->runs, .partitions = *partitions};
-	if (budget_allows(collector, count))
+	if (budget_allows(collector, bytes / sizeof(uint64)))
 	{
 		MemoryContext caller = MemoryContextSwitchTo(collector->memory);
 
-		run->hashes = memcpy(bloomx_host_alloc(bytes), hashes, bytes);
+		run.hashes = memcpy(bloomx_host_alloc(bytes), hashes, bytes);
 		MemoryContextSwitchTo(caller);
-		spool->bytes_in_memory += bytes;
+		run.spool->bytes_in_memory += bytes;
 	}
 	else
-		run->offset = bloomx_spool_append(spool, hashes, bytes);
-	collector->runs = run;
-	collector->run_hashes += count;
+		run.offset = bloomx_spool_append(run.spool, hashes, bytes);
+	link_run(collector, &run);
+}
+
+/* Describes a settled collector's runs, after moving them all to the file. */
+void
+bloomx_collector_lend(BloomxCollector *collector, StringInfo description)
+{
+	for (BloomxRun *run = collector->runs; run; run = run->next)
+	{
+		if (run->hashes)
+		{
+			run->offset = bloomx_spool_append(run->spool, run->hashes, run_bytes(run));
+			run->spool->bytes_in_memory -= run_bytes(run);
+			pfree(run->hashes);
+			run->hashes = NULL;
+		}
+		appendBinaryStringInfo(description, (const char *) run, sizeof(BloomxRun));
+	}
+}
+
+/* Takes on the runs that another collector has described, where they are. */
+void
+bloomx_collector_borrow(BloomxCollector *collector, dsm_handle file,
+						const uint8 *description, size_t size)
+{
+	BloomxSpool *spool = bloomx_spool_borrow(collector->memory, file);
+	BloomxRun run;
+
+	for (size_t at = 0; at < size; at += sizeof(run))
+	{
+		memcpy(&run, description + at, sizeof(run));
+		run.spool = spool;
+		link_run(collector, &run);
+	}
 }
 
 /*
@@ -214,10 +261,11 @@ bloomx_collector_clear(BloomxCollector *collector)
 		collector->runs = run->next;
 		if (run->hashes)
 		{
-			bloomx_spool_of(collector->memory)->bytes_in_memory -=
-				run->partitions.starts[BLOOMX_PARTITIONS] * sizeof(uint64);
+			run->spool->bytes_in_memory -= run_bytes(run);
 			pfree(run->hashes);
 		}
+		else
+			bloomx_spool_discard(run->spool, run_bytes(run));
 		pfree(run);
 	}
 	collector->count = 0;
@@ -261,7 +309,6 @@ bloomx_collector_visit(const BloomxCollector *collector, int first, int end,
 		return;
 	}
 
-	const BloomxSpool *spool = bloomx_spool_of(collector->memory);
 	uint64_t *piece = palloc(READ_BUFFER * sizeof(uint64));
 
 	for (const BloomxRun *run = collector->runs; run; run = run->next)
@@ -274,7 +321,7 @@ bloomx_collector_visit(const BloomxCollector *collector, int first, int end,
 
 			CHECK_FOR_INTERRUPTS();
 			if (!run->hashes)
-				bloomx_spool_read(spool, run->offset + (off_t) (at * sizeof(uint64)),
+				bloomx_spool_read(run->spool, run->offset + (off_t) (at * sizeof(uint64)),
 								  piece, count * sizeof(uint64));
 			visitor(run->hashes ? run->hashes + at : piece, count, arg);
 		}

@@ -5,7 +5,10 @@
 #ifndef BLOOMX_COLLECTOR_H
 #define BLOOMX_COLLECTOR_H
 
+#include "lib/stringinfo.h"
+
 #include "core/sort.h"
+#include "spool.h"
 
 typedef struct BloomxCollector
 {
@@ -25,6 +28,9 @@ extern void bloomx_collector_init(BloomxCollector *collector, MemoryContext memo
 extern void bloomx_collector_make_room(BloomxCollector *collector);
 extern void bloomx_collector_add_run(BloomxCollector *collector, const void *hashes,
 									 const BloomxPartitions *partitions);
+extern void bloomx_collector_lend(BloomxCollector *collector, StringInfo description);
+extern void bloomx_collector_borrow(BloomxCollector *collector, dsm_handle file,
+									const uint8 *description, size_t size);
 extern void bloomx_collector_settle(BloomxCollector *collector);
 extern void bloomx_collector_clear(BloomxCollector *collector);
 

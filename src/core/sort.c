@@ -10,27 +10,37 @@
 #define POLL_STEP (1 << 20)
 
 /* Copies hashes to target, grouped by the `bits` bits that start at `shift`. */
-static inline void
+BLOOMX_INLINE void
 distribute(const uint64_t *hashes, size_t count, int shift, int bits, uint64_t *target,
 		   uint32_t *starts)
 {
 	unsigned groups = 1U << bits;
-	uint32_t next[BLOOMX_PARTITIONS];
+	uint64_t *next[BLOOMX_PARTITIONS];
 
-	memset(next, 0, groups * sizeof(next[0]));
+	memset(starts, 0, (groups + 1) * sizeof(starts[0]));
+#pragma GCC unroll 4
 	for (size_t i = 0; i < count; i++)
-		next[(hashes[i] >> shift) & (groups - 1)]++;
-	starts[0] = 0;
+		starts[((hashes[i] >> shift) & (groups - 1)) + 1]++;
 	for (unsigned group = 0; group < groups; group++)
 	{
-		starts[group + 1] = starts[group] + next[group];
-		next[group] = starts[group];
+		starts[group + 1] += starts[group];
+		next[group] = target + starts[group];
 	}
-	for (size_t i = 0; i < count; i++)
+	for (size_t done = 0; done < count; done += POLL_STEP)
 	{
-		if (i % POLL_STEP == POLL_STEP - 1)
-			bloomx_host_poll();
-		target[next[(hashes[i] >> shift) & (groups - 1)]++] = hashes[i];
+		size_t end = count - done < POLL_STEP ? count : done + POLL_STEP;
+
+		bloomx_host_poll();
+#pragma GCC unroll 4
+		for (size_t i = done; i < end; i++)
+		{
+			uint64_t hash = hashes[i];
+			uint64_t *place = next[(hash >> shift) & (groups - 1)]++;
+
+			/* There are too many streams of writes for the CPU to foresee. */
+			__builtin_prefetch((const void *) ((uintptr_t) place + 64), 1);
+			*place = hash;
+		}
 	}
 }
 
@@ -62,7 +72,6 @@ nearly_sort(uint64_t *hashes, size_t count, uint64_t *scratch)
 
 	int unsorted_bits = 64 - __builtin_clzll(differing);
 
-	bloomx_host_poll();
 	distribute(hashes, count, unsorted_bits > bits ? unsorted_bits - bits : 0, bits,
 			   scratch, starts);
 	memcpy(hashes, scratch, count * sizeof(hashes[0]));

@@ -198,14 +198,15 @@ CREATE FUNCTION bloom_track_ddl() RETURNS event_trigger
     AS 'MODULE_PATHNAME', 'bloomx_track_ddl' LANGUAGE c;
 
 CREATE EVENT TRIGGER bloom_track_ddl ON ddl_command_end
-    WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'CREATE TABLE', 'CREATE FOREIGN TABLE')
+    WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'CREATE TABLE', 'CREATE FOREIGN TABLE',
+                 'CREATE SCHEMA')
     EXECUTE FUNCTION bloom_track_ddl();
 ALTER EVENT TRIGGER bloom_track_ddl ENABLE ALWAYS;
 
 COMMENT ON FUNCTION bloom_track_row() IS 'row trigger of bloom_track';
 COMMENT ON FUNCTION bloom_track_statement() IS 'statement trigger of bloom_track';
 COMMENT ON FUNCTION bloom_track_ddl() IS 'event trigger of bloom_track';
-COMMENT ON EVENT TRIGGER bloom_track_ddl IS 'follows partitions that join or leave a tracked table';
+COMMENT ON EVENT TRIGGER bloom_track_ddl IS 'keeps filter tables in step when a tracked table is altered';
 
 CREATE FUNCTION bloom_table_info(
     filter regclass, OUT source regclass, OUT key_columns text, OUT keys bigint, OUT capacity bigint,

@@ -96,6 +96,9 @@ FROM bloom_tables WHERE filter = 'grown'::regclass;
 SELECT bloom_create_table('loaded', 200000);
 SET maintenance_work_mem = '1MB';
 SELECT bloom_load('loaded', 'SELECT nullif(i, 0) FROM generate_series(0, 100000) AS i;');
+PREPARE in_own_portal AS SELECT generate_series(-131072, -1);
+SELECT bloom_load(bloom_create_table('executed', 200000), 'EXECUTE in_own_portal');
+SELECT trues(bloom_seen_each('executed', ARRAY(SELECT generate_series(-131072, -1)))) AS found;
 SET bloomx.progress_interval = 0;
 SELECT bloom_load('loaded', 'SELECT generate_series(50001, 200000)');
 RESET bloomx.progress_interval;
@@ -116,4 +119,4 @@ REINDEX TABLE CONCURRENTLY loaded;
 ALTER TABLE loaded RENAME TO renamed;
 SELECT bloom_seen('renamed', 200000), bloom_remember('renamed', 0);
 
-DROP TABLE urls, grown, renamed;
+DROP TABLE urls, grown, executed, renamed;

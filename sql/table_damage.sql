@@ -35,6 +35,8 @@ SELECT damage, seen, remember FROM unnest(ARRAY[
     'ALTER TABLE f DROP hashes',
     'ALTER TABLE f ADD note text',
     'ALTER TABLE f ALTER entry TYPE numeric',
+    'ALTER TABLE f ALTER filter TYPE bytea',
+    'SELECT FROM f FOR SHARE',
     'CREATE INDEX ON f (checksum)']) AS damage, after(damage);
 
 -- The view warns, and lists the table without figures.

@@ -79,6 +79,27 @@ DROP VIEW tally;
 TRUNCATE t, t_key_bloom;
 SELECT keys, p FROM bloom_tables;
 
+-- A row that an earlier trigger of the TRUNCATE inserts stays in the filter.
+CREATE FUNCTION reseed() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN INSERT INTO t VALUES ('seed'); RETURN NULL; END $$;
+BEGIN;
+CREATE TRIGGER a_reseed AFTER TRUNCATE ON t EXECUTE FUNCTION reseed();
+TRUNCATE t;
+SELECT bloom_seen('t_key_bloom', 'seed');
+ROLLBACK;
+
+-- From PostgreSQL 17, a generated key can be rewritten in place.
+DO $$
+BEGIN
+    CREATE TABLE computed (a integer, k integer GENERATED ALWAYS AS (a) STORED);
+    PERFORM bloom_track('computed', 'k');
+    INSERT INTO computed VALUES (1);
+    IF current_setting('server_version_num')::int >= 170000 THEN
+        EXECUTE 'ALTER TABLE computed ALTER k SET EXPRESSION AS (a + 100)';
+    END IF;
+    ASSERT (SELECT bloom_seen('computed_k_bloom', k) FROM computed);
+    DROP TABLE computed, computed_k_bloom;
+END $$;
+
 -- Renaming and dropping.
 CREATE SCHEMA elsewhere;
 ALTER TABLE t RENAME key TO "Key, too";
@@ -108,6 +129,10 @@ SELECT bloom_track('t', 'key');
 DROP TABLE t_key_bloom;
 SELECT bloom_track('t', 'key');
 CREATE TABLE child () INHERITS (t);
+CREATE TABLE stranger (LIKE t);
+SELECT command, outcome(command) FROM unnest(ARRAY[
+    'ALTER TABLE stranger INHERIT t', 'CREATE TEMPORARY TABLE t () INHERITS (t)',
+    'CREATE SCHEMA s CREATE TABLE child () INHERITS (public.t)', 'DROP TABLE stranger']) AS command;
 DROP TABLE t;
 SELECT source, bloom_remember(filter, 'f') FROM bloom_tables;
 
@@ -123,7 +148,10 @@ CREATE TEMPORARY TABLE scratch (id uuid);
 CREATE UNLOGGED TABLE staging (id smallint);
 SELECT bloom_track('scratch', 'id'), bloom_track('staging', 'id');
 SELECT relname, relpersistence FROM pg_class WHERE relname LIKE 's%_id_bloom' ORDER BY 1;
+ALTER TABLE staging SET LOGGED;
+SELECT relpersistence FROM pg_class WHERE relname = 'staging_id_bloom';
+ALTER TABLE IF EXISTS nowhere SET LOGGED;
 
 DROP SCHEMA elsewhere;
-DROP FUNCTION meddle, our_triggers;
+DROP FUNCTION meddle, reseed, our_triggers;
 DROP TABLE t_key_bloom, child, parent, child_a_day_bloom, staging, staging_id_bloom, scratch, scratch_id_bloom;

@@ -11,8 +11,8 @@
 
 #if PG_VERSION_NUM >= 160000
 #include "varatt.h"
-#define bloomx_heap_update(rel, tid, tuple, cid, wait, failure)                          \
-	heap_update(rel, tid, tuple, cid, InvalidSnapshot, wait, failure,                    \
+#define bloomx_heap_update(rel, tid, tuple, cid, failure)                                \
+	heap_update(rel, tid, tuple, cid, InvalidSnapshot, true, failure,                    \
 				&(LockTupleMode){0}, &(TU_UpdateIndexes){0})
 #else
 /* Before 16 every input error is a hard one. */
@@ -23,8 +23,14 @@
 		ereport(ERROR, __VA_ARGS__);                                                     \
 	} while (0)
 #define object_ownercheck(class, relid, role) pg_class_ownercheck(relid, role)
-#define bloomx_heap_update(rel, tid, tuple, cid, wait, failure)                          \
-	heap_update(rel, tid, tuple, cid, InvalidSnapshot, wait, failure, &(LockTupleMode){0})
+#define bloomx_heap_update(rel, tid, tuple, cid, failure)                                \
+	heap_update(rel, tid, tuple, cid, InvalidSnapshot, true, failure, &(LockTupleMode){0})
+#endif
+
+#if PG_VERSION_NUM >= 170000
+#define bloomx_is_set_expression(subtype) ((subtype) == AT_SetExpression)
+#else
+#define bloomx_is_set_expression(subtype) false
 #endif
 
 #if PG_VERSION_NUM >= 180000

@@ -136,12 +136,20 @@ bloomx_spool_of(MemoryContext memory)
 	return new_spool(memory);
 }
 
+static void
+check_open(const BloomxSpool *spool)
+{
+	if (spool->owner == NULL)
+		elog(ERROR, "temporary file of bloomx was closed while in use");
+}
+
 /* Returns where in the file the data went. */
 off_t
 bloomx_spool_append(BloomxSpool *spool, const void *data, size_t size)
 {
-	if (spool->owner == NULL)
+	if (spool->bytes_in_use == 0 && spool->owner == NULL)
 		open_file(spool);
+	check_open(spool);
 
 	off_t start = spool->end;
 
@@ -172,6 +180,7 @@ bloomx_spool_discard(BloomxSpool *spool, size_t size)
 void
 bloomx_spool_read(const BloomxSpool *spool, off_t offset, void *data, size_t size)
 {
+	check_open(spool);
 	errno = EIO; /* for a short read, which sets none */
 	if (FileRead(spool->file, data, (int) size, offset, WAIT_EVENT_BUFFILE_READ) !=
 		(int) size)

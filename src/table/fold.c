@@ -105,7 +105,7 @@ bloomx_fold(BloomxTable *table, int32 segment, const uint64_t *extra_hashes,
 	check_growth(table, &after);
 	bloomx_cache_forget(row.content, &(BloomxOrigin){.table = relid, .segment = segment});
 	bloomx_set_row_filter(&row, &after);
-	if (!bloomx_update_row(table, &row, true))
+	if (!bloomx_update_row(table, &row))
 		elog(ERROR, "locked segment %d could not be updated", segment);
 	return true;
 }

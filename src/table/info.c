@@ -141,8 +141,9 @@ try_describe_content(Info *info, Oid relid)
 static void
 describe_source(Info *info, Oid filter, Oid row_function)
 {
-	Oid relid = bloomx_source_of(filter, row_function);
-	Relation source = OidIsValid(relid) ? try_table_open(relid, AccessShareLock) : NULL;
+	List *sources = bloomx_sources(filter, row_function);
+	Relation source =
+		sources != NIL ? try_table_open(linitial_oid(sources), AccessShareLock) : NULL;
 
 	if (source == NULL)
 		return;
@@ -151,7 +152,7 @@ describe_source(Info *info, Oid filter, Oid row_function)
 
 	if (tracker)
 	{
-		set(info, OUT_SOURCE, ObjectIdGetDatum(relid));
+		set(info, OUT_SOURCE, ObjectIdGetDatum(RelationGetRelid(source)));
 		set(info, OUT_KEY_COLUMNS,
 			CStringGetTextDatum(
 				bloomx_quote_columns(bloomx_tracked_columns(source, tracker))));

@@ -57,7 +57,9 @@ bloomx_load_begin(BloomxLoad *load, const char *name)
 	MemoryContext memory = AllocSetContextCreate(CurrentMemoryContext, "bloomx load",
 												 ALLOCSET_DEFAULT_SIZES);
 
-	*load = (BloomxLoad){.name = name, .reported_at = GetCurrentTimestamp()};
+	*load = (BloomxLoad){.name = name,
+						 .owner = CurrentResourceOwner,
+						 .reported_at = GetCurrentTimestamp()};
 	load->row_memory =
 		AllocSetContextCreate(memory, "bloomx load row", ALLOCSET_DEFAULT_SIZES);
 	bloomx_collector_init(&load->routes, memory, maintenance_work_mem);
@@ -66,8 +68,14 @@ bloomx_load_begin(BloomxLoad *load, const char *name)
 void
 bloomx_load_hash(BloomxLoad *load, uint64 hash)
 {
+	ResourceOwner caller = CurrentResourceOwner;
+
 	MemoryContextReset(load->row_memory);
+
+	/* The keys may come from a portal that ends before the load does. */
+	CurrentResourceOwner = load->owner;
 	bloomx_collector_add(&load->routes, bloomx_swap_halves(hash));
+	CurrentResourceOwner = caller;
 	if (++load->keys % KEYS_BETWEEN_CLOCK_READS == 0 && report_is_due(load))
 		ereport(NOTICE,
 				errmsg("filter table \"%s\": read %llu keys", load->name,

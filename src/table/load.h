@@ -15,6 +15,7 @@ typedef struct BloomxLoad
 {
 	const char *name;         /* of the table, for progress reports */
 	MemoryContext row_memory; /* for hashing one key; reset by bloomx_load_hash() */
+	ResourceOwner owner;      /* of the temporary file */
 	BloomxCollector routes;
 	uint64 keys;
 	TimestampTz reported_at;

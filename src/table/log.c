@@ -77,7 +77,7 @@ bloomx_open_for_keys(BloomxTable *table, Oid relid, LOCKMODE lock, BloomxKeyType
 		bloomx_set_row_filter(&metadata, &blank);
 		bloomx_table_release_pages(table);
 		CommandCounterIncrement();
-		bloomx_update_row(table, &metadata, true);
+		bloomx_update_row(table, &metadata);
 	}
 	bloomx_check_key_type(table->layout.key_type, key_type);
 }
@@ -163,7 +163,8 @@ append(BloomxTable *table, Bucket *bucket, uint64_t *hashes, size_t count)
 		memcpy(hashes + count, bucket->spare_hashes,
 			   bucket->spare_count * sizeof(uint64));
 		bloomx_set_row_hashes(&bucket->spare, hashes, count + bucket->spare_count);
-		if (bloomx_update_row(table, &bucket->spare, false))
+		if (bloomx_try_lock_row(table, &bucket->spare) &&
+			bloomx_update_row(table, &bucket->spare))
 			return;
 	}
 	for (size_t done = 0; done < count; done += BLOOMX_MAX_ROW_HASHES)

@@ -21,6 +21,7 @@
 #include "utils/lsyscache.h"
 #include "utils/rls.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 #include "compat.h"
 #include "core/hash.h"
@@ -65,19 +66,27 @@ bloomx_report_concurrent_change(const BloomxTable *table)
 }
 
 /* Any number can be cast to regclass. */
-void
-bloomx_check_exists(Oid relid)
+static void
+check_exists(Oid relid)
 {
 	if (get_rel_relkind(relid) == '\0')
 		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
 				errmsg("relation with OID %u does not exist", relid));
 }
 
+void
+bloomx_check_owner(Oid relid)
+{
+	check_exists(relid);
+	if (!object_ownercheck(RelationRelationId, relid, GetUserId()))
+		aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, get_rel_name(relid));
+}
+
 /* For functions that users call.  Triggers act for the table's owner, unchecked. */
 void
 bloomx_check_access(Oid relid, AclMode rights)
 {
-	bloomx_check_exists(relid);
+	check_exists(relid);
 	if (pg_class_aclmask(relid, GetUserId(), rights, ACLMASK_ALL) != rights)
 		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, get_rel_name(relid));
 	if (check_enable_rls(relid, InvalidOid, false) == RLS_ENABLED)
@@ -88,7 +97,24 @@ bloomx_check_access(Oid relid, AclMode rights)
 				errhint("Control access with GRANT."));
 }
 
-/* Any varlena is safe to parse as a filter, so its type need not be looked up. */
+/* Only a superuser can make a base type, so the name cannot be faked. */
+static bool
+is_bloom_type(Oid type)
+{
+	HeapTuple tuple = SearchSysCache1(TYPEOID, ObjectIdGetDatum(type));
+
+	if (!HeapTupleIsValid(tuple))
+		return false;
+
+	Form_pg_type form = (Form_pg_type) GETSTRUCT(tuple);
+	bool is_bloom = form->typtype == TYPTYPE_BASE && form->typlen == -1 &&
+					!OidIsValid(form->typelem) &&
+					strcmp(NameStr(form->typname), "bloom") == 0;
+
+	ReleaseSysCache(tuple);
+	return is_bloom;
+}
+
 static bool
 has_filter_columns(Relation relation)
 {
@@ -107,7 +133,8 @@ has_filter_columns(Relation relation)
 		Form_pg_attribute column = TupleDescAttr(columns, i);
 
 		if (strcmp(NameStr(column->attname), names[i]) != 0 ||
-			(i == COLUMN_FILTER ? column->attlen != -1 : column->atttypid != types[i]))
+			(i == COLUMN_FILTER ? !is_bloom_type(column->atttypid)
+								: column->atttypid != types[i]))
 			return false;
 	}
 	return true;
@@ -463,15 +490,18 @@ bloomx_insert_row(BloomxTable *table, const BloomxRow *row)
 	heap_freetuple(tuple);
 }
 
-/* Replaces the version at row->tid.  False if another transaction got there first. */
+/*
+ * Replaces the version at row->tid, waiting if need be.  False if another
+ * transaction replaced it first.
+ */
 bool
-bloomx_update_row(BloomxTable *table, const BloomxRow *row, bool wait)
+bloomx_update_row(BloomxTable *table, const BloomxRow *row)
 {
 	HeapTuple tuple = form_tuple(table, row);
 	ItemPointerData tid = row->tid;
 	TM_FailureData failure;
 	bool updated = bloomx_heap_update(table->relation, &tid, tuple,
-									  GetCurrentCommandId(true), wait, &failure) == TM_Ok;
+									  GetCurrentCommandId(true), &failure) == TM_Ok;
 
 	if (updated && !HeapTupleIsHeapOnly(tuple))
 		index_tuple(table, tuple, true);

@@ -54,7 +54,7 @@ typedef struct BloomxRow
 	bool is_being_removed; /* by another transaction, which may yet roll back */
 } BloomxRow;
 
-extern void bloomx_check_exists(Oid relid);
+extern void bloomx_check_owner(Oid relid);
 extern void bloomx_check_access(Oid relid, AclMode rights);
 extern void bloomx_table_open(BloomxTable *table, Oid relid, LOCKMODE lock,
 							  Snapshot snapshot);
@@ -76,7 +76,7 @@ extern void bloomx_open_segment(BloomxReader *reader, Oid relid, const BloomxRow
 extern void bloomx_set_row_hashes(BloomxRow *row, const uint64_t *hashes, size_t count);
 extern void bloomx_set_row_filter(BloomxRow *row, const BloomxFilter *filter);
 extern void bloomx_insert_row(BloomxTable *table, const BloomxRow *row);
-extern bool bloomx_update_row(BloomxTable *table, const BloomxRow *row, bool wait);
+extern bool bloomx_update_row(BloomxTable *table, const BloomxRow *row);
 extern bool bloomx_try_delete_row(BloomxTable *table, const BloomxRow *row);
 extern bool bloomx_try_lock_row(BloomxTable *table, const BloomxRow *row);
 

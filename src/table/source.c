@@ -72,28 +72,44 @@ bloomx_tracker_for(Relation source, Oid filter, Oid row_function)
 	return NULL;
 }
 
-/* The table that a filter tracks, unlocked, or InvalidOid. */
-Oid
-bloomx_source_of(Oid filter, Oid row_function)
+/* The table that a filter tracks, or with InvalidOid all tracked tables.  Locks none. */
+List *
+bloomx_sources(Oid filter, Oid row_function)
 {
 	Relation catalog = table_open(TriggerRelationId, AccessShareLock);
+	List *sources = NIL;
 	ScanKeyData keys[3];
+	HeapTuple tuple;
 
-	ScanKeyInit(&keys[0], Anum_pg_trigger_tgconstrrelid, BTEqualStrategyNumber, F_OIDEQ,
-				ObjectIdGetDatum(filter));
-	ScanKeyInit(&keys[1], Anum_pg_trigger_tgfoid, BTEqualStrategyNumber, F_OIDEQ,
+	ScanKeyInit(&keys[0], Anum_pg_trigger_tgfoid, BTEqualStrategyNumber, F_OIDEQ,
 				ObjectIdGetDatum(row_function));
-	ScanKeyInit(&keys[2], Anum_pg_trigger_tgparentid, BTEqualStrategyNumber, F_OIDEQ,
+	ScanKeyInit(&keys[1], Anum_pg_trigger_tgparentid, BTEqualStrategyNumber, F_OIDEQ,
 				ObjectIdGetDatum(InvalidOid));
+	ScanKeyInit(&keys[2], Anum_pg_trigger_tgconstrrelid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(filter));
 
-	SysScanDesc scan =
-		systable_beginscan(catalog, InvalidOid, false, NULL, lengthof(keys), keys);
-	HeapTuple tuple = systable_getnext(scan);
-	Oid source = tuple ? ((Form_pg_trigger) GETSTRUCT(tuple))->tgrelid : InvalidOid;
+	SysScanDesc scan = systable_beginscan(catalog, InvalidOid, false, NULL,
+										  OidIsValid(filter) ? 3 : 2, keys);
 
+	while ((tuple = systable_getnext(scan)) != NULL)
+		sources = list_append_unique_oid(sources,
+										 ((Form_pg_trigger) GETSTRUCT(tuple))->tgrelid);
 	systable_endscan(scan);
 	table_close(catalog, AccessShareLock);
-	return source;
+	return sources;
+}
+
+/* Row triggers are not inherited, so rows of such a table would be missed. */
+void
+bloomx_check_no_heirs(Oid source)
+{
+	if (get_rel_relkind(source) == RELKIND_RELATION &&
+		find_inheritance_children(source, NoLock) != NIL)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("\"%s\" cannot be both tracked and inherited from",
+					   get_rel_name(source)),
+				errdetail("The filter would miss the rows of the inheriting table."),
+				errhint("Use declarative partitioning."));
 }
 
 /* Names, not numbers: those differ between partitions. */
@@ -254,4 +270,17 @@ bloomx_scan_source(BloomxLoad *load, Relation source, List *names)
 		table_close(member, NoLock);
 	}
 	UnregisterSnapshot(latest);
+}
+
+/* Adds the keys of rows that reached a table without firing its tracker. */
+void
+bloomx_catch_up(Relation source, const Trigger *tracker)
+{
+	List *columns = bloomx_tracked_columns(source, tracker);
+	BloomxLoad load;
+
+	bloomx_load_begin(&load, get_rel_name(tracker->tgconstrrelid));
+	bloomx_scan_source(&load, source, columns);
+	bloomx_load_finish(&load, tracker->tgconstrrelid,
+					   bloomx_key_columns(source, columns)->kind->key_type);
 }

@@ -9,7 +9,6 @@
 #include "access/xact.h"
 #include "catalog/dependency.h"
 #include "catalog/pg_class.h"
-#include "catalog/pg_inherits.h"
 #include "catalog/pg_trigger.h"
 #include "commands/defrem.h"
 #include "commands/trigger.h"
@@ -20,19 +19,10 @@
 #include "utils/lsyscache.h"
 #include "utils/varlena.h"
 
-#include "compat.h"
 #include "errors.h"
 #include "table/create.h"
 #include "table/rows.h"
 #include "table/tracking.h"
-
-static void
-check_owner(Oid relid)
-{
-	bloomx_check_exists(relid);
-	if (!object_ownercheck(RelationRelationId, relid, GetUserId()))
-		aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, get_rel_name(relid));
-}
 
 static void
 fill_from_source(Relation source, const Trigger *tracker)
@@ -73,13 +63,7 @@ check_trackable(Relation source)
 				errmsg("cannot track \"%s\"", RelationGetRelationName(source)),
 				errdetail_relkind_not_supported(kind),
 				errhint("Fill a filter table from it with bloom_load()."));
-	if (kind == RELKIND_RELATION &&
-		find_inheritance_children(RelationGetRelid(source), NoLock) != NIL)
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("cannot track \"%s\", which other tables inherit from",
-					   RelationGetRelationName(source)),
-				errdetail("Their rows would be missed."),
-				errhint("Use declarative partitioning."));
+	bloomx_check_no_heirs(RelationGetRelid(source));
 }
 
 static char *
@@ -181,7 +165,7 @@ bloomx_sql_track(PG_FUNCTION_ARGS)
 	double p = PG_GETARG_FLOAT8(2);
 
 	bloomx_check_p(p);
-	check_owner(relid);
+	bloomx_check_owner(relid);
 	PreventCommandIfReadOnly("bloom_track()");
 
 	/* CREATE TRIGGER's lock.  It waits for writers, and keeps them out until we commit. */
@@ -223,15 +207,15 @@ open_source(FunctionCallInfo fcinfo, LOCKMODE lock, const Trigger **tracker)
 	Oid filter = PG_GETARG_OID(0);
 
 	bloomx_require_argument(fcinfo, 0, "filter");
-	check_owner(filter);
+	bloomx_check_owner(filter);
 
-	Oid relid = bloomx_source_of(filter, row_function);
+	List *sources = bloomx_sources(filter, row_function);
 
-	if (OidIsValid(relid))
+	if (sources != NIL)
 	{
-		check_owner(relid);
+		bloomx_check_owner(linitial_oid(sources));
 
-		Relation source = table_open(relid, lock);
+		Relation source = table_open(linitial_oid(sources), lock);
 
 		*tracker = bloomx_tracker_for(source, filter, row_function);
 		if (*tracker)

@@ -37,7 +37,8 @@ typedef struct BloomxKeyColumns
 /* source.c */
 extern Oid bloomx_trigger_function(FunctionCallInfo fcinfo, const char *name);
 extern List *bloomx_trackers_on(Relation source, Oid row_function);
-extern Oid bloomx_source_of(Oid filter, Oid row_function);
+extern List *bloomx_sources(Oid filter, Oid row_function);
+extern void bloomx_check_no_heirs(Oid source);
 extern const Trigger *bloomx_tracker_for(Relation source, Oid filter, Oid row_function);
 extern List *bloomx_tracked_columns(Relation source, const Trigger *tracker);
 extern char *bloomx_quote_columns(List *names);
@@ -47,6 +48,7 @@ extern BloomxLayout bloomx_tracked_layout(Relation source, const Trigger *tracke
 extern bool bloomx_hash_row(const BloomxKeyColumns *key, TupleTableSlot *row,
 							uint64 *hash);
 extern void bloomx_scan_source(BloomxLoad *load, Relation source, List *names);
+extern void bloomx_catch_up(Relation source, const Trigger *tracker);
 
 /* triggers.c */
 extern void bloomx_triggers_init(void);

@@ -252,8 +252,12 @@ empty_filters(FunctionCallInfo fcinfo, Relation source)
 		const Trigger *tracker = lfirst(cell);
 		BloomxLayout smallest = bloomx_tracked_layout(source, tracker, 0);
 
-		if (!tracker->tgisclone)
-			bloomx_reset_table(tracker->tgconstrrelid, &smallest, true);
+		if (tracker->tgisclone)
+			continue;
+		bloomx_reset_table(tracker->tgconstrrelid, &smallest, true);
+
+		/* An earlier trigger of this TRUNCATE may have inserted rows. */
+		bloomx_catch_up(source, tracker);
 	}
 }
 

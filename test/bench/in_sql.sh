@@ -4,7 +4,7 @@
 BUILD_WORK='Build'
 SIZE_WORK='Size'
 PROBE_WORK='Probe a million rows'
-ONE_KEY_WORK='Probe one key'
+ONE_KEY_WORK='Probe one key, 4 clients'
 JOB_WORK='Whole job, a million rows'
 STREAM_WORK='1,000-row transaction'
 SINGLE_WORK='One-row transaction, 4 clients'
@@ -31,13 +31,13 @@ probe() {
     for _ in $(repeats); do timed "$PROBE_WORK" "$1" "$query; $query" "$query"; done
 }
 
-# one_key SUBJECT CONDITION: a statement for each key, over a local socket.
+# one_key SUBJECT CONDITION: a statement for each key.  With one client, waking idle cores would dominate.
 one_key() {
     local result
 
     for _ in $(repeats); do
         result=$(latency "\\set i random(1000000000, 2000000000)
-            SELECT ${2//@key/batch_key(:i::bigint, $KEYS)}" -T 2)
+            SELECT ${2//@key/batch_key(:i::bigint, $KEYS)}" -c 4 -T 3)
         record "$ONE_KEY_WORK" "$1" us "${result% *}"
     done
 }
@@ -70,10 +70,8 @@ bench_build() {
     done
     timed "$BUILD_WORK" 'bloom_agg, and store the row' '' 'CREATE TABLE seen AS SELECT bloom_agg(key) AS f FROM t'
     record "$SIZE_WORK" 'filter row' MB "$(sql -Atc 'SELECT pg_column_size(f) / 1e6 FROM seen')"
-    record 'Peak private memory' 'bloom_agg, and store the row' MB "$(sql -At <<<"SET jit = off; LOAD 'bloomx';
-        SELECT address_space('VmSize') AS before \\gset
-        CREATE TABLE copy AS SELECT bloom_agg(key) FROM t; DROP TABLE copy;
-        SELECT address_space('VmPeak') - :before")"
+    peak_memory 'bloom_agg' "$build"
+    peak_memory 'bloom_agg, and store the row' 'CREATE TABLE copy AS SELECT bloom_agg(key) FROM t; DROP TABLE copy'
 }
 
 bench_answers() {

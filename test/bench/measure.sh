@@ -31,6 +31,14 @@ SQL
     record "$1" "$2" ms "$milliseconds"
 }
 
+# peak_memory SUBJECT STATEMENTS: how far a new connection's private memory grows.
+peak_memory() {
+    record 'Peak private memory' "$1" MB "$(sql -At <<<"SET jit = off;
+        SELECT address_space('VmSize') AS before \\gset
+        $2 \\g /dev/null
+        SELECT address_space('VmPeak') - :before")"
+}
+
 # latency SCRIPT OPTION...: pgbench's wall-clock microseconds a transaction, and their number.
 latency() {
     pgbench -n -M prepared -f - "${@:2}" <<<"$1" |

@@ -27,12 +27,19 @@ REGRESS_OPTS = --encoding=UTF8 --no-locale
 ISOLATION = $(basename $(notdir $(call find_files,test/isolation/specs/*.spec)))
 ISOLATION_OPTS = --inputdir=$(SOURCE_DIR)/test/isolation --load-extension=bloomx
 
+ifneq ($(SOURCE_DIR),.)
+VPATH = $(SOURCE_DIR)
+endif
+
 PG_CONFIG ?= pg_config
 PGXS := $(shell $(PG_CONFIG) --pgxs)
 ifeq ($(wildcard $(PGXS)),)
 $(error PostgreSQL's development files were not found; see "Install" in README.md)
 endif
 include $(PGXS)
+
+# A server built by GCC 14 asks for this warning, which older compilers refuse.
+override CFLAGS := $(filter-out -Wmissing-variable-declarations,$(CFLAGS))
 
 $(OBJS): $(wildcard $(SOURCE_DIR)/src/*.h $(SOURCE_DIR)/src/*/*.h) | object-directories
 

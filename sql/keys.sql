@@ -28,7 +28,7 @@ SELECT repeat('x', 100000) AS key UNION ALL SELECT string_agg(md5(i::text), '') 
 SELECT bloom_agg(key) = bloom_agg(key || '') AS detoasted FROM long_keys;
 
 -- Text that can be equal without being the same.
-CREATE COLLATION ignoring_case (provider = icu, locale = '@colStrength=secondary', deterministic = false);
+CREATE COLLATION ignoring_case (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
 CREATE EXTENSION citext;
 CREATE TABLE people (icu text COLLATE ignoring_case, ci citext);
 INSERT INTO people VALUES ('alice', 'alice'), ('ALICE', 'ALICE');

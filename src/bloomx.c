@@ -16,6 +16,7 @@
 
 BLOOMX_MODULE_MAGIC;
 
+/* NOLINTNEXTLINE: the server fixes this name */
 extern PGDLLEXPORT void _PG_init(void);
 
 void

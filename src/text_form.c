@@ -63,10 +63,10 @@ decode_groups(const char *groups, int length, uint8 *bytes)
 	int tail = decoded - (length / 4 - 1) * 3;
 	char last_group[4];
 
-	if (decoded < 1 || tail < 1)
+	if (decoded < 1 || tail < 1 ||
+		pg_b64_encode((void *) (bytes + decoded - tail), tail, last_group,
+					  sizeof(last_group)) < 0)
 		return -1;
-	pg_b64_encode((void *) (bytes + decoded - tail), tail, last_group,
-				  sizeof(last_group));
 	return memcmp(last_group, groups + length - sizeof(last_group), sizeof(last_group)) ==
 				   0
 			   ? decoded

@@ -21,7 +21,7 @@ done
 
 say "Scripts and the version"
 shellcheck --external-sources "${scripts[@]}"
-perlcritic --quiet --stern "${perl_files[@]}"
+perlcritic --quiet --stern --program-extensions .pl "${perl_files[@]}"
 bash packaging/package.sh check
 
 say "Warnings and clang-tidy"

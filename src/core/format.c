@@ -224,7 +224,7 @@ bloomx_copy(BloomxFilter *copy, const BloomxFilter *filter, const BloomxLayer *n
 	if (copy->layer_count > 0)
 		copy->hash_count = 0;
 	allocate(copy);
-	if (copy->layer_count == 0)
+	if (filter->layer_count == 0 && new_count == 0)
 		memcpy(copy->bytes, filter->bytes, copy->size);
 	for (int i = 0; i < copy->layer_count; i++)
 		fill_bytes(bloomx_layer_bits(copy, i),

@@ -39,7 +39,7 @@ test_batch(const BloomxLayer *layer, const uint8_t *bits, const uint64_t *hashes
 {
 	uint32_t blocks = layer->blocks;
 	int k = layer->k;
-	uint16_t passed[SCREEN_BATCH];
+	uint16_t passed[SCREEN_BATCH] = {0};
 	size_t passed_count = 0;
 
 	for (size_t i = 0; i < count; i++)

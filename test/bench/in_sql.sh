@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2153  # run.sh sets KEYS and WORK
 # The benchmarks that run in PostgreSQL, on a table t of $KEYS keys.  To be sourced.
 
 BUILD_WORK='Build'

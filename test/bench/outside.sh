@@ -1,4 +1,4 @@
-# shellcheck shell=bash
+# shellcheck shell=bash disable=SC2153  # run.sh sets KEYS and WORK
 # The benchmarks that run outside PostgreSQL.  To be sourced.
 
 MAX_REDIS_KEYS=20000000

@@ -13,7 +13,7 @@ keys_for_copy() {
 
 file=${1:-}
 if [ -n "$file" ]; then
-    [ -r "$file" ] && [ ! -d "$file" ] || die "cannot read the key file \"$file\"."
+    [[ -r $file && ! -d $file ]] || die "cannot read the key file \"$file\"."
     exec 3<"$file"
 fi
 

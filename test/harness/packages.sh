@@ -85,6 +85,6 @@ need_postgres() {
     PG_CONFIG=$(command -v "${PG_CONFIG:-pg_config}") ||
         die "pg_config was not found. Install PostgreSQL 15 to 18 with its headers, or set PG_CONFIG."
     PG_CONFIG=$(realpath "$PG_CONFIG")
-    [ -x "$("$PG_CONFIG" --bindir)/postgres" ] && [ -f "$("$PG_CONFIG" --pgxs)" ] ||
+    [[ -x $("$PG_CONFIG" --bindir)/postgres && -f $("$PG_CONFIG" --pgxs) ]] ||
         die "$PG_CONFIG lacks the server or its development files."
 }

@@ -52,7 +52,15 @@ enter_work_directory() {
 
 # pgxs ARGUMENT...: runs make against $PG_CONFIG, with the system's compiler.
 pgxs() {
-    make -s -j "$(nproc)" PG_CONFIG="$PG_CONFIG" CC="${CC:-gcc}" with_llvm=no "$@"
+    make -s -j "$(nproc)" PG_CONFIG="$PG_CONFIG" CC="${CC:-gcc} -idirafter $ROOT/test/harness/include" with_llvm=no "$@"
+}
+
+# conda's servers do not relocate.  It writes their directories into padded
+# fields of the executable, and this does the same to our copy.
+repoint_server() {
+    OLD=$1 NEW=$STAGE$1 perl -0777 -pi -e \
+        '$room = length($ENV{NEW}) - length($ENV{OLD}); s/\Q$ENV{OLD}\E\0{$room}(?=\0)/$ENV{NEW}/g or die' \
+        "$BINDIR/postgres" || die "the server of $PG_CONFIG cannot be run from a copy."
 }
 
 # Makes a private copy of $PG_CONFIG's server under $STAGE, with its programs in $BINDIR.
@@ -68,6 +76,7 @@ stage_server() {
         source=$("$PG_CONFIG" $part)
         mkdir -p "$STAGE$source"
         cp -Rs "$source/." "$STAGE$source"
+        [ "$("$BINDIR/pg_config" $part)" -ef "$STAGE$source" ] || repoint_server "$source"
     done
     # A link to an installed bloomx must neither be used nor be written through.
     find "$STAGE" -type l -name 'bloomx*' -delete

@@ -69,6 +69,15 @@ BEGIN
         COMMIT;
     END LOOP;
 END $$;
+CREATE FUNCTION is_seen(key text) RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN RETURN bloom_seen('urls', key); END $$;
+BEGIN ISOLATION LEVEL REPEATABLE READ;
+SAVEPOINT same_snapshot;
+SELECT bloom_remember('urls', 'brief');
+SELECT bool_and(is_seen('brief')) FROM generate_series(1, 10);
+ROLLBACK TO same_snapshot;
+SELECT is_seen('brief');
+COMMIT;
+DROP FUNCTION is_seen;
 BEGIN;
 DECLARE earlier CURSOR FOR SELECT bloom_seen('urls', 'a') AS old_key, bloom_seen('urls', 'key1') AS later_key;
 SELECT trues(bloom_remember_each('urls', keys(1, 20000))) > 0 AS folded;
@@ -88,6 +97,7 @@ SELECT count(*) FILTER (WHERE bloom_remember('grown', 'key' || 180001 + i % 2000
 FROM generate_series(1, 30000) AS i;
 SELECT count(*) FILTER (WHERE bloom_seen('grown', key)) AS by_row, trues(bloom_seen_each('grown', keys(1, 200000))) AS by_array
 FROM unnest(keys(1, 200000)) AS key;
+SELECT trues(bloom_remember_each('grown', keys(1, 200000))) AS new_again;
 SELECT trues(bloom_seen_each('grown', keys(1000001, 1200000))) <= 2000 AS keeps_p, current_p <= p AS says_so,
        abs(keys - 200000) < 2000 AS counted, (SELECT sum(length(hashes)) / 8 FROM grown) < 30000 AS folded
 FROM bloom_tables WHERE filter = 'grown'::regclass;

@@ -69,7 +69,7 @@ check_reference_vector(void)
 	uint64_t hashes[1003] = {bloomx_hash_bytes("a", 1), bloomx_hash_bytes("", 0),
 							 bloomx_hash_bytes("\xc3\xa9", 2)};
 	BloomxFilter empty = new_filter(1003, 0.01), filter;
-	char key[20];
+	char key[256];
 
 	for (int i = 1; i <= 1000; i++)
 		hashes[2 + i] = bloomx_hash_bytes(key, snprintf(key, sizeof(key), "key%d", i));

@@ -138,7 +138,7 @@ is(
 	(
 		attempt(
 			q{
-	DO $$
+	CREATE FUNCTION refill_and_probe() RETURNS void LANGUAGE plpgsql AS $$
 	DECLARE
 		f bloom;
 	BEGIN
@@ -149,7 +149,8 @@ is(
 				ASSERT bloom_contains(f, i);
 			END LOOP;
 		END LOOP;
-	END $$}
+	END $$;
+	SELECT refill_and_probe()}
 		)
 	)[1],
 	q{},

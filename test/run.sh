@@ -6,7 +6,7 @@
 #   tap       tests that need several connections or servers, and the docs' examples
 #   sanitize  core, under AddressSanitizer and UBSan
 #   fuzz      the parsers under libFuzzer, for FUZZ_SECONDS or a fixed number of runs
-#   baseline  stored vectors, with the server on an emulated first-generation x86-64
+#   baseline  the default build on emulated older CPUs
 #   valgrind  sql, with the server under valgrind
 #   slow      TAP tests of the largest value and, with NEW_PG_CONFIG, of pg_upgrade
 #
@@ -54,12 +54,11 @@ test_fuzz() {
     tail -n 2 fuzz.log
 }
 
-# test_sql [MAKE_ARGUMENT...]
 test_sql() {
     local status=0
 
     start_server "fsync = off" "jit = ${JIT:-on}"
-    pgxs -j 1 -C "$BUILD" installcheck bindir="$BINDIR" "$@" || status=$?
+    pgxs -j 1 -C "$BUILD" installcheck bindir="$BINDIR" || status=$?
     stop_server fast
     rm -rf data
     if [ $status != 0 ]; then
@@ -69,30 +68,38 @@ test_sql() {
     return $status
 }
 
-# test_sql_under COMMAND [MAKE_ARGUMENT...]: with the server run by a command.
-test_sql_under() {
-    cat >"$WORK/launcher" <<SCRIPT
-#!/bin/sh
-exec $1 "$BINDIR/postgres" "\$@"
-SCRIPT
-    chmod 755 "$WORK/launcher"
-    LAUNCHER=$WORK/launcher JIT=off test_sql "${@:2}"
-}
-
-# The default build, on an emulated x86-64 that has nothing past SSE2.
+# The default build, on emulated CPUs with nothing past SSE2 and with AVX2, gives
+# this CPU's bytes.  A single-user server needs no signals, which emulate badly.
 test_baseline() {
+    local cpu native query="SELECT md5(f::bytea), bloom_count(f), true = ALL (bloom_contains_each(f, keys)) AS found
+        FROM (SELECT bloom_add(bloom_agg(i), 0), array_agg(i) FROM generate_series(1, 50000) AS i) AS s (f, keys)"
+
     if [ "$(uname -m)" != x86_64 ]; then
         echo "Skipped: this is no x86-64."
         return
     fi
     need_packages qemu-user
-    test_sql_under 'qemu-x86_64 -cpu Opteron_G1' REGRESS='setup vectors setops probe' ISOLATION=
+    start_server
+    native=$(sql -Atc 'CREATE EXTENSION bloomx' -c "$query")
+    stop_server fast
+    for cpu in Opteron_G1 Haswell; do
+        unprivileged qemu-x86_64 -cpu $cpu "$BINDIR/postgres" --single -j -D data postgres <<<"$query" >answer 2>emulator.log
+        [[ $native == *'|t' && $(sed -n 's/.* = "\(.*\)".*/\1/p' answer | paste -sd '|') == "$native" ]] ||
+            die "$cpu does not give $native:"$'\n'"$(cat answer emulator.log)"
+        echo "$cpu: $native"
+    done
+    rm -rf data
 }
 
 test_valgrind() {
     need_packages valgrind
-    PG_TEST_TIMEOUT_DEFAULT=1800 test_sql_under \
-        "valgrind --quiet --leak-check=no --suppressions=$BUILD/test/valgrind.supp --log-file=$WORK/valgrind.%p"
+    cat >launcher <<SCRIPT
+#!/bin/sh
+exec valgrind --quiet --leak-check=no --suppressions="$BUILD/test/valgrind.supp" \\
+    --log-file="$WORK/valgrind.%p" "$BINDIR/postgres" "\$@"
+SCRIPT
+    chmod 755 launcher
+    LAUNCHER=$WORK/launcher JIT=off PG_TEST_TIMEOUT_DEFAULT=1800 test_sql
     cat valgrind.* >reports.log
     [ -s reports.log ] || return 0
     head -n 100 reports.log

@@ -35,6 +35,7 @@ $new->command_ok(
 	],
 	'pg_upgrade from ' . $old->pg_version . ' to ' . $new->pg_version
 );
+diag substr slurp_file($_), -1000 for glob $new->data_dir . '/pg_upgrade_output.d/*/log/pg_upgrade_dump_*.log';
 chdir q{/} or die "chdir: $!\n";
 $new->start;
 

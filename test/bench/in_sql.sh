@@ -15,7 +15,7 @@ make_keys() {
         -c "CREATE TABLE t AS SELECT url(i) AS key FROM (SELECT generate_series(1, $KEYS)) AS s (i)" \
         -c 'VACUUM (FREEZE, ANALYZE) t' -c 'ALTER TABLE t SET (autovacuum_enabled = off)'
     LAST_ROW=$(sql -Atc 'SELECT max(ctid) FROM t')
-    # A stream adds a ninth more keys, and runs against a B-tree for a comparable time.
+    # The first stream adds a ninth more keys.  The others run for a comparable time.
     STREAM_TRANSACTIONS=$((KEYS / 9 / 500))
     STREAM_SECONDS=$((KEYS / 750000 + 2))
 }
@@ -56,7 +56,7 @@ streams() {
     local keys="SELECT batch_key(:first::bigint + i, $KEYS) FROM generate_series(1, 1000) AS i"
 
     stream "$STREAM_WORK" "$1" "$first"$'\n'"${2//@keys/$keys}" "${@:4}"
-    stream "$SINGLE_WORK" "$1" "$first"$'\n'"${3//@key/batch_key(:first::bigint, $KEYS)}" -c 4 -T "$STREAM_SECONDS"
+    stream "$SINGLE_WORK" "$1" "$first"$'\n'"${3//@key/batch_key(:first::bigint, $KEYS)}" -c 4 -T $((STREAM_SECONDS / 2 + 5))
 }
 
 bench_build() {
@@ -165,7 +165,7 @@ bench_table() {
     local remember="INSERT INTO t SELECT key FROM (SELECT ARRAY(@keys) OFFSET 0) AS s (keys),
         unnest(keys, bloom_remember_each('t_key_bloom', keys)) AS a (key, is_new) WHERE is_new"
     streams 'bloom_remember' "$remember" \
-        "INSERT INTO t SELECT key FROM @key AS key WHERE bloom_remember('t_key_bloom', key)" -t "$STREAM_TRANSACTIONS"
+        "INSERT INTO t SELECT key FROM @key AS key WHERE bloom_remember('t_key_bloom', key)" -T "$STREAM_SECONDS"
     batches 'bloom_remember' "${remember/@keys/TABLE incoming}"
     sql -c 'DROP TABLE t_key_bloom'
     remove_added_keys

@@ -25,6 +25,7 @@ CREATE TABLE grown AS SELECT filled(1000, 0.01, 1, 2000) AS f;
 SELECT f | f = f AS with_itself, hits(f | filled(1000, 0.01, 2001, 2010), 1, 2010) AS with_a_few_keys,
        f | bloom_add(f, 'x') = bloom_add(f, 'x') AS with_its_successor
 FROM grown;
+SELECT (a | b) = (b | a) AS commutes FROM filled(1000, 0.01, 1, 5000) AS a, filled(1000, 0.01, 1, 5001) AS b;
 SELECT f | filled(1000, 0.01, 1, 20000) FROM grown;
 SELECT f & f FROM grown;
 

@@ -91,8 +91,10 @@ fill(const BloomxCollector *settled, size_t filter_bytes, BloomxVisitor set, voi
 		bloomx_collector_visit(settled, first, first + step, set, target);
 }
 
-/* Moves all collected hashes into the bits.  The keys must be too many for the exact
- * form. */
+/*
+ * Moves all collected hashes into the bits. The keys must be too many for the
+ * exact form.
+ */
 void
 bloomx_agg_move_to_bits(BloomxAggState *state)
 {
@@ -127,8 +129,9 @@ bloomx_agg_hashes_outweigh_bits(const BloomxAggState *state, int factor)
 		   hashes * sizeof(uint64) > factor * bloomx_estimate_bytes(state->shape);
 }
 
-static void
-make_room(BloomxAggState *state)
+/* Call when the collector's buffer is full. */
+void
+bloomx_agg_make_room(BloomxAggState *state)
 {
 	BloomxCollector *collector = &state->collector;
 
@@ -150,22 +153,6 @@ make_room(BloomxAggState *state)
 	}
 	if (collector->count >= collector->capacity / 2)
 		bloomx_collector_make_room(collector);
-}
-
-static inline void
-add_hash(BloomxAggState *state, uint64 hash)
-{
-	BloomxCollector *collector = &state->collector;
-
-	if (unlikely(collector->count == collector->capacity))
-		make_room(state);
-	bloomx_collector_add(collector, hash);
-}
-
-void
-bloomx_agg_add_hash(BloomxAggState *state, uint64 hash)
-{
-	add_hash(state, hash);
 }
 
 void
@@ -213,7 +200,7 @@ bloomx_agg_step(PG_FUNCTION_ARGS)
 	else if (PG_NARGS() > 2 && unlikely(!repeats_shape(fcinfo, state->shape)))
 		bloomx_agg_check_same_shape(state->shape, shape_arguments(fcinfo));
 	if (!PG_ARGISNULL(1))
-		add_hash(state, kind->hash(PG_GETARG_DATUM(1)));
+		bloomx_agg_add_hash(state, kind->hash(PG_GETARG_DATUM(1)));
 	PG_RETURN_POINTER(state);
 }
 

@@ -32,8 +32,16 @@ extern MemoryContext bloomx_agg_memory(FunctionCallInfo fcinfo);
 extern BloomxAggState *bloomx_agg_new_state(FunctionCallInfo fcinfo, BloomxShape shape,
 											BloomxKeyType key_type);
 extern void bloomx_agg_check_same_shape(BloomxShape first, BloomxShape other);
-extern void bloomx_agg_add_hash(BloomxAggState *state, uint64 hash);
+extern void bloomx_agg_make_room(BloomxAggState *state);
 extern bool bloomx_agg_hashes_outweigh_bits(const BloomxAggState *state, int factor);
 extern void bloomx_agg_move_to_bits(BloomxAggState *state);
+
+static inline void
+bloomx_agg_add_hash(BloomxAggState *state, uint64 hash)
+{
+	if (unlikely(state->collector.count == state->collector.capacity))
+		bloomx_agg_make_room(state);
+	bloomx_collector_add(&state->collector, hash);
+}
 
 #endif

@@ -90,7 +90,9 @@ serialize_runs(const BloomxAggState *state)
 	return result;
 }
 
-/* Runs when the worker's plan shuts down without error, after its last row has been sent.
+/*
+ * Runs when the worker's plan shuts down without error, after its last row has
+ * been sent.
  */
 static void
 await_leader(Datum spool)

@@ -256,7 +256,9 @@ is_compressed(const struct varlena *datum)
 			   bloomx_datum_size(PointerGetDatum(datum));
 }
 
-/* Counts the probes that are about to be made, and loads the filter if they justify it.
+/*
+ * Counts the probes that are about to be made, and loads the filter if they
+ * justify it.
  */
 static void
 consider_loading(Entry *entry, size_t probes, ProbeCount *so_far, TimestampTz started)

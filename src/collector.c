@@ -16,7 +16,9 @@
 #include "core/filter.h"
 #include "core/host.h"
 
-/* Buffer sizes, in hashes.  Up to FREE_BUFFER no budget is asked: runs must not be tiny.
+/*
+ * Buffer sizes, in hashes. Up to FREE_BUFFER no budget is asked: runs must not
+ * be tiny.
  */
 #define FIRST_BUFFER 4
 #define FREE_BUFFER 4096
@@ -272,8 +274,10 @@ bloomx_collector_clear(BloomxCollector *collector)
 	collector->run_hashes = 0;
 }
 
-/* How many partitions of something this large to take at a time, so that they stay in the
- * CPU's cache. */
+/*
+ * How many partitions of something this large to take at a time, so that they
+ * stay in the CPU's cache.
+ */
 int
 bloomx_partitions_per_part(size_t bytes)
 {

@@ -69,7 +69,6 @@ bloomx_recv(PG_FUNCTION_ARGS)
 		DatumGetByteaP(DirectFunctionCall1(bytearecv, PG_GETARG_DATUM(0))));
 }
 
-/* Both the binary output function and the cast to bytea. */
 PG_FUNCTION_INFO_V1(bloomx_send);
 Datum
 bloomx_send(PG_FUNCTION_ARGS)

@@ -73,7 +73,12 @@ absorb(BloomxFilter *target, const BloomxFilter *other)
 	bloomx_layer_set(&target->layers[last], bloomx_layer_bits(target, last), hashes,
 					 count);
 	for (int i = 0; i < other->layer_count; i++)
+	{
+		/* Layers of one geometry can have been sized for slightly different batches. */
+		if (target->layers[i].capacity < other->layers[i].capacity)
+			target->layers[i].capacity = other->layers[i].capacity;
 		combine_layer(target, other, i, true);
+	}
 }
 
 static void

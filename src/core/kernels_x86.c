@@ -35,7 +35,9 @@ has_avx512(void)
 		   __builtin_cpu_supports("avx512vpopcntdq");
 }
 
-/* Looks up each half byte's count.  A byte lane sums at most 16 * 8, so none overflows.
+/*
+ * Looks up each half byte's count. A byte lane sums at most 16 * 8, so none
+ * overflows.
  */
 AVX2 static int
 count_avx2(const uint8_t *block)

@@ -119,7 +119,9 @@ look_in_log(BloomxTable *table, Bucket *bucket)
 				note_sighting(bucket, key, &row);
 		}
 
-		/* Updating our own row again and again would leave copies that nothing can prune.
+		/*
+		 * Updating our own row again and again would leave copies that nothing
+		 * can prune.
 		 */
 		if (bloomx_row_is_free(&row) && !row.is_own &&
 			(bucket->spare_count == 0 || count < bucket->spare_count))

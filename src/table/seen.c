@@ -223,8 +223,10 @@ bloomx_make_batch(const uint64_t *hashes, size_t count)
 	return batch;
 }
 
-/* The answer for each hash that the batch was made from; with only_first, false for
- * repeats. */
+/*
+ * The answer for each hash that the batch was made from; with only_first, false
+ * for repeats.
+ */
 bool *
 bloomx_spread_answers(BloomxBatch *batch, const uint64_t *hashes, size_t count,
 					  bool only_first)

@@ -14,7 +14,9 @@
 #include "core/sizing.h"
 #include "text_form.h"
 
-/* Filters that would expand past this are accepted, but not added to: it only takes time.
+/*
+ * Filters that would expand past this are accepted, but not added to: it only
+ * takes time.
  */
 #define MAX_CAPACITY 200000
 
@@ -125,8 +127,10 @@ exercise(const BloomxFilter *filter)
 		bloomx_summarize(filter).capacity > MAX_CAPACITY)
 		return;
 
-	/* Combine it with its own successor, and with an honest filter of the shape that it
-	 * claims. */
+	/*
+	 * Combine it with its own successor, and with an honest filter of the shape
+	 * that it claims.
+	 */
 	bloomx_make_exact(&blank, filter->shape, filter->key_type, NULL, 0);
 	for (int honest = 0; honest < 2; honest++)
 		if (add_keys(&other, honest ? &blank : filter, seed))
@@ -171,7 +175,9 @@ write_seed(const char *directory, int number, const void *data, size_t size)
 	REQUIRE(file && fwrite(data, 1, size, file) == size && fclose(file) == 0);
 }
 
-/* Writes filters of every form, as bytes and as text, to the directory BLOOMX_FUZZ_SEEDS.
+/*
+ * Writes filters of every form, as bytes and as text, to the directory
+ * BLOOMX_FUZZ_SEEDS.
  */
 int
 LLVMFuzzerInitialize(const int *argc, char ***argv)

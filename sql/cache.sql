@@ -38,6 +38,15 @@ FROM (VALUES
     ('variable', 'SELECT through_a_variable()')) AS routes (route, statement);
 SELECT toast_reads('stored', 'TABLE found') AS pages_when_warm;
 
+-- An add takes over the cached copy.  The stored filter is not affected, nor is a second add.
+SELECT hits(bloom_add_all(f, keys(1, 1500)), 1, 5000) AS added, hits(f, 1, 5000) AS stored,
+       hits(bloom_add_all(f, keys(2001, 2100)), 1, 5000) AS added_again,
+       bloom_add(f, 'x') = filled(1e6, 0.0001, 1, 1000) | bloom_add(bloom_new(1e6, 0.0001), 'x') AS same_bytes
+FROM stored;
+TABLE found;
+SELECT hits(bloom_add_all(f, keys(1, 1000)), 1, 5000) AS nothing_new FROM stored;
+SELECT toast_reads('stored', 'TABLE found') AS pages_when_still_warm;
+
 -- Changes are seen at once.
 BEGIN;
 UPDATE stored SET f = bloom_add_all(f, keys(1, 2000));

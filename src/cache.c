@@ -28,6 +28,7 @@
 #include "cache.h"
 #include "compat.h"
 #include "core/hash.h"
+#include "errors.h"
 #include "value.h"
 
 /* One slice takes about as long as this many chunks of a full read. */
@@ -56,7 +57,7 @@ typedef struct ProbeCount
 	uint64 count;
 } ProbeCount;
 
-typedef struct Entry
+typedef struct BloomxCacheEntry
 {
 	EntryKey key;
 	dlist_node node;       /* in `loaded` or `unloaded` */
@@ -308,6 +309,7 @@ bloomx_open(BloomxReader *reader, Datum value, size_t probes, const BloomxOrigin
 	if (!is_cacheable(datum))
 	{
 		bloomx_read_whole(&reader->uncached, value);
+		reader->entry = NULL;
 		reader->filter = &reader->uncached;
 		reader->is_whole = true;
 		return;
@@ -322,7 +324,7 @@ bloomx_open(BloomxReader *reader, Datum value, size_t probes, const BloomxOrigin
 	if (unlikely(!entry->memory && entry->filter.layer_count > 0))
 		consider_loading(entry, probes, origin ? &segment_probes : &entry->probes,
 						 started);
-	last_entry = entry;
+	reader->entry = last_entry = entry;
 	reader->filter = &entry->filter;
 	reader->is_whole = entry->memory || entry->filter.layer_count == 0;
 }
@@ -369,20 +371,46 @@ bloomx_require_whole(BloomxFilter *filter, const BloomxReader *reader)
 		bloomx_read_whole(filter, reader->value);
 }
 
-/* Frees the copy of a value that is about to be replaced. */
-void
-bloomx_cache_forget(Datum value, const BloomxOrigin *origin)
+/*
+ * Makes the bytes from bloomx_require_whole() the caller's to change, and takes
+ * them out of the cache.  False if they belong to the datum or to a header.
+ */
+static bool
+take_whole(const BloomxReader *reader)
 {
-	const struct varlena *datum = (const struct varlena *) DatumGetPointer(value);
+	Entry *entry = reader->entry;
 
-	if (!is_cacheable(datum))
-		return;
+	if (entry == NULL || entry->filter.layer_count == 0)
+		return false;
+	if (entry->memory)
+	{
+		MemoryContextSetParent(entry->memory, CurrentMemoryContext);
+		entry->memory = NULL;
+		unloaded_count++;
+	}
+	evict(entry);
+	return true;
+}
 
-	EntryKey key = key_of(datum, origin);
-	Entry *entry = hash_search(entries, &key, HASH_FIND, NULL);
+/*
+ * Makes the filter with the hashes added, as bloomx_add() does; false if none is
+ * new.  The stored value is about to be replaced, so its copy becomes the result.
+ * Ends the reader.
+ */
+bool
+bloomx_add_to_stored(BloomxFilter *result, const BloomxReader *reader,
+					 BloomxKeyType key_type, uint64_t *hashes, size_t count,
+					 uint32 siblings)
+{
+	BloomxFilter filter;
 
-	if (entry)
-		evict(entry);
+	bloomx_require_whole(&filter, reader);
+	count = bloomx_keep_new(&filter, hashes, count);
+	if (count > 0)
+		bloomx_check_added(bloomx_add(result, &filter, key_type, hashes, count, siblings,
+									  take_whole(reader)),
+						   &filter, key_type);
+	return count > 0;
 }
 
 /* Counts commits and rollbacks, those of subtransactions too. */

@@ -27,6 +27,7 @@ typedef struct BloomxReader
 	const BloomxFilter *filter;
 	bool is_whole; /* if not, filter->bytes holds only the header */
 	Datum value;
+	struct BloomxCacheEntry *entry; /* NULL if the datum holds the bytes */
 	BloomxFilter uncached;
 } BloomxReader;
 
@@ -39,6 +40,8 @@ extern void bloomx_open(BloomxReader *reader, Datum value, size_t probes,
 extern void bloomx_probe(const BloomxReader *reader, const uint64_t *hashes, size_t count,
 						 bool *found);
 extern void bloomx_require_whole(BloomxFilter *filter, const BloomxReader *reader);
-extern void bloomx_cache_forget(Datum value, const BloomxOrigin *origin);
+extern bool bloomx_add_to_stored(BloomxFilter *result, const BloomxReader *reader,
+								 BloomxKeyType key_type, uint64_t *hashes, size_t count,
+								 uint32 siblings);
 
 #endif

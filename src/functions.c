@@ -115,17 +115,13 @@ static Datum
 add(Datum value, const BloomxKeyKind *kind, uint64_t *hashes, size_t count)
 {
 	BloomxReader reader;
-	BloomxFilter filter, result;
+	BloomxFilter result;
 
 	open_for_keys(&reader, value, kind, count);
 	if (count <= BLOOMX_BULK_PROBES && reports_all(&reader, hashes, count))
 		return value;
-	bloomx_require_whole(&filter, &reader);
-	bloomx_check_added(bloomx_add(&result, &filter, kind->key_type, hashes, count, 1),
-					   &filter, kind->key_type);
-	if (result.bytes == filter.bytes)
+	if (!bloomx_add_to_stored(&result, &reader, kind->key_type, hashes, count, 1))
 		return value;
-	bloomx_cache_forget(value, NULL);
 	return bloomx_filter_datum(&result);
 }
 

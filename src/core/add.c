@@ -3,7 +3,7 @@
  *	  Adding a batch of keys, and growing so that p is kept.
  *
  * Only the last layer takes keys.  What a batch would do to it is measured
- * first, so the result is allocated once and never has to be undone.
+ * first, so the result is allocated at most once and never has to be undone.
  */
 #include "core/filter.h"
 #include "core/host.h"
@@ -137,7 +137,7 @@ fit_in_last_layer(const BloomxFilter *filter, const uint8_t *bits, uint64_t *sor
 /* Adds sorted hashes that are not reported yet.  An exact filter's own are among them. */
 static BloomxStatus
 add_to_layers(BloomxFilter *result, const BloomxFilter *filter, uint64_t *sorted,
-			  size_t count, uint32_t siblings)
+			  size_t count, uint32_t siblings, bool may_overwrite)
 {
 	BloomxFilter plan = *filter;
 	const uint8_t *last_bits = NULL;
@@ -160,8 +160,11 @@ add_to_layers(BloomxFilter *result, const BloomxFilter *filter, uint64_t *sorted
 		plan.layers[plan.layer_count++] = next;
 	}
 
-	bloomx_copy(result, filter, plan.layers + filter->layer_count,
-				plan.layer_count - filter->layer_count);
+	if (may_overwrite && plan.layer_count == filter->layer_count)
+		*result = *filter;
+	else
+		bloomx_copy(result, filter, plan.layers + filter->layer_count,
+					plan.layer_count - filter->layer_count);
 	bloomx_layer_set(&result->layers[last], bloomx_layer_bits(result, last), sorted,
 					 fitting);
 	if (fitting < count)
@@ -194,35 +197,34 @@ add_to_exact(BloomxFilter *result, const BloomxFilter *filter, const uint64_t *h
 	if (count <= BLOOMX_MAX_EXACT)
 		bloomx_make_exact(result, filter->shape, filter->key_type, all, (int) count);
 	else
-		status = add_to_layers(result, filter, all, count, siblings);
+		status = add_to_layers(result, filter, all, count, siblings, false);
 	bloomx_host_free(all);
 	return status;
 }
 
+/* Keeps the distinct hashes that the filter does not report, sorted, and counts them. */
+size_t
+bloomx_keep_new(const BloomxFilter *filter, uint64_t *hashes, size_t count)
+{
+	return bloomx_keep_matching(filter, hashes, bloomx_sort_unique(hashes, count), false);
+}
+
 /*
- * Makes a sealed filter with the hashes added, in newly allocated bytes; or, if
- * all are reported already, sets result->bytes to filter->bytes.  The result
- * does not depend on their order.  Scrambles `hashes`.
+ * Makes a sealed filter with the hashes added, and scrambles them.  They are
+ * what bloomx_keep_new() left, and at least one.  The result has newly allocated
+ * bytes or, if it may overwrite the filter's and need not grow, those.
  *
  * `siblings` is how many filters share the keys with this one, itself
  * included: 1, or the number of segments in a filter table.
  */
 BloomxStatus
 bloomx_add(BloomxFilter *result, const BloomxFilter *filter, BloomxKeyType key_type,
-		   uint64_t *hashes, size_t count, uint32_t siblings)
+		   uint64_t *hashes, size_t count, uint32_t siblings, bool may_overwrite)
 {
 	BloomxFilter base = *filter;
 
 	if (filter->key_type != BLOOMX_KEY_NONE && filter->key_type != key_type)
 		return BLOOMX_KEY_TYPES_DIFFER;
-	count =
-		bloomx_keep_matching(filter, hashes, bloomx_sort_unique(hashes, count), false);
-	if (count == 0)
-	{
-		*result = *filter;
-		return BLOOMX_OK;
-	}
-
 	base.key_type = key_type;
 	if (base.shape.n == 0)
 	{
@@ -234,5 +236,5 @@ bloomx_add(BloomxFilter *result, const BloomxFilter *filter, BloomxKeyType key_t
 	}
 	if (base.layer_count == 0)
 		return add_to_exact(result, &base, hashes, count, siblings);
-	return add_to_layers(result, &base, hashes, count, siblings);
+	return add_to_layers(result, &base, hashes, count, siblings, may_overwrite);
 }

@@ -154,9 +154,10 @@ extern BloomxSummary bloomx_summarize(const BloomxFilter *filter);
 extern BloomxStatus bloomx_check_rate(const BloomxFilter *filter);
 
 /* add.c */
+extern size_t bloomx_keep_new(const BloomxFilter *filter, uint64_t *hashes, size_t count);
 extern BloomxStatus bloomx_add(BloomxFilter *result, const BloomxFilter *filter,
 							   BloomxKeyType key_type, uint64_t *hashes, size_t count,
-							   uint32_t siblings);
+							   uint32_t siblings, bool may_overwrite);
 
 /* combine.c */
 extern BloomxStatus bloomx_check_compatible(const BloomxFilter *a, const BloomxFilter *b);

@@ -17,7 +17,6 @@
 
 #include "core/host.h"
 #include "core/sizing.h"
-#include "errors.h"
 #include "table/write.h"
 #include "value.h"
 
@@ -78,9 +77,7 @@ bool
 bloomx_fold(BloomxTable *table, int32 segment, const uint64_t *extra_hashes,
 			size_t extra_count)
 {
-	Oid relid = RelationGetRelid(table->relation);
-	BloomxKeyType key_type = table->layout.key_type;
-	BloomxFilter before, after;
+	BloomxFilter after;
 	BloomxReader reader;
 	BloomxRow row;
 	size_t count = extra_count;
@@ -95,15 +92,11 @@ bloomx_fold(BloomxTable *table, int32 segment, const uint64_t *extra_hashes,
 	uint64_t *hashes = take_log(table, segment, extra_hashes, &count);
 
 	bloomx_table_release_pages(table);
-	bloomx_open_segment(&reader, relid, &row, 0);
-	bloomx_require_whole(&before, &reader);
-	bloomx_check_added(bloomx_add(&after, &before, key_type, hashes, count,
-								  table->layout.segments),
-					   &before, key_type);
-	if (after.bytes == before.bytes)
+	bloomx_open_segment(&reader, RelationGetRelid(table->relation), &row, 0);
+	if (!bloomx_add_to_stored(&after, &reader, table->layout.key_type, hashes, count,
+							  table->layout.segments))
 		return true;
 	check_growth(table, &after);
-	bloomx_cache_forget(row.content, &(BloomxOrigin){.table = relid, .segment = segment});
 	bloomx_set_row_filter(&row, &after);
 	if (!bloomx_update_row(table, &row))
 		elog(ERROR, "locked segment %d could not be updated", segment);

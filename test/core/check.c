@@ -66,15 +66,21 @@ BloomxStatus
 add_hashes(BloomxFilter *filter, uint64_t *hashes, size_t count)
 {
 	BloomxFilter result;
-	BloomxStatus status =
-		bloomx_add(&result, filter, BLOOMX_KEY_BIGINT, hashes, count, 1);
 
-	if (status == BLOOMX_OK && result.bytes != filter->bytes)
-	{
+	count = bloomx_keep_new(filter, hashes, count);
+	if (count == 0)
+		return BLOOMX_OK;
+
+	/* Half of all adds go each way. */
+	BloomxStatus status =
+		bloomx_add(&result, filter, BLOOMX_KEY_BIGINT, hashes, count, 1, hashes[0] % 2);
+
+	if (status != BLOOMX_OK)
+		return status;
+	if (result.bytes != filter->bytes)
 		free(filter->bytes);
-		*filter = result;
-	}
-	return status;
+	*filter = result;
+	return BLOOMX_OK;
 }
 
 void

@@ -73,8 +73,9 @@ check_reference_vector(void)
 
 	for (int i = 1; i <= 1000; i++)
 		hashes[2 + i] = bloomx_hash_bytes(key, snprintf(key, sizeof(key), "key%d", i));
-	CHECK(bloomx_add(&filter, &empty, BLOOMX_KEY_TEXT, hashes, lengthof(hashes), 1) ==
-		  BLOOMX_OK);
+	CHECK(bloomx_add(&filter, &empty, BLOOMX_KEY_TEXT, hashes,
+					 bloomx_keep_new(&empty, hashes, lengthof(hashes)), 1,
+					 false) == BLOOMX_OK);
 	CHECK(filter.digest == UINT64_C(0x19a84a8152e9a5b8));
 	free(empty.bytes);
 	free(filter.bytes);

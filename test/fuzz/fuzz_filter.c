@@ -73,12 +73,12 @@ add_keys(BloomxFilter *result, const BloomxFilter *filter, uint64_t seed)
 	uint64_t hashes[MAX_KEYS];
 	BloomxKeyType key_type =
 		filter->key_type != BLOOMX_KEY_NONE ? filter->key_type : BLOOMX_KEY_TEXT;
+	size_t count = bloomx_keep_new(filter, hashes, make_hashes(hashes, seed));
 
-	if (bloomx_add(result, filter, key_type, hashes, make_hashes(hashes, seed), 1) !=
-		BLOOMX_OK)
-		return false;
-	if (result->bytes == filter->bytes)
+	if (count == 0)
 		bloomx_copy(result, filter, NULL, 0);
+	else if (bloomx_add(result, filter, key_type, hashes, count, 1, false) != BLOOMX_OK)
+		return false;
 	bloomx_seal(result);
 	require_valid(result);
 	require_keys(result, seed);

@@ -23,6 +23,20 @@ INSERT INTO t VALUES ('as replica');
 RESET session_replication_role;
 TABLE tally;
 
+-- Rows have moved, and pages have gone, since this connection last met them.
+CREATE TABLE moved (id bigint);
+SELECT bloom_track('moved', 'id');
+INSERT INTO moved SELECT generate_series(1, 20000);
+INSERT INTO moved SELECT generate_series(20001, 21000);
+VACUUM FULL moved_id_bloom;
+INSERT INTO moved SELECT generate_series(21001, 22000);
+SELECT count(*) FROM moved WHERE bloom_seen('moved_id_bloom', id);
+TRUNCATE moved;
+VACUUM FULL moved_id_bloom;
+INSERT INTO moved SELECT generate_series(1, 1000);
+SELECT count(*) FROM generate_series(1::bigint, 22000) AS id WHERE bloom_seen('moved_id_bloom', id);
+DROP TABLE moved_id_bloom, moved;
+
 -- Other triggers: one that changes the key, and one whose own insert is rolled back.
 CREATE FUNCTION meddle() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN

@@ -9,8 +9,9 @@
  * The log row is also bloom_remember's claim.  A writer sees rows that others
  * have not committed yet, and if one holds its key it waits for the outcome, as
  * it would at a unique index.  Looking and writing are made one step by a lock
- * on the bucket that is held for just that long.  A row that its own
- * transaction has since folded stays visible in this way until that one ends.
+ * on the bucket that is held for just that long.  Every writer takes it, since
+ * a row that moved during the look could be missed.  An uncommitted row that its
+ * own transaction has since folded stays visible until that transaction ends.
  *
  * Keys are claimed in the order of their routes, so two arrays cannot deadlock.
  */
@@ -96,41 +97,58 @@ note_sighting(Bucket *bucket, size_t key, const BloomxRow *row)
 }
 
 static void
-look_in_log(BloomxTable *table, Bucket *bucket)
+look_in_row(BloomxTable *table, Bucket *bucket, const BloomxRow *row)
 {
 	uint64_t hashes[BLOOMX_MAX_ROW_HASHES];
+	size_t count = bloomx_row_hashes(table, row, hashes);
+
+	for (size_t i = 0; i < count; i++)
+	{
+		uint64 route = bloomx_swap_halves(hashes[i]);
+		size_t key = bucket->count == 1
+						 ? 0
+						 : bloomx_lower_bound(bucket->routes, bucket->count, route);
+
+		if (key < bucket->count && bucket->routes[key] == route)
+			note_sighting(bucket, key, row);
+	}
+
+	/* Updating our own row again and again would leave copies that nothing can prune. */
+	if (bloomx_row_is_free(row) && !row->is_own &&
+		(bucket->spare_count == 0 || count < bucket->spare_count))
+	{
+		bucket->spare = *row;
+		bucket->spare_count = count;
+		memcpy(bucket->spare_hashes, hashes, count * sizeof(uint64));
+	}
+}
+
+static bool
+spare_can_take(const Bucket *bucket, size_t count)
+{
+	return bucket->spare_count > 0 && count <= MAX_APPENDED_HASHES &&
+		   bucket->spare_count + count <= BLOOMX_MAX_ROW_HASHES;
+}
+
+/*
+ * A claim must look at every row.  Other writers need only one with room, most
+ * likely the one that their probe has just met: a hash logged twice does no harm.
+ */
+static void
+look_in_log(BloomxTable *table, Bucket *bucket, bool is_claim)
+{
 	BloomxRow row;
 
 	memset(bucket->sightings, 0, bucket->count * sizeof(Sighting));
 	bucket->spare_count = 0;
+	if (!is_claim &&
+		bloomx_fetch_recent_row(table, bucket->segment, bucket->number, &row))
+		look_in_row(table, bucket, &row);
+	if (spare_can_take(bucket, bucket->count))
+		return;
 	bloomx_scan_buckets(table, bucket->segment, bucket->number, bucket->number);
 	while (bloomx_next_row(table, &row))
-	{
-		size_t count = bloomx_row_hashes(table, &row, hashes);
-
-		for (size_t i = 0; i < count; i++)
-		{
-			uint64 route = bloomx_swap_halves(hashes[i]);
-			size_t key = bucket->count == 1
-							 ? 0
-							 : bloomx_lower_bound(bucket->routes, bucket->count, route);
-
-			if (key < bucket->count && bucket->routes[key] == route)
-				note_sighting(bucket, key, &row);
-		}
-
-		/*
-		 * Updating our own row again and again would leave copies that nothing
-		 * can prune.
-		 */
-		if (bloomx_row_is_free(&row) && !row.is_own &&
-			(bucket->spare_count == 0 || count < bucket->spare_count))
-		{
-			bucket->spare = row;
-			bucket->spare_count = count;
-			memcpy(bucket->spare_hashes, hashes, count * sizeof(uint64));
-		}
-	}
+		look_in_row(table, bucket, &row);
 }
 
 /* Must follow look_in_log(): hashes that a fold took from there are here by now. */
@@ -158,8 +176,7 @@ append(BloomxTable *table, Bucket *bucket, uint64_t *hashes, size_t count)
 {
 	BloomxRow row = {.segment = bucket->segment, .bucket = bucket->number};
 
-	if (bucket->spare_count > 0 && count > 0 && count <= MAX_APPENDED_HASHES &&
-		bucket->spare_count + count <= BLOOMX_MAX_ROW_HASHES)
+	if (count > 0 && spare_can_take(bucket, count))
 	{
 		/* With the old hashes last, WAL records only the new ones. */
 		memcpy(hashes + count, bucket->spare_hashes,
@@ -215,7 +232,7 @@ write_bucket(BloomxTable *table, Bucket *bucket, uint32 slot, bool *is_new)
 	for (;;)
 	{
 		LockTuple(table->relation, &lock, ExclusiveLock);
-		look_in_log(table, bucket);
+		look_in_log(table, bucket, is_new != NULL);
 		if (is_new == NULL)
 			break;
 		look_in_segment(table, bucket);

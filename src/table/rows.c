@@ -40,6 +40,9 @@ enum
 	KEY_COLUMNS = COLUMN_CHECKSUM
 };
 
+/* Enough for the segments and buckets that a statement of a thousand keys visits. */
+#define ROW_HINTS 16384
+
 static void
 report_damage(Oid relid, const char *detail)
 {
@@ -256,13 +259,17 @@ bloomx_scan_buckets(BloomxTable *table, int32 segment, int32 first, int32 last)
 		index_rescan(table->scan, keys, lengthof(keys), NULL, 0);
 }
 
+static uint64
+mix_place(int32 segment, int32 bucket)
+{
+	return bloomx_mix((uint64) (uint32) segment << 32 | (uint32) bucket);
+}
+
 /* A checksum is the content's digest under this mask, so a row cannot be moved either. */
 static uint64
 position_mask(const BloomxRow *row)
 {
-	return bloomx_mix(
-		bloomx_mix((uint64) (uint32) row->segment << 32 | (uint32) row->bucket) +
-		(uint64) row->entry);
+	return bloomx_mix(mix_place(row->segment, row->bucket) + (uint64) row->entry);
 }
 
 static int
@@ -273,17 +280,11 @@ content_column(const BloomxRow *row)
 			   : COLUMN_HASHES;
 }
 
-bool
-bloomx_next_row(BloomxTable *table, BloomxRow *row)
+static void
+read_slot(BloomxTable *table, BloomxRow *row)
 {
 	TupleTableSlot *slot = table->slot;
-	MemoryContext caller = MemoryContextSwitchTo(slot->tts_mcxt);
-	bool found = index_getnext_slot(table->scan, ForwardScanDirection, slot);
 
-	MemoryContextSwitchTo(caller);
-	CHECK_FOR_INTERRUPTS();
-	if (!found)
-		return false;
 	slot_getallattrs(slot);
 	*row = (BloomxRow){
 		.segment = DatumGetInt32(slot->tts_values[COLUMN_SEGMENT]),
@@ -304,7 +305,54 @@ bloomx_next_row(BloomxTable *table, BloomxRow *row)
 	if (table->snapshot == &table->dirty && IsolationUsesXactSnapshot() && !row->is_own)
 		row->is_too_new = !table_tuple_satisfies_snapshot(table->relation, slot,
 														  GetTransactionSnapshot());
+}
+
+/* Where this connection last met a row of the bucket, or of one with the same hint. */
+static ItemPointer
+hint_for(const BloomxTable *table, int32 segment, int32 bucket)
+{
+	static ItemPointerData hints[ROW_HINTS];
+
+	return &hints[(mix_place(segment, bucket) + RelationGetRelid(table->relation)) %
+				  ROW_HINTS];
+}
+
+bool
+bloomx_next_row(BloomxTable *table, BloomxRow *row)
+{
+	MemoryContext caller = MemoryContextSwitchTo(table->slot->tts_mcxt);
+	bool found = index_getnext_slot(table->scan, ForwardScanDirection, table->slot);
+
+	MemoryContextSwitchTo(caller);
+	CHECK_FOR_INTERRUPTS();
+	if (!found)
+		return false;
+	read_slot(table, row);
+	*hint_for(table, row->segment, row->bucket) = row->tid;
 	return true;
+}
+
+/*
+ * Tries for one committed or own row of a bucket without the index, whose cache
+ * misses cost more than all else in a lookup.  A hint may point anywhere, so it
+ * is treated as a ctid from a user would be.
+ */
+bool
+bloomx_fetch_recent_row(BloomxTable *table, int32 segment, int32 bucket, BloomxRow *row)
+{
+	ItemPointerData tid = *hint_for(table, segment, bucket);
+
+	if (!ItemPointerIsValid(&tid))
+		return false;
+	if (ItemPointerGetBlockNumber(&tid) >= table->blocks)
+		table->blocks = RelationGetNumberOfBlocks(table->relation);
+	if (ItemPointerGetBlockNumber(&tid) >= table->blocks ||
+		!table_tuple_fetch_row_version(table->relation, &tid, table->snapshot,
+									   table->slot))
+		return false;
+	read_slot(table, row);
+	return row->segment == segment && row->bucket == bucket &&
+		   !TransactionIdIsValid(row->pending);
 }
 
 static void
@@ -335,6 +383,9 @@ exists_now(const BloomxTable *table, int32 segment)
 static bool
 find_single_row(BloomxTable *table, int32 segment, BloomxRow *row, bool only_own)
 {
+	if (!only_own && segment != BLOOMX_METADATA &&
+		bloomx_fetch_recent_row(table, segment, BLOOMX_SEGMENT_ROW, row))
+		return true;
 	scan_for_single_row(table, segment);
 	while (bloomx_next_row(table, row))
 		if (!TransactionIdIsValid(row->pending) && (row->is_own || !only_own))

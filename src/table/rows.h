@@ -33,6 +33,7 @@ typedef struct BloomxTable
 	List *indexes; /* the primary key first */
 	Snapshot snapshot;
 	SnapshotData dirty;
+	BlockNumber blocks; /* the heap has at least so many */
 	IndexScanDesc scan;
 	TupleTableSlot *slot;
 } BloomxTable;
@@ -66,6 +67,8 @@ extern void bloomx_report_concurrent_change(const BloomxTable *table);
 extern void bloomx_scan_buckets(BloomxTable *table, int32 segment, int32 first,
 								int32 last);
 extern bool bloomx_next_row(BloomxTable *table, BloomxRow *row);
+extern bool bloomx_fetch_recent_row(BloomxTable *table, int32 segment, int32 bucket,
+									BloomxRow *row);
 extern void bloomx_fetch_segment(BloomxTable *table, int32 segment, BloomxRow *row);
 extern void bloomx_read_layout(BloomxTable *table, BloomxRow *row);
 extern size_t bloomx_row_hashes(const BloomxTable *table, const BloomxRow *row,

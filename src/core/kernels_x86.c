@@ -19,7 +19,7 @@
 #define AVX512 __attribute__((target("avx512f,avx512dq,avx512vl,avx512vpopcntdq")))
 
 #define LANES 8
-#define SET_BATCH 32
+#define SET_BATCH 16
 
 static bool
 has_avx2(void)
@@ -75,13 +75,14 @@ typedef uint64_t Words __attribute__((vector_size(LANES * sizeof(uint64_t))));
 typedef uint32_t Halves __attribute__((vector_size(LANES * sizeof(uint32_t))));
 
 /*
- * Lists the 32-bit cells that eight hashes touch, and the bit in each: k
- * vectors of both.  Follows bloomx_scale(), bloomx_mix() and bloomx_position().
+ * Lists the 32-bit cells that eight hashes touch, and the bit in each, and counts
+ * the vectors: k of both.  Follows bloomx_scale(), bloomx_mix() and bloomx_position().
  */
-AVX512 static inline void
+AVX512 static inline int
 derive(const uint64_t *eight_hashes, uint32_t blocks, int k, Halves *cells, Halves *masks)
 {
 	Words hashes;
+	int listed = 0;
 
 	memcpy(&hashes, eight_hashes, sizeof(hashes));
 
@@ -91,7 +92,7 @@ derive(const uint64_t *eight_hashes, uint32_t blocks, int k, Halves *cells, Halv
 	Halves first_cell = __builtin_convertvector((high + (low >> 32)) >> 32, Halves) *
 						(BLOOMX_BLOCK_BITS / 32);
 
-	while (k > 0)
+	while (listed < k)
 	{
 		hashes += BLOOMX_MIX_STEP;
 
@@ -99,15 +100,16 @@ derive(const uint64_t *eight_hashes, uint32_t blocks, int k, Halves *cells, Halv
 
 		words = (words ^ (words >> 27)) * BLOOMX_MIX_SECOND;
 		words ^= words >> 31;
-		for (int field = 0; field < BLOOMX_POSITIONS_PER_WORD && k > 0; field++, k--)
+		for (int field = 0; field < BLOOMX_POSITIONS_PER_WORD && listed < k; field++)
 		{
 			Halves positions = __builtin_convertvector(words, Halves) % BLOOMX_BLOCK_BITS;
 
-			*cells++ = first_cell + positions / 32;
-			*masks++ = ((Halves){0} + 1) << (positions % 32);
+			cells[listed] = first_cell + positions / 32;
+			masks[listed++] = ((Halves){0} + 1) << (positions % 32);
 			words >>= BLOOMX_POSITION_BITS;
 		}
 	}
+	return listed;
 }
 
 AVX512 static void
@@ -115,15 +117,21 @@ set_avx512(const BloomxLayer *layer, uint8_t *bits, const uint64_t *hashes, size
 {
 	Halves cells[SET_BATCH / LANES * BLOOMX_MAX_K],
 		masks[SET_BATCH / LANES * BLOOMX_MAX_K];
-	size_t k = layer->k;
 
 	for (; count >= SET_BATCH; count -= SET_BATCH, hashes += SET_BATCH)
 	{
-		for (size_t i = 0; i < SET_BATCH / LANES; i++)
-			derive(hashes + i * LANES, layer->blocks, layer->k, cells + i * k,
-				   masks + i * k);
-		for (size_t i = 0; i < SET_BATCH / LANES * k; i++)
+		size_t ahead_end = count / 2 < SET_BATCH ? count : (size_t) 2 * SET_BATCH;
+		size_t vectors = 0;
+
+		for (size_t i = 0; i < SET_BATCH; i += LANES)
+			vectors += derive(hashes + i, layer->blocks, layer->k, cells + vectors,
+							  masks + vectors);
+		for (size_t i = 0; i < vectors; i++)
 		{
+			/* The next batch's blocks, spread out: a burst of prefetches stalls. */
+			for (size_t next = SET_BATCH + i; next < ahead_end; next += vectors)
+				bloomx_block_prefetch(bits +
+									  bloomx_block_offset(hashes[next], layer->blocks));
 #pragma GCC unroll 8
 			for (int lane = 0; lane < LANES; lane++)
 			{

@@ -120,6 +120,8 @@ bloomx_layer_measure(const BloomxLayer *layer, const uint8_t *bits,
 		const uint8_t *block = bits ? bits + i * BLOOMX_BLOCK_BYTES : empty;
 		size_t first = next;
 
+		if (bits && i + BLOOMX_BLOCKS_AHEAD < layer->blocks)
+			bloomx_block_prefetch(block + BLOOMX_BLOCKS_AHEAD * BLOOMX_BLOCK_BYTES);
 		if (i % (POLL_STEP / 16) == 0)
 			bloomx_host_poll();
 		while (next < count && bloomx_scale(sorted[next], layer->blocks) == i)

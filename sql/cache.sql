@@ -47,6 +47,11 @@ TABLE found;
 SELECT hits(bloom_add_all(f, keys(1, 1000)), 1, 5000) AS nothing_new FROM stored;
 SELECT toast_reads('stored', 'TABLE found') AS pages_when_still_warm;
 
+-- A value that is stored in line has no copy, and its own bytes must be left alone.
+CREATE TABLE in_line AS SELECT filled(300, 0.0001, 1, 100) AS f;
+SELECT hits(bloom_add_all(f, keys(1, 200)), 1, 300) AS added FROM in_line;
+SELECT layers, hits(f, 1, 300) AS stored FROM in_line, bloom_info(f);
+
 -- Changes are seen at once.
 BEGIN;
 UPDATE stored SET f = bloom_add_all(f, keys(1, 2000));
@@ -97,4 +102,4 @@ SELECT filters FROM cached;
 
 DROP VIEW found;
 DROP ROUTINE through_a_variable, cold_reads, add_and_commit;
-DROP TABLE stored, probes, several, compressed;
+DROP TABLE stored, probes, in_line, several, compressed;

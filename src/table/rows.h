@@ -5,17 +5,8 @@
 #ifndef BLOOMX_TABLE_ROWS_H
 #define BLOOMX_TABLE_ROWS_H
 
-#include "access/genam.h"
-#include "executor/tuptable.h"
-#include "utils/acl.h"
-#include "utils/rel.h"
-
 #include "cache.h"
-#include "table/layout.h"
-
-#define BLOOMX_TABLE_COLUMNS                                                             \
-	"segment integer, bucket integer, entry bigint, checksum bigint NOT NULL, "          \
-	"filter %s.bloom, hashes bytea, PRIMARY KEY (segment, bucket, entry)"
+#include "table/relation.h"
 
 /* Special values of the first two columns. */
 #define BLOOMX_METADATA (-1)
@@ -23,20 +14,6 @@
 
 /* Keeps a log row well under the size at which it would be TOASTed. */
 #define BLOOMX_MAX_ROW_HASHES 128
-
-typedef struct BloomxTable
-{
-	Relation relation;
-	BloomxLayout layout; /* set by bloomx_read_layout() */
-
-	/* private */
-	List *indexes; /* the primary key first */
-	Snapshot snapshot;
-	SnapshotData dirty;
-	BlockNumber blocks; /* the heap has at least so many */
-	IndexScanDesc scan;
-	TupleTableSlot *slot;
-} BloomxTable;
 
 /* `content` is valid until the table's next row is fetched. */
 typedef struct BloomxRow
@@ -54,15 +31,6 @@ typedef struct BloomxRow
 	bool is_too_new;       /* committed after a snapshot that we keep until we commit */
 	bool is_being_removed; /* by another transaction, which may yet roll back */
 } BloomxRow;
-
-extern void bloomx_check_owner(Oid relid);
-extern void bloomx_check_access(Oid relid, AclMode rights);
-extern void bloomx_table_open(BloomxTable *table, Oid relid, LOCKMODE lock,
-							  Snapshot snapshot);
-extern void bloomx_table_release_pages(BloomxTable *table);
-extern void bloomx_table_close(BloomxTable *table);
-extern void bloomx_report_damage(const BloomxTable *table, const char *detail);
-extern void bloomx_report_concurrent_change(const BloomxTable *table);
 
 extern void bloomx_scan_buckets(BloomxTable *table, int32 segment, int32 first,
 								int32 last);

@@ -307,10 +307,24 @@ resume_reading(FunctionCallInfo fcinfo)
 	return reading;
 }
 
+/* A domain's check can run where no snapshot is active, as after COMMIT in PL/pgSQL. */
+static Datum
+call_with_snapshot(PGFunction function, FunctionCallInfo fcinfo)
+{
+	PushActiveSnapshot(GetTransactionSnapshot());
+
+	Datum result = function(fcinfo);
+
+	PopActiveSnapshot();
+	return result;
+}
+
 PG_FUNCTION_INFO_V1(bloomx_sql_seen);
 Datum
 bloomx_sql_seen(PG_FUNCTION_ARGS)
 {
+	if (!ActiveSnapshotSet())
+		return call_with_snapshot(bloomx_sql_seen, fcinfo);
 	bloomx_require_argument(fcinfo, 0, "filter");
 
 	Reading *reading = resume_reading(fcinfo);
@@ -330,6 +344,9 @@ PG_FUNCTION_INFO_V1(bloomx_sql_seen_each);
 Datum
 bloomx_sql_seen_each(PG_FUNCTION_ARGS)
 {
+	if (!ActiveSnapshotSet())
+		return call_with_snapshot(bloomx_sql_seen_each, fcinfo);
+
 	const BloomxKeyKind *kind = bloomx_key_argument(fcinfo, 1);
 
 	bloomx_require_argument(fcinfo, 0, "filter");

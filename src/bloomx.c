@@ -11,6 +11,7 @@
 #include "compat.h"
 #include "core/kernels.h"
 #include "spool.h"
+#include "plan/hooks.h"
 #include "table/load.h"
 #include "table/tracking.h"
 
@@ -26,6 +27,7 @@ _PG_init(void)
 	bloomx_cache_init();
 	bloomx_spool_init();
 	bloomx_load_init();
+	bloomx_plan_init();
 	bloomx_triggers_init();
 	MarkGUCPrefixReserved("bloomx");
 }

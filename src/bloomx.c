@@ -7,10 +7,10 @@
 #include "fmgr.h"
 #include "utils/guc.h"
 
-#include "cache.h"
+#include "build/spool.h"
 #include "compat.h"
 #include "core/kernels.h"
-#include "spool.h"
+#include "value/cache.h"
 #include "plan/hooks.h"
 #include "table/load.h"
 #include "table/tracking.h"

@@ -42,7 +42,7 @@ test_fuzz() {
     need_packages clang libclang-rt-dev
     [ -z "${FUZZ_SECONDS:-}" ] || limit=-max_total_time=$FUZZ_SECONDS
     clang "${STRICT_C[@]}" "${SANITIZERS[@]}" -fsanitize=fuzzer -D_GNU_SOURCE -DFRONTEND \
-        -isystem "$("$PG_CONFIG" --includedir-server)" "$ROOT"/src/{core/*,text_form}.c \
+        -isystem "$("$PG_CONFIG" --includedir-server)" "$ROOT"/src/{core/*,value/text_form}.c \
         "$ROOT"/test/{core/host,fuzz/fuzz_filter}.c \
         -L "$("$PG_CONFIG" --pkglibdir)" -lpgcommon -lpgport -o fuzz_filter
     mkdir -p corpus

@@ -2,9 +2,9 @@
  * layer.c
  *	  Setting, testing and measuring the bits of one layer.
  */
-#include "core/layer.h"
 #include "core/host.h"
 #include "core/kernels.h"
+#include "core/layer.h"
 #include "core/sizing.h"
 
 /* Hashes or blocks handled between two chances to cancel. */

@@ -11,10 +11,10 @@
 #include "utils/lsyscache.h"
 #include "utils/varlena.h"
 
-#include "errors.h"
 #include "table/create.h"
 #include "table/load.h"
 #include "table/rows.h"
+#include "value/errors.h"
 
 /* Runs with the caller's rights, but not under the caller's search path. */
 void

@@ -18,7 +18,7 @@
 #include "core/host.h"
 #include "core/sizing.h"
 #include "table/write.h"
-#include "value.h"
+#include "value/value.h"
 
 /* Bytes of a segment rewritten for each logged hash, on average. */
 #define REWRITE_BYTES_PER_HASH 64

@@ -8,8 +8,8 @@
 
 #include "core/sizing.h"
 #include "core/sort.h"
-#include "errors.h"
 #include "table/layout.h"
+#include "value/errors.h"
 
 /*
  * Smaller segments need a larger margin for uneven loads.  Larger ones make a

@@ -21,10 +21,10 @@
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
-#include "errors.h"
-#include "keys.h"
+#include "keys/keys.h"
 #include "table/load.h"
 #include "table/write.h"
+#include "value/errors.h"
 
 #define KEYS_BETWEEN_CLOCK_READS 65536
 

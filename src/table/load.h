@@ -7,7 +7,7 @@
 
 #include "datatype/timestamp.h"
 
-#include "collector.h"
+#include "build/collector.h"
 #include "table/layout.h"
 
 /* Keys on their way into a filter table. */

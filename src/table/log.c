@@ -26,10 +26,10 @@
 #include "utils/snapmgr.h"
 
 #include "core/sort.h"
-#include "errors.h"
-#include "keys.h"
+#include "keys/keys.h"
 #include "table/seen.h"
 #include "table/write.h"
+#include "value/errors.h"
 
 /*
  * More hashes than this get a row of their own.  They come from a batch that

@@ -21,7 +21,7 @@
 #include "compat.h"
 #include "core/hash.h"
 #include "table/rows.h"
-#include "value.h"
+#include "value/value.h"
 
 /* Enough for the segments and buckets that a statement of a thousand keys visits. */
 #define ROW_HINTS 16384

@@ -5,8 +5,8 @@
 #ifndef BLOOMX_TABLE_ROWS_H
 #define BLOOMX_TABLE_ROWS_H
 
-#include "cache.h"
 #include "table/relation.h"
+#include "value/cache.h"
 
 /* Special values of the first two columns. */
 #define BLOOMX_METADATA (-1)

@@ -15,9 +15,9 @@
 
 #include "core/host.h"
 #include "core/sort.h"
-#include "errors.h"
-#include "keys.h"
+#include "keys/keys.h"
 #include "table/seen.h"
+#include "value/errors.h"
 
 /* After this many lookups in a segment's log, reading all of it is cheaper. */
 #define MAX_BUCKET_LOOKUPS 4

@@ -19,10 +19,10 @@
 #include "utils/lsyscache.h"
 #include "utils/varlena.h"
 
-#include "errors.h"
 #include "table/create.h"
 #include "table/rows.h"
 #include "table/tracking.h"
+#include "value/errors.h"
 
 static void
 fill_from_source(Relation source, const Trigger *tracker)

@@ -18,8 +18,8 @@
 #include "fmgr.h"
 #include "utils/rel.h"
 
-#include "composite_key.h"
-#include "keys.h"
+#include "keys/composite_key.h"
+#include "keys/keys.h"
 #include "table/load.h"
 
 #define BLOOMX_ROW_FUNCTION "bloom_track_row"

@@ -12,7 +12,7 @@
 #include "core/host.h"
 #include "core/kernels.h"
 #include "core/sizing.h"
-#include "text_form.h"
+#include "value/text_form.h"
 
 /*
  * Filters that would expand past this are accepted, but not added to: it only

@@ -23,7 +23,7 @@
 #include "compat.h"
 #include "core/hash.h"
 #include "core/host.h"
-#include "keys.h"
+#include "keys/keys.h"
 
 #define COLLATION_HINT                                                                   \
 	"Use a key that equal values share, such as lower(key::text) COLLATE \"C\"."

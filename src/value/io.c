@@ -11,9 +11,9 @@
 #include "utils/fmgrprotos.h"
 
 #include "compat.h"
-#include "errors.h"
-#include "text_form.h"
-#include "value.h"
+#include "value/errors.h"
+#include "value/text_form.h"
+#include "value/value.h"
 
 /* With a soft error context, returns false instead of throwing. */
 static bool

@@ -6,8 +6,8 @@
 
 #include "fmgr.h"
 
-#include "errors.h"
-#include "value.h"
+#include "value/errors.h"
+#include "value/value.h"
 
 #define GROWTH_HINT "Build both with an n large enough that they do not grow."
 

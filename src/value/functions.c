@@ -10,12 +10,12 @@
 #include "funcapi.h"
 #include "utils/builtins.h"
 
-#include "cache.h"
 #include "core/host.h"
 #include "core/sizing.h"
-#include "errors.h"
-#include "keys.h"
-#include "value.h"
+#include "keys/keys.h"
+#include "value/cache.h"
+#include "value/errors.h"
+#include "value/value.h"
 
 PG_FUNCTION_INFO_V1(bloomx_sql_new);
 Datum

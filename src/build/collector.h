@@ -7,8 +7,8 @@
 
 #include "lib/stringinfo.h"
 
+#include "build/spool.h"
 #include "core/sort.h"
-#include "spool.h"
 
 typedef struct BloomxCollector
 {

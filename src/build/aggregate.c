@@ -13,13 +13,13 @@
 #include "miscadmin.h"
 #include "nodes/execnodes.h"
 
-#include "aggregate.h"
+#include "build/aggregate.h"
 #include "core/host.h"
 #include "core/layer.h"
 #include "core/sizing.h"
-#include "errors.h"
-#include "keys.h"
-#include "value.h"
+#include "keys/keys.h"
+#include "value/errors.h"
+#include "value/value.h"
 
 /*
  * With n given, hashes give way to bits once they take more memory; or, where

@@ -11,7 +11,7 @@
 #include "access/parallel.h"
 #include "utils/memutils.h"
 
-#include "aggregate.h"
+#include "build/aggregate.h"
 #include "compat.h"
 #include "core/host.h"
 

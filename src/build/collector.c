@@ -12,7 +12,7 @@
 
 #include "miscadmin.h"
 
-#include "collector.h"
+#include "build/collector.h"
 #include "core/filter.h"
 #include "core/host.h"
 

@@ -19,8 +19,8 @@
 #include "utils/numeric.h"
 
 #include "compat.h"
-#include "composite_key.h"
-#include "keys.h"
+#include "keys/composite_key.h"
+#include "keys/keys.h"
 
 static char *
 write_text(Datum value)

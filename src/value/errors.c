@@ -9,7 +9,7 @@
 #include "common/shortest_dec.h"
 
 #include "core/sizing.h"
-#include "errors.h"
+#include "value/errors.h"
 
 /* A sentence on why the validator refused some bytes. */
 const char *

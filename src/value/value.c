@@ -10,8 +10,8 @@
 
 #include "compat.h"
 #include "core/host.h"
-#include "errors.h"
-#include "value.h"
+#include "value/errors.h"
+#include "value/value.h"
 
 Datum
 bloomx_empty_datum(BloomxShape shape, BloomxKeyType key_type)

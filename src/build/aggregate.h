@@ -8,7 +8,7 @@
 #include "fmgr.h"
 #include "lib/hyperloglog.h"
 
-#include "collector.h"
+#include "build/collector.h"
 #include "core/filter.h"
 
 #define BLOOMX_SKETCH_WIDTH 12

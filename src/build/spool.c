@@ -26,7 +26,7 @@
 #include "storage/sharedfileset.h"
 #include "utils/wait_event.h"
 
-#include "spool.h"
+#include "build/spool.h"
 
 /*
  * Larger writes save few system calls, and make Linux look for large runs of

@@ -10,7 +10,7 @@
 #include "common/shortest_dec.h"
 
 #include "core/host.h"
-#include "text_form.h"
+#include "value/text_form.h"
 
 /* Base64 is converted in steps of so many three-byte groups, to stay cancellable. */
 #define STEP_GROUPS ((size_t) 1024 * 1024)

@@ -25,11 +25,11 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
-#include "cache.h"
 #include "compat.h"
 #include "core/hash.h"
-#include "errors.h"
-#include "value.h"
+#include "value/cache.h"
+#include "value/errors.h"
+#include "value/value.h"
 
 /* One slice takes about as long as this many chunks of a full read. */
 #define CHUNKS_PER_SLICE 4

@@ -32,6 +32,10 @@ VPATH = $(SOURCE_DIR)
 endif
 
 PG_CONFIG ?= pg_config
+
+# The core's assert() follows the server's Assert().
+PG_CPPFLAGS += $(if $(findstring --enable-cassert,$(shell $(PG_CONFIG) --configure)),,-DNDEBUG)
+
 PGXS := $(shell $(PG_CONFIG) --pgxs)
 ifeq ($(wildcard $(PGXS)),)
 $(error PostgreSQL's development files were not found; see "Install" in README.md)

@@ -19,7 +19,7 @@ SELECT left(:'good', -1)::bloom;
 SELECT left(:'good', -4)::bloom;
 SELECT replace(:'good', 'n=1000', 'n=9000')::bloom;
 SELECT set_byte(:'good'::bloom::bytea, 40, 0)::bloom;
-SELECT set_byte(:'good'::bloom::bytea, 0, 2)::bloom;
+SELECT set_byte(:'good'::bloom::bytea, 0, 3)::bloom;
 
 -- Cut at each length, lengthened, and with each character or byte changed.
 SELECT outcome(format('SELECT %L::bloom', damaged)), count(*) > 3000 AS many

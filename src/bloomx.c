@@ -10,6 +10,7 @@
 #include "build/spool.h"
 #include "compat.h"
 #include "core/kernels.h"
+#include "statement.h"
 #include "value/cache.h"
 #include "plan/hooks.h"
 #include "table/load.h"
@@ -24,6 +25,7 @@ void
 _PG_init(void)
 {
 	bloomx_choose_kernels();
+	bloomx_statement_init();
 	bloomx_cache_init();
 	bloomx_spool_init();
 	bloomx_load_init();

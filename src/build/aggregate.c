@@ -282,7 +282,7 @@ bloomx_agg_final(PG_FUNCTION_ARGS)
 										  ? summary.keys
 										  : estimateHyperLogLog(&state->bits->sketch));
 	}
-	bloomx_copy(&filter, &state->bits->filter, NULL, 0);
+	bloomx_copy(&filter, &state->bits->filter);
 	bloomx_seal(&filter);
 	return bloomx_filter_datum(&filter);
 }

@@ -110,6 +110,30 @@ bloomx_block_test(const uint8_t *block, uint64_t hash, int k)
 	return bloomx_word_test(block, bloomx_mix(hash + BLOOMX_MIX_STEP), k);
 }
 
+/*
+ * A screen tests only a hash's first few bits.  Three rule out seven absent keys in
+ * eight, and touch three of the block's eight cache lines.
+ */
+#define BLOOMX_SCREEN_BITS 3
+
+BLOOMX_INLINE void
+bloomx_screen_prefetch(const uint8_t *block, uint64_t hash)
+{
+#pragma GCC unroll 3
+	for (int field = 0; field < BLOOMX_SCREEN_BITS; field++)
+		__builtin_prefetch(
+			block + bloomx_position(bloomx_mix(hash + BLOOMX_MIX_STEP), field) / 8);
+}
+
+/* False if the block certainly does not report the hash. */
+BLOOMX_INLINE bool
+bloomx_screen_test(const uint8_t *block, uint64_t hash, int k)
+{
+	return k < BLOOMX_SCREEN_BITS ||
+		   bloomx_word_test(block, bloomx_mix(hash + BLOOMX_MIX_STEP),
+							BLOOMX_SCREEN_BITS);
+}
+
 BLOOMX_INLINE void
 bloomx_block_prefetch(const uint8_t *block)
 {

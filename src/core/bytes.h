@@ -23,6 +23,19 @@ bloomx_load64(const uint8_t *source)
 	return BLOOMX_LITTLE_ENDIAN(word);
 }
 
+static inline uint32_t
+bloomx_load32(const uint8_t *source)
+{
+	return source[0] | source[1] << 8 | source[2] << 16 | (uint32_t) source[3] << 24;
+}
+
+static inline void
+bloomx_store32(uint8_t *target, uint32_t word)
+{
+	for (int i = 0; i < 4; i++)
+		target[i] = (uint8_t) (word >> 8 * i);
+}
+
 static inline void
 bloomx_store64(uint8_t *target, uint64_t word)
 {

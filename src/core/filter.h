@@ -2,16 +2,23 @@
  * filter.h
  *	  A filter in memory, and its stored form (docs/format.md).
  *
- * A filter is either exact, a sorted list of at most 64 hashes, or a list of
- * layers of bits.  It stores no count of its keys: its bytes depend only on
- * which bits are set, so a union can equal a filter built in one go.
+ * A filter is of one of three kinds; see BloomxKind.  Its bytes depend only on
+ * which hashes or bits it holds, never on how they got there, so a union can
+ * equal a filter built in one go.
+ *
+ * bloomx_parse() fills a BloomxFilter from the header alone.  A function needs
+ * all of the filter's bytes unless it says that the header is enough.  A filter
+ * is "sealed" when its header and digest have been written to its bytes.
  */
 #ifndef BLOOMX_FILTER_H
 #define BLOOMX_FILTER_H
 
+#include <assert.h>
+
 #include "core/block.h"
 
-#define BLOOMX_FORMAT_VERSION 1
+#define BLOOMX_FORMAT_BLOOM 1
+#define BLOOMX_FORMAT_HASH_LIST 2
 
 #define BLOOMX_MIN_P 1e-9
 #define BLOOMX_MAX_P 0.5
@@ -28,12 +35,23 @@
 #define BLOOMX_LENGTH_WORD_BYTES 4
 #define BLOOMX_MAX_BYTES ((size_t) 640 * 1024 * 1024 - BLOOMX_LENGTH_WORD_BYTES)
 
+/* A hash list of up to this many hashes fits in a value, whichever they are. */
+#define BLOOMX_MAX_LIST_HASHES ((size_t) 1 << 27)
+
 #define BLOOMX_FIXED_HEADER_BYTES ((size_t) 32)
 #define BLOOMX_LAYER_HEADER_BYTES ((size_t) 16)
 
 /* This many leading bytes hold any filter's header, and all of an exact filter. */
 #define BLOOMX_MAX_HEADER_BYTES                                                          \
 	(BLOOMX_FIXED_HEADER_BYTES + BLOOMX_MAX_LAYERS * BLOOMX_LAYER_HEADER_BYTES)
+
+typedef enum BloomxKind
+{
+	BLOOMX_EXACT,     /* format 1 up to 64 keys, which are kept as plain hashes */
+	BLOOMX_BITS,      /* format 1 beyond that: layers of Bloom bits */
+	BLOOMX_HASH_LIST, /* format 2: any number of whole hashes, compressed */
+	BLOOMX_KINDS
+} BloomxKind;
 
 /* The numbers are stored. */
 typedef enum BloomxKeyType
@@ -61,6 +79,7 @@ typedef enum BloomxStatus
 	BLOOMX_BAD_SHAPE,
 	BLOOMX_BAD_LAYERS,
 	BLOOMX_BAD_HASH_ORDER,
+	BLOOMX_BAD_LIST,
 	BLOOMX_BAD_DIGEST,
 
 	/* why an operation has no result */
@@ -68,6 +87,7 @@ typedef enum BloomxStatus
 	BLOOMX_TOO_LARGE,
 	BLOOMX_NO_SHAPE,
 	BLOOMX_KEY_TYPES_DIFFER,
+	BLOOMX_FORMATS_DIFFER,
 	BLOOMX_SHAPES_DIFFER,
 	BLOOMX_LAYERS_DIFFER,
 	BLOOMX_HAS_GROWN
@@ -76,7 +96,7 @@ typedef enum BloomxStatus
 /*
  * What a filter was made for.  n is 0 in an empty filter that has no shape
  * yet.  Such a filter takes n from its first keys, unless p is 0 too: then it
- * cannot take keys at all.
+ * cannot take keys at all.  A hash list needs no shape, and has 0 for both.
  */
 typedef struct BloomxShape
 {
@@ -92,16 +112,30 @@ typedef struct BloomxLayer
 	size_t offset;     /* of its bits in the filter's bytes */
 } BloomxLayer;
 
+/* How a hash list divides its hashes; list.h explains the terms. */
+typedef struct BloomxListGeometry
+{
+	uint64_t prefix;     /* the shared bits in their place, followed by zeroes */
+	uint64_t rest_mask;  /* the bits that are not shared */
+	uint32_t directory;  /* its offset in the filter's bytes */
+	uint8_t shared_bits; /* 0 to 64 */
+	uint8_t group_bits;
+	uint8_t bucket_bits;
+	uint8_t low_bits; /* 0 to 63 */
+} BloomxListGeometry;
+
 /* A parsed header, and the bytes that it describes. */
 typedef struct BloomxFilter
 {
 	uint8_t *bytes;
+	BloomxKind kind;
+	int hash_count;  /* 0 in Bloom bits */
+	int layer_count; /* 0 except in Bloom bits */
+	BloomxKeyType key_type;
+	BloomxListGeometry list; /* of a hash list */
 	size_t size;
 	uint64_t digest;
-	BloomxKeyType key_type;
 	BloomxShape shape;
-	int hash_count;
-	int layer_count; /* 0 in the exact form */
 	BloomxLayer layers[BLOOMX_MAX_LAYERS];
 } BloomxFilter;
 
@@ -124,44 +158,151 @@ bloomx_layer_bytes(const BloomxLayer *layer)
 	return layer->blocks * BLOOMX_BLOCK_BYTES;
 }
 
-static inline uint64_t
-bloomx_exact_hash(const BloomxFilter *filter, int index)
+/* Copies `length` bytes, from `offset` in a filter that is not in memory, to `buffer`. */
+typedef void (*BloomxFetch)(const void *source, size_t offset, size_t length,
+							uint8_t *buffer);
+
+/* Is it of format 2?  The header is enough. */
+static inline bool
+bloomx_is_hash_list(const BloomxFilter *filter)
 {
-	return bloomx_load64(filter->bytes + BLOOMX_FIXED_HEADER_BYTES +
-						 index * sizeof(uint64_t));
+	return filter->kind == BLOOMX_HASH_LIST;
+}
+
+/* The number of its stored format.  The header is enough. */
+static inline int
+bloomx_format_version(const BloomxFilter *filter)
+{
+	return bloomx_is_hash_list(filter) ? BLOOMX_FORMAT_HASH_LIST : BLOOMX_FORMAT_BLOOM;
+}
+
+/* Is it an empty filter that is still to get its n?  The header is enough. */
+static inline bool
+bloomx_is_shapeless(const BloomxFilter *filter)
+{
+	return filter->kind == BLOOMX_EXACT && filter->shape.n == 0;
+}
+
+/* The number of hashes in a hash list or an exact filter.  The header is enough. */
+static inline size_t
+bloomx_hash_count(const BloomxFilter *filter)
+{
+	assert(filter->kind != BLOOMX_BITS);
+	return (size_t) filter->hash_count;
 }
 
 /* format.c */
+
+/* The name of a key type, as in the text form. */
 extern const char *bloomx_key_type_name(BloomxKeyType key_type);
+
+/*
+ * Parses the header of a filter of `size` bytes.  Reads no further than
+ * BLOOMX_MAX_HEADER_BYTES, so `bytes` may hold just that much of it.
+ */
 extern BloomxStatus bloomx_parse(BloomxFilter *filter, uint8_t *bytes, size_t size);
+
+/* Do the bytes match the digest in their header? */
 extern BloomxStatus bloomx_check_digest(const BloomxFilter *filter);
+
+/* The one check for bytes from outside.  What it accepts keeps its p. */
 extern BloomxStatus bloomx_validate(BloomxFilter *filter, uint8_t *bytes, size_t size);
-extern void bloomx_make_exact(BloomxFilter *filter, BloomxShape shape,
-							  BloomxKeyType key_type, const uint64_t *sorted, int count);
-extern void bloomx_make_layered(BloomxFilter *filter, BloomxShape shape,
-								BloomxKeyType key_type);
-extern void bloomx_copy(BloomxFilter *copy, const BloomxFilter *filter,
-						const BloomxLayer *new_layers, int new_count);
+
+/* Makes a copy with bytes of its own, which is sealed if the filter is. */
+extern void bloomx_copy(BloomxFilter *copy, const BloomxFilter *filter);
+
+/* Writes the header and the digest.  The last step of every change. */
 extern void bloomx_seal(BloomxFilter *filter);
 
+/* exact.c, bits.c and list_write.c */
+
+/* Makes a sealed exact filter of at most BLOOMX_MAX_EXACT distinct hashes. */
+extern void bloomx_make_exact(BloomxFilter *filter, BloomxShape shape,
+							  BloomxKeyType key_type, const uint64_t *sorted, int count);
+
+/* Makes unsealed Bloom bits with an empty first layer.  The shape must fit. */
+extern void bloomx_make_layered(BloomxFilter *filter, BloomxShape shape,
+								BloomxKeyType key_type);
+
+/* Makes a sealed hash list of 0 to BLOOMX_MAX_LIST_HASHES distinct hashes. */
+extern void bloomx_make_hash_list(BloomxFilter *filter, BloomxKeyType key_type,
+								  const uint64_t *sorted, size_t count);
+
 /* query.c */
+
+/* Does the filter report the hash? */
 extern bool bloomx_contains(const BloomxFilter *filter, uint64_t hash);
+
+/* Sets found[i] to whether the filter reports hashes[i].  Faster than one by one. */
 extern void bloomx_contains_each(const BloomxFilter *filter, const uint64_t *hashes,
 								 size_t count, bool *found);
-extern size_t bloomx_keep_matching(const BloomxFilter *filter, uint64_t *hashes,
-								   size_t count, bool reported);
+
+/* Sets found[i] to whether filters[i] reports hashes[i]. */
+extern void bloomx_contains_pairs(const BloomxFilter *const *filters,
+								  const uint64_t *hashes, size_t count, bool *found);
+
+/*
+ * As bloomx_contains(), for a filter of more than BLOOMX_MAX_HEADER_BYTES of which
+ * only the header is in memory.  Fetches small slices of the rest from `source`.
+ */
+extern bool bloomx_contains_by_slices(const BloomxFilter *header, uint64_t hash,
+									  BloomxFetch fetch, const void *source);
+
+/* How many slices that takes for an absent key.  The header is enough. */
+extern int bloomx_slices_per_probe(const BloomxFilter *header);
+
+/* Keep, in order, the hashes that the filter does or does not report, and count them. */
+extern size_t bloomx_keep_reported(const BloomxFilter *filter, uint64_t *hashes,
+								   size_t count);
+extern size_t bloomx_keep_unreported(const BloomxFilter *filter, uint64_t *hashes,
+									 size_t count);
+
+/* Writes out all bloomx_hash_count() hashes of a hash list or an exact filter. */
+extern void bloomx_read_hashes(const BloomxFilter *filter, uint64_t *sorted);
+
+/*
+ * The number of keys that the filter's layers were sized for: n for an exact filter,
+ * and 0 for a hash list.  The header is enough.
+ */
+extern uint64_t bloomx_capacity(const BloomxFilter *filter);
+
+/* Measures the filter.  This reads all of Bloom bits, and the header of other kinds. */
 extern BloomxSummary bloomx_summarize(const BloomxFilter *filter);
+
+/* BLOOMX_OVER_RATE if any layer is over its share of p. */
 extern BloomxStatus bloomx_check_rate(const BloomxFilter *filter);
 
-/* add.c */
+/* combine.c */
+
+/* Keeps the distinct hashes that the filter does not report, sorted, and counts them. */
 extern size_t bloomx_keep_new(const BloomxFilter *filter, uint64_t *hashes, size_t count);
+
+/*
+ * Makes a sealed filter with the hashes added, and scrambles them.  They are
+ * what bloomx_keep_new() left, and at least one.  The result has newly allocated
+ * bytes or, if it may overwrite the filter's and need not grow, those.
+ *
+ * `siblings` is how many filters share the keys with this one, itself
+ * included: 1, or the number of segments in a filter table.
+ */
 extern BloomxStatus bloomx_add(BloomxFilter *result, const BloomxFilter *filter,
 							   BloomxKeyType key_type, uint64_t *hashes, size_t count,
 							   uint32_t siblings, bool may_overwrite);
 
-/* combine.c */
+/* Can the two be united?  Their headers are enough. */
 extern BloomxStatus bloomx_check_compatible(const BloomxFilter *a, const BloomxFilter *b);
+
+/*
+ * Adds the keys of `other` to `target`, whose bytes are changed, or freed and
+ * replaced.  A union never adds a layer of its own, and may overfill one: after
+ * the last union, call bloomx_check_rate() and bloomx_seal().
+ */
 extern BloomxStatus bloomx_union_into(BloomxFilter *target, const BloomxFilter *other);
+
+/*
+ * Makes a sealed filter that reports every key of both.  Grown filters are
+ * refused: one key may sit in different layers of the two, and would be lost.
+ */
 extern BloomxStatus bloomx_intersect(BloomxFilter *result, const BloomxFilter *a,
 									 const BloomxFilter *b);
 

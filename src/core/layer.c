@@ -10,8 +10,7 @@
 /* Hashes or blocks handled between two chances to cancel. */
 #define POLL_STEP ((size_t) 65536)
 
-/* Three bits rule out seven absent keys in eight, and touch three cache lines of eight. */
-#define SCREEN_BITS 3
+/* How far ahead the bits of a screen are prefetched, and how many are screened at once. */
 #define SCREEN_AHEAD 32
 #define SCREEN_BATCH 1024
 
@@ -46,16 +45,10 @@ test_batch(const BloomxLayer *layer, const uint8_t *bits, const uint64_t *hashes
 	{
 		uint64_t ahead = hashes[i + SCREEN_AHEAD < readable ? i + SCREEN_AHEAD : i];
 
-#pragma GCC unroll 3
-		for (int field = 0; field < SCREEN_BITS; field++)
-			__builtin_prefetch(
-				bits + bloomx_block_offset(ahead, blocks) +
-				bloomx_position(bloomx_mix(ahead + BLOOMX_MIX_STEP), field) / 8);
+		bloomx_screen_prefetch(bits + bloomx_block_offset(ahead, blocks), ahead);
 		passed[passed_count] = (uint16_t) i;
-		passed_count +=
-			k < SCREEN_BITS ||
-			bloomx_word_test(bits + bloomx_block_offset(hashes[i], blocks),
-							 bloomx_mix(hashes[i] + BLOOMX_MIX_STEP), SCREEN_BITS);
+		passed_count += bloomx_screen_test(bits + bloomx_block_offset(hashes[i], blocks),
+										   hashes[i], k);
 	}
 	for (size_t i = 0; i < passed_count; i++)
 	{

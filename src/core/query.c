@@ -1,69 +1,65 @@
 /*
  * query.c
- *	  Questions to a filter whose bytes are all in memory.
+ *	  Questions to a filter of any kind.
  */
-#include "core/filter.h"
 #include "core/host.h"
-#include "core/layer.h"
+#include "core/list.h"
 #include "core/sizing.h"
 
 #define MATCH_BATCH ((size_t) 4096)
 
-static bool
-exact_contains(const BloomxFilter *filter, uint64_t hash)
-{
-	int low = 0, high = filter->hash_count;
-
-	while (low < high)
-	{
-		int middle = (low + high) / 2;
-
-		if (bloomx_exact_hash(filter, middle) < hash)
-			low = middle + 1;
-		else
-			high = middle;
-	}
-	return low < filter->hash_count && bloomx_exact_hash(filter, low) == hash;
-}
-
-static const uint8_t *
-block_of(const BloomxFilter *filter, int layer, uint64_t hash)
-{
-	return bloomx_layer_bits(filter, layer) +
-		   bloomx_block_offset(hash, filter->layers[layer].blocks);
-}
-
 bool
 bloomx_contains(const BloomxFilter *filter, uint64_t hash)
 {
-	if (filter->layer_count == 0)
-		return exact_contains(filter, hash);
-	for (int i = 0; i < filter->layer_count; i++)
-		bloomx_block_prefetch(block_of(filter, i, hash));
-	for (int i = 0; i < filter->layer_count; i++)
-		if (bloomx_block_test(block_of(filter, i, hash), hash, filter->layers[i].k))
-			return true;
-	return false;
+	return bloomx_methods(filter)->contains(filter, hash);
 }
 
 void
 bloomx_contains_each(const BloomxFilter *filter, const uint64_t *hashes, size_t count,
 					 bool *found)
 {
-	for (size_t i = 0; i < count; i++)
-		found[i] = filter->hash_count > 0 && exact_contains(filter, hashes[i]);
-	for (int i = 0; i < filter->layer_count; i++)
-		bloomx_layer_test(&filter->layers[i], bloomx_layer_bits(filter, i), hashes, count,
-						  found);
+	bloomx_methods(filter)->contains_each(filter, hashes, count, found);
 }
 
-/*
- * Keeps, in order, the hashes that the filter reports, or those that it does
- * not.  Returns their number.
- */
-size_t
-bloomx_keep_matching(const BloomxFilter *filter, uint64_t *hashes, size_t count,
-					 bool reported)
+/* Three pairs are in hand at each turn: two are being fetched, and one is probed. */
+void
+bloomx_contains_pairs(const BloomxFilter *const *filters, const uint64_t *hashes,
+					  size_t count, bool *found)
+{
+	size_t lag = count < BLOOMX_PROBES_AHEAD ? count : BLOOMX_PROBES_AHEAD;
+
+	for (size_t first = 0; first < count + 2 * lag; first++)
+	{
+		/* These wrap around, to far above `count`, until their turn comes. */
+		size_t rest = first - lag, probed = rest - lag;
+
+		if (first < count)
+			bloomx_methods(filters[first])
+				->prefetch(filters[first], hashes[first], BLOOMX_PREFETCH_FIRST);
+		if (rest < count)
+			bloomx_methods(filters[rest])
+				->prefetch(filters[rest], hashes[rest], BLOOMX_PREFETCH_REST);
+		if (probed < count)
+			found[probed] = bloomx_contains(filters[probed], hashes[probed]);
+	}
+}
+
+bool
+bloomx_contains_by_slices(const BloomxFilter *header, uint64_t hash, BloomxFetch fetch,
+						  const void *source)
+{
+	assert(header->size > BLOOMX_MAX_HEADER_BYTES);
+	return bloomx_methods(header)->contains_by_slices(header, hash, fetch, source);
+}
+
+int
+bloomx_slices_per_probe(const BloomxFilter *header)
+{
+	return bloomx_is_hash_list(header) ? BLOOMX_LIST_SLICES : header->layer_count;
+}
+
+static size_t
+keep_matching(const BloomxFilter *filter, uint64_t *hashes, size_t count, bool reported)
 {
 	bool found[MATCH_BATCH];
 	size_t kept = 0;
@@ -83,40 +79,41 @@ bloomx_keep_matching(const BloomxFilter *filter, uint64_t *hashes, size_t count,
 	return kept;
 }
 
-static BloomxFill
-measure(const BloomxFilter *filter, int layer)
+size_t
+bloomx_keep_reported(const BloomxFilter *filter, uint64_t *hashes, size_t count)
 {
-	return bloomx_layer_measure(&filter->layers[layer], bloomx_layer_bits(filter, layer),
-								NULL, 0);
+	return keep_matching(filter, hashes, count, true);
+}
+
+size_t
+bloomx_keep_unreported(const BloomxFilter *filter, uint64_t *hashes, size_t count)
+{
+	return keep_matching(filter, hashes, count, false);
+}
+
+void
+bloomx_read_hashes(const BloomxFilter *filter, uint64_t *sorted)
+{
+	assert(filter->kind != BLOOMX_BITS);
+	bloomx_methods(filter)->read_hashes(filter, sorted);
+}
+
+uint64_t
+bloomx_capacity(const BloomxFilter *filter)
+{
+	uint64_t capacity = 0;
+
+	for (int i = 0; i < filter->layer_count; i++)
+		capacity += filter->layers[i].capacity;
+	return filter->kind == BLOOMX_BITS ? capacity : filter->shape.n;
 }
 
 BloomxSummary
 bloomx_summarize(const BloomxFilter *filter)
 {
-	BloomxSummary summary = {.keys = filter->hash_count,
-							 .capacity = filter->layer_count > 0 ? 0 : filter->shape.n};
-	double unreported = 1;
+	BloomxSummary summary = bloomx_methods(filter)->summarize(filter);
 
-	for (int i = 0; i < filter->layer_count; i++)
-	{
-		BloomxFill fill = measure(filter, i);
-
-		/* Keys that an earlier layer reported by chance never reached this one. */
-		summary.keys += unreported > 0 ? fill.keys / unreported : 0;
-		summary.rate += fill.rate * unreported;
-		summary.capacity += filter->layers[i].capacity;
-		unreported *= 1 - fill.rate;
-	}
 	summary.rate += summary.keys / BLOOMX_HASH_VALUES;
+	summary.capacity = bloomx_capacity(filter);
 	return summary;
-}
-
-/* Is every layer within its share of p? */
-BloomxStatus
-bloomx_check_rate(const BloomxFilter *filter)
-{
-	for (int i = 0; i < filter->layer_count; i++)
-		if (measure(filter, i).rate > bloomx_layer_budget(filter->shape.p, i))
-			return BLOOMX_OVER_RATE;
-	return BLOOMX_OK;
 }

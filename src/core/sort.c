@@ -81,7 +81,6 @@ nearly_sort(uint64_t *hashes, size_t count, uint64_t *scratch)
 						scratch);
 }
 
-/* Sorts in place, drops repeats, and returns how many hashes are left. */
 size_t
 bloomx_sort_unique(uint64_t *hashes, size_t count)
 {
@@ -137,4 +136,53 @@ bloomx_lower_bound(const uint64_t *sorted, size_t count, uint64_t hash)
 			high = middle;
 	}
 	return low;
+}
+
+/* Appends the hashes from `first` up to `end`, and returns the target's new count. */
+static size_t
+append(uint64_t *target, size_t count, const uint64_t *hashes, size_t first, size_t end)
+{
+	if (first < end)
+		memcpy(target + count, hashes + first, (end - first) * sizeof(hashes[0]));
+	return count + end - first;
+}
+
+/* Which array is ahead cannot be predicted, so the merges do not branch on it. */
+size_t
+bloomx_merge_union(const uint64_t *a, size_t a_count, const uint64_t *b, size_t b_count,
+				   uint64_t *target)
+{
+	size_t i = 0, j = 0, count = 0;
+
+	while (i < a_count && j < b_count)
+	{
+		uint64_t from_a = a[i], from_b = b[j];
+
+		target[count++] = from_a < from_b ? from_a : from_b;
+		i += from_a <= from_b;
+		j += from_b <= from_a;
+		if (count % POLL_STEP == 0)
+			bloomx_host_poll();
+	}
+	return append(target, append(target, count, a, i, a_count), b, j, b_count);
+}
+
+size_t
+bloomx_merge_difference(const uint64_t *a, size_t a_count, const uint64_t *b,
+						size_t b_count, uint64_t *target)
+{
+	size_t i = 0, j = 0, count = 0;
+
+	for (size_t step = 1; i < a_count && j < b_count; step++)
+	{
+		uint64_t from_a = a[i], from_b = b[j];
+
+		target[count] = from_a;
+		count += from_a < from_b;
+		i += from_a <= from_b;
+		j += from_b <= from_a;
+		if (step % POLL_STEP == 0)
+			bloomx_host_poll();
+	}
+	return append(target, count, a, i, a_count);
 }

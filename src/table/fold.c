@@ -78,7 +78,7 @@ bloomx_fold(BloomxTable *table, int32 segment, const uint64_t *extra_hashes,
 			size_t extra_count)
 {
 	BloomxFilter after;
-	BloomxReader reader;
+	BloomxReader *reader;
 	BloomxRow row;
 	size_t count = extra_count;
 
@@ -93,7 +93,7 @@ bloomx_fold(BloomxTable *table, int32 segment, const uint64_t *extra_hashes,
 
 	bloomx_table_release_pages(table);
 	bloomx_open_segment(&reader, RelationGetRelid(table->relation), &row, 0);
-	if (!bloomx_add_to_stored(&after, &reader, table->layout.key_type, hashes, count,
+	if (!bloomx_add_to_stored(&after, reader, table->layout.key_type, hashes, count,
 							  table->layout.segments))
 		return true;
 	check_growth(table, &after);

@@ -51,17 +51,17 @@ summarize_segment(BloomxTable *table, int32 segment)
 {
 	size_t count;
 	uint64_t *log = bloomx_read_log(table, segment, &count);
-	BloomxReader reader;
+	BloomxReader *reader;
 	BloomxFilter filter;
 	BloomxRow row;
 
 	bloomx_fetch_segment(table, segment, &row);
 	bloomx_open_segment(&reader, RelationGetRelid(table->relation), &row, 0);
-	bloomx_require_whole(&filter, &reader);
+	bloomx_reader_whole(reader, &filter);
 
 	BloomxSummary summary = bloomx_summarize(&filter);
 
-	summary.keys += (double) bloomx_keep_matching(&filter, log, count, false);
+	summary.keys += (double) bloomx_keep_unreported(&filter, log, count);
 	return summary;
 }
 

@@ -158,13 +158,13 @@ look_in_segment(BloomxTable *table, Bucket *bucket)
 	uint64_t *hashes = memcpy(palloc(bucket->count * sizeof(uint64)), bucket->routes,
 							  bucket->count * sizeof(uint64));
 	bool *found = palloc(bucket->count);
-	BloomxReader reader;
+	BloomxReader *reader;
 	BloomxRow row;
 
 	bloomx_swap_all(hashes, bucket->count);
 	bloomx_fetch_segment(table, bucket->segment, &row);
 	bloomx_open_segment(&reader, RelationGetRelid(table->relation), &row, bucket->count);
-	bloomx_probe(&reader, hashes, bucket->count, found);
+	bloomx_probe(reader, hashes, bucket->count, found);
 	for (size_t key = 0; key < bucket->count; key++)
 		if (found[key])
 			note_sighting(bucket, key, &row);

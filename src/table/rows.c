@@ -257,11 +257,10 @@ bloomx_row_hashes(const BloomxTable *table, const BloomxRow *row, uint64_t *hash
 }
 
 void
-bloomx_open_segment(BloomxReader *reader, Oid relid, const BloomxRow *row, size_t probes)
+bloomx_open_segment(BloomxReader **reader, Oid relid, const BloomxRow *row, size_t probes)
 {
-	bloomx_open(reader, row->content, probes,
-				&(BloomxOrigin){relid, row->segment, row->digest});
-	if (reader->filter->digest != row->digest)
+	*reader = bloomx_reader_open(row->content, &row->digest);
+	if (bloomx_reader_header(*reader)->digest != row->digest)
 		bloomx_report_damage_by_oid(relid,
 									psprintf("Segment %d does not match its checksum.",
 											 row->segment));

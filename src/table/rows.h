@@ -6,7 +6,7 @@
 #define BLOOMX_TABLE_ROWS_H
 
 #include "table/relation.h"
-#include "value/cache.h"
+#include "value/reader.h"
 
 /* Special values of the first two columns. */
 #define BLOOMX_METADATA (-1)
@@ -41,7 +41,7 @@ extern void bloomx_fetch_segment(BloomxTable *table, int32 segment, BloomxRow *r
 extern void bloomx_read_layout(BloomxTable *table, BloomxRow *row);
 extern size_t bloomx_row_hashes(const BloomxTable *table, const BloomxRow *row,
 								uint64_t *hashes);
-extern void bloomx_open_segment(BloomxReader *reader, Oid relid, const BloomxRow *row,
+extern void bloomx_open_segment(BloomxReader **reader, Oid relid, const BloomxRow *row,
 								size_t probes);
 
 extern void bloomx_set_row_hashes(BloomxRow *row, const uint64_t *hashes, size_t count);

@@ -16,6 +16,7 @@
 #include "core/host.h"
 #include "core/sort.h"
 #include "keys/keys.h"
+#include "statement.h"
 #include "table/seen.h"
 #include "value/errors.h"
 
@@ -203,10 +204,10 @@ static void
 probe_segment(Reading *reading, const uint64_t *hashes, size_t count, bool *found)
 {
 	Segment *segment = segment_of(reading, hashes[0]);
-	BloomxReader reader;
+	BloomxReader *reader;
 
 	bloomx_open_segment(&reader, reading->viewpoint.relid, &segment->row, count);
-	bloomx_probe(&reader, hashes, count, found);
+	bloomx_probe(reader, hashes, count, found);
 	for (size_t i = 0; i < count; i++)
 		found[i] = found[i] || log_holds(reading, segment, hashes[i]);
 }
@@ -277,7 +278,7 @@ resume_reading(FunctionCallInfo fcinfo)
 	Reading *reading = fcinfo->flinfo->fn_extra;
 	Snapshot snapshot = GetActiveSnapshot();
 	Viewpoint viewpoint = {
-		.transactions_ended = bloomx_transactions_ended(),
+		.transactions_ended = bloomx_statement(),
 		.relid = PG_GETARG_OID(0),
 		.user = GetUserId(),
 		.xmin = snapshot->xmin,

@@ -1,29 +1,28 @@
 /*
  * cache.c
- *	  Probing stored filters: by slices, or from a per-connection cache.
+ *	  This connection's copies of stored filters.
  *
- * A probe needs one block of each layer, so a few probes are best served by
- * TOAST slices.  Many are better served by one full read.  Each stored filter
- * in use has an entry that holds its header and counts the slices spent on it
- * by bulk statements; the whole filter is loaded once that count shows a load
- * to be worth it.
+ * A few probes are best served by TOAST slices, and many by one full read.  Each
+ * stored filter in use has an entry that holds its header and counts the slices
+ * that bulk statements spend on it.  A copy of the whole filter is loaded once
+ * that count shows the load to be worth it.
  *
  * Nothing is ever invalidated.  A TOAST value never changes, and a caller can
- * only hold a pointer to a version that it may see.  But ids are reused, so in
- * each statement an entry is checked against the digest in the stored header.
+ * only hold a pointer to a version that it may see.  But ids are reused, so an
+ * entry is trusted only if its digest is known to be the stored one.
+ *
+ * An open reader pins an entry, but not its copy, which any load may evict.  So
+ * bloomx.cache_size bounds the copies however many readers are open.  A pin
+ * belongs to a memory context, whose reset releases it, also after an error.
  */
 #include "postgres.h"
 
 #include "access/detoast.h"
 #include "access/heaptoast.h"
 #include "access/xact.h"
-#include "lib/ilist.h"
-#include "miscadmin.h"
-#include "utils/datum.h"
 #include "utils/guc.h"
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
-#include "utils/snapmgr.h"
 
 #include "compat.h"
 #include "core/hash.h"
@@ -40,98 +39,37 @@
  */
 #define EARLY_LOAD_DIVISOR 8
 
-/* Headers kept from earlier statements. */
-#define MAX_IDLE_HEADERS 256
+/*
+ * How many headers of earlier statements are kept.  The slices of a large filter
+ * table's segments must add up over statements, so there is room for all of those.
+ */
+#define MAX_IDLE_ENTRIES 2048
 
-/* (TOAST table, value id), (filter table, segment) or (0, hash of an inline value). */
-typedef struct EntryKey
-{
-	Oid relation;
-	uint32 item;
-} EntryKey;
+/* No statement has this number, so eviction with it spares no copy. */
+#define NO_STATEMENT 0
 
-/* Probes made for one statement of the client. */
-typedef struct ProbeCount
-{
-	TimestampTz statement_start;
-	uint64 count;
-} ProbeCount;
+typedef BloomxCacheEntry Entry;
 
-typedef struct BloomxCacheEntry
+typedef struct IndexItem
 {
-	EntryKey key;
-	dlist_node node;       /* in `loaded` or `unloaded` */
-	struct varlena *datum; /* as callers pass it */
-	MemoryContext memory;  /* holds the whole filter, or is NULL */
-	size_t bytes;          /* counted against the cache's size */
-	uint64 checked_in;     /* the statement that last checked the digest */
-	ProbeCount probes;
-	uint64 slices; /* spent by bulk statements */
-	BloomxFilter filter;
-	uint8 header[BLOOMX_MAX_HEADER_BYTES];
-} Entry;
+	uint64 key;
+	Entry *entry;
+} IndexItem;
 
 int bloomx_cache_size = 1024 * 1024;
 
 static MemoryContext cache_memory;
-static HTAB *entries;
-static Entry *last_entry;
+static HTAB *entry_index;
+static Entry *last_found;
 static size_t cache_bytes;
-static int unloaded_count;
-static uint64 transactions_ended;
-
-/* A bulk statement probes each segment of a filter table only a few times. */
-static ProbeCount segment_probes;
-
-/* Most recently used first. */
-static dlist_head loaded = DLIST_STATIC_INIT(loaded);
-static dlist_head unloaded = DLIST_STATIC_INIT(unloaded);
 
 /*
- * A number that changes whenever a TOAST id could have been given to another
- * value.  For that the old value must be gone: vacuumed away, which our xmin
- * prevents until it moves, or removed by our own command or rollback.
+ * Entries with a copy, and entries with neither a copy nor a pin, the most recently
+ * used first.  The rest, with a pin but no copy, are in no list.
  */
-static uint64
-current_statement(TimestampTz started)
-{
-	static TimestampTz last_started;
-	static uint64 number, last_ended;
-	static TransactionId last_xmin;
-	static CommandId last_command;
-	CommandId command = GetCurrentCommandId(false);
-
-	if (unlikely(started != last_started || command != last_command ||
-				 RecentXmin != last_xmin || transactions_ended != last_ended))
-	{
-		last_started = started;
-		last_command = command;
-		last_xmin = RecentXmin;
-		last_ended = transactions_ended;
-		number++;
-	}
-	return number;
-}
-
-static void
-evict(Entry *entry)
-{
-	if (entry->memory)
-		MemoryContextDelete(entry->memory);
-	else
-		unloaded_count--;
-	cache_bytes -= entry->bytes;
-	dlist_delete(&entry->node);
-	pfree(entry->datum);
-	hash_search(entries, &entry->key, HASH_REMOVE, NULL);
-	last_entry = NULL;
-}
-
-static Entry *
-oldest(dlist_head *list)
-{
-	return dlist_is_empty(list) ? NULL : dlist_tail_element(Entry, node, list);
-}
+static dlist_head loaded = DLIST_STATIC_INIT(loaded);
+static dlist_head idle = DLIST_STATIC_INIT(idle);
+static int idle_count;
 
 static size_t
 size_limit(void)
@@ -139,30 +77,144 @@ size_limit(void)
 	return (size_t) bloomx_cache_size * 1024;
 }
 
+static size_t
+bytes_without_copy(const Entry *entry)
+{
+	return sizeof(Entry) + VARSIZE_ANY(entry->datum);
+}
+
+/* Every change to an entry's pins, copy or indexing is made between unlist() and
+ * relist(). */
+static void
+unlist(Entry *entry)
+{
+	if (entry->copy || entry->readers == 0)
+		dlist_delete(&entry->node);
+	if (!entry->copy && entry->readers == 0)
+		idle_count--;
+}
+
+/* Returns the entry to its header.  The copy's memory is the caller's to dispose of. */
+static MemoryContext
+detach_copy(Entry *entry)
+{
+	MemoryContext copy = entry->copy;
+
+	Assert(copy && entry->borrowers == 0);
+	cache_bytes -= entry->filter.size;
+	entry->copy = NULL;
+	entry->filter.bytes = entry->header;
+	entry->is_whole = false;
+	entry->slices = 0;
+	return copy;
+}
+
+/* Puts the entry first in its list, or frees what can no longer be reached. */
+static void
+relist(Entry *entry)
+{
+	if (!entry->is_indexed && entry->copy && entry->readers == 0)
+		MemoryContextDelete(detach_copy(entry));
+	if (entry->copy)
+		dlist_push_head(&loaded, &entry->node);
+	else if (entry->readers == 0 && entry->is_indexed)
+	{
+		dlist_push_head(&idle, &entry->node);
+		idle_count++;
+	}
+	else if (entry->readers == 0)
+	{
+		cache_bytes -= bytes_without_copy(entry);
+		pfree(entry);
+	}
+}
+
+static inline void
+touch(Entry *entry, uint64 statement)
+{
+	if (unlikely(entry->used_in != statement))
+	{
+		entry->used_in = statement;
+		unlist(entry);
+		relist(entry);
+	}
+}
+
+static void
+evict_copy(Entry *entry)
+{
+	unlist(entry);
+	MemoryContextDelete(detach_copy(entry));
+	relist(entry);
+}
+
+/* Takes the entry out of the index.  Its open readers can go on using it. */
+static void
+forget(Entry *entry)
+{
+	unlist(entry);
+	if (entry->copy && entry->borrowers == 0)
+		MemoryContextDelete(detach_copy(entry));
+	hash_search(entry_index, &entry->key, HASH_REMOVE, NULL);
+	entry->is_indexed = false;
+	last_found = NULL;
+	relist(entry);
+}
+
 /*
- * Evicts loaded filters until at most `goal` bytes are in use, but none that
- * statement `spared` has used: filters probed in turn would evict one another.
+ * Evicts copies until at most `goal` bytes are in use, but none that statement
+ * `spared` has used: filters probed in turn would evict one another.
  */
 static bool
 shrink_to(size_t goal, uint64 spared)
 {
-	while (cache_bytes > goal && oldest(&loaded) && oldest(&loaded)->checked_in != spared)
-		evict(oldest(&loaded));
+	dlist_node *node = loaded.head.prev;
+
+	while (cache_bytes > goal && node != &loaded.head)
+	{
+		Entry *entry = dlist_container(Entry, node, node);
+
+		node = node->prev;
+		if (entry->used_in == spared)
+			break;
+		if (entry->borrowers == 0)
+			evict_copy(entry);
+	}
 	return cache_bytes <= goal;
 }
 
-static EntryKey
-key_of(const struct varlena *datum, const BloomxOrigin *origin)
+/* Drops the oldest headers.  Those of this statement stay while there is room. */
+static void
+trim_idle(uint64 statement)
+{
+	while (idle_count >= MAX_IDLE_ENTRIES)
+	{
+		Entry *oldest = dlist_tail_element(Entry, node, &idle);
+
+		if (oldest->used_in == statement && cache_bytes <= size_limit())
+			break;
+		forget(oldest);
+	}
+}
+
+/* An external value's TOAST table and id, or a hash of an inline one. */
+static uint64
+key_of(const struct varlena *datum)
 {
 	struct varatt_external pointer;
 
-	if (origin)
-		return (EntryKey){origin->table, origin->segment};
 	if (!VARATT_IS_EXTERNAL_ONDISK(datum))
-		return (EntryKey){InvalidOid,
-						  (uint32) bloomx_hash_bytes(datum, VARSIZE_ANY(datum))};
+		return bloomx_hash_bytes(datum, VARSIZE_ANY(datum));
 	VARATT_EXTERNAL_GET_POINTER(pointer, datum);
-	return (EntryKey){pointer.va_toastrelid, pointer.va_valueid};
+	return (uint64) pointer.va_toastrelid << 32 | pointer.va_valueid;
+}
+
+static Entry *
+look_up(uint64 key)
+{
+	IndexItem *item = hash_search(entry_index, &key, HASH_FIND, NULL);
+
+	return item ? item->entry : NULL;
 }
 
 static inline bool
@@ -177,38 +229,33 @@ holds_datum(const Entry *entry, const struct varlena *datum)
 }
 
 static Entry *
-add_entry(EntryKey key, const struct varlena *datum, const BloomxFilter *header,
-		  uint64 statement)
+add_entry(uint64 key, const struct varlena *datum, const BloomxFilter *header)
 {
-	while (oldest(&unloaded) && unloaded_count >= MAX_IDLE_HEADERS &&
-		   (oldest(&unloaded)->checked_in != statement || cache_bytes > size_limit()))
-		evict(oldest(&unloaded));
+	Entry *entry = MemoryContextAlloc(cache_memory, sizeof(Entry) + VARSIZE_ANY(datum));
+	IndexItem *item = hash_search(entry_index, &key, HASH_ENTER, NULL);
 
-	struct varlena *copy = MemoryContextAlloc(cache_memory, VARSIZE_ANY(datum));
-	Entry *entry = hash_search(entries, &key, HASH_ENTER, NULL);
-
-	*entry = (Entry){.key = key,
-					 .datum = memcpy(copy, datum, VARSIZE_ANY(datum)),
-					 .bytes = sizeof(Entry) + VARSIZE_ANY(datum),
+	*entry = (Entry){.is_whole = header->size <= sizeof(entry->header),
+					 .datum = memcpy(entry + 1, datum, VARSIZE_ANY(datum)),
+					 .key = key,
+					 .is_indexed = true,
 					 .filter = *header};
 	entry->filter.bytes =
 		memcpy(entry->header, header->bytes, Min(header->size, sizeof(entry->header)));
-	dlist_push_head(&unloaded, &entry->node);
-	unloaded_count++;
-	cache_bytes += entry->bytes;
+	item->entry = entry;
+	cache_bytes += bytes_without_copy(entry);
+	relist(entry);
 	return entry;
 }
 
-/* Finds or makes the datum's entry, and checks it once in each statement. */
-static Entry *
-find_entry(const struct varlena *datum, const BloomxOrigin *origin, uint64 statement)
+static pg_noinline Entry *
+find_in_index(const struct varlena *datum, const uint64 *digest, uint64 statement)
 {
-	EntryKey key = key_of(datum, origin);
-	Entry *entry = hash_search(entries, &key, HASH_FIND, NULL);
+	uint64 key = key_of(datum);
+	Entry *entry = look_up(key);
 	bool same_datum = entry && holds_datum(entry, datum);
 
-	if (!same_datum || (origin ? origin->digest != entry->filter.digest
-							   : entry->checked_in != statement))
+	if (!same_datum ||
+		(digest ? *digest != entry->filter.digest : entry->checked_in != statement))
 	{
 		uint8 buffer[BLOOMX_MAX_HEADER_BYTES];
 		BloomxFilter header;
@@ -217,53 +264,113 @@ find_entry(const struct varlena *datum, const BloomxOrigin *origin, uint64 state
 		if (!same_datum || header.digest != entry->filter.digest)
 		{
 			if (entry)
-				evict(entry);
-			entry = add_entry(key, datum, &header, statement);
+				forget(entry);
+			trim_idle(statement);
+			entry = add_entry(key, datum, &header);
 		}
 	}
 	entry->checked_in = statement;
-	dlist_move_head(entry->memory ? &loaded : &unloaded, &entry->node);
+	touch(entry, statement);
 	return entry;
+}
+
+BloomxCacheEntry *
+bloomx_cache_find(const struct varlena *datum, const uint64 *digest, uint64 statement)
+{
+	Assert(VARATT_IS_EXTERNAL_ONDISK(datum) || VARATT_IS_COMPRESSED(datum));
+	if (unlikely(!last_found || last_found->checked_in != statement ||
+				 !holds_datum(last_found, datum)))
+		last_found = find_in_index(datum, digest, statement);
+	return last_found;
+}
+
+static void
+unpin(void *arg)
+{
+	Entry *entry = arg;
+
+	Assert(entry->readers > 0);
+	unlist(entry);
+	entry->readers--;
+	relist(entry);
+}
+
+static void
+unpin_bytes(void *arg)
+{
+	Entry *entry = arg;
+
+	Assert(entry->borrowers > 0);
+	if (--entry->borrowers == 0 && entry->copy && !entry->is_indexed)
+		evict_copy(entry);
+	unpin(entry);
+}
+
+static void
+pin(Entry *entry, MemoryContextCallbackFunction release)
+{
+	MemoryContextCallback *callback = palloc(sizeof(MemoryContextCallback));
+
+	*callback = (MemoryContextCallback){.func = release, .arg = entry};
+	MemoryContextRegisterResetCallback(CurrentMemoryContext, callback);
+	unlist(entry);
+	entry->readers++;
+	relist(entry);
+}
+
+void
+bloomx_cache_pin(BloomxCacheEntry *entry)
+{
+	pin(entry, unpin);
+}
+
+void
+bloomx_cache_pin_bytes(BloomxCacheEntry *entry)
+{
+	Assert(entry->is_whole);
+	pin(entry, unpin_bytes);
+	entry->borrowers++;
 }
 
 /* Reads into the caller's memory first, so that an error leaves nothing behind. */
 static void
 load(Entry *entry)
 {
-	MemoryContext memory =
+	MemoryContext copy =
 		AllocSetContextCreate(CurrentMemoryContext, "bloomx cached filter",
 							  ALLOCSET_SMALL_SIZES);
-	MemoryContext caller = MemoryContextSwitchTo(memory);
+	MemoryContext caller = MemoryContextSwitchTo(copy);
 	BloomxFilter whole;
 
 	bloomx_read_whole(&whole, PointerGetDatum(entry->datum));
+	if (whole.digest != entry->filter.digest)
+		bloomx_check_stored(BLOOMX_BAD_DIGEST);
 	MemoryContextSwitchTo(caller);
-	MemoryContextSetParent(memory, cache_memory);
+	MemoryContextSetParent(copy, cache_memory);
 
+	unlist(entry);
 	entry->filter = whole;
-	entry->memory = memory;
-	entry->bytes += whole.size;
+	entry->copy = copy;
+	entry->is_whole = true;
 	cache_bytes += whole.size;
-	dlist_delete(&entry->node);
-	dlist_push_head(&loaded, &entry->node);
-	unloaded_count--;
+	relist(entry);
 }
 
 static bool
-is_compressed(const struct varlena *datum)
+is_compressed(const Entry *entry)
 {
-	return !VARATT_IS_EXTERNAL_ONDISK(datum) ||
-		   toast_datum_size(PointerGetDatum(datum)) <
-			   bloomx_datum_size(PointerGetDatum(datum));
+	struct varatt_external pointer;
+
+	if (!VARATT_IS_EXTERNAL_ONDISK(entry->datum))
+		return true;
+	VARATT_EXTERNAL_GET_POINTER(pointer, entry->datum);
+	return VARATT_EXTERNAL_IS_COMPRESSED(pointer);
 }
 
-/*
- * Counts the probes that are about to be made, and loads the filter if they
- * justify it.
- */
-static void
-consider_loading(Entry *entry, size_t probes, ProbeCount *so_far, TimestampTz started)
+static pg_noinline void
+consider_loading(Entry *entry, size_t probes, BloomxProbeCount *so_far)
 {
+	TimestampTz statement_start = GetCurrentStatementStartTimestamp();
 	size_t size = entry->filter.size;
 	size_t goal = size_limit() - Min(size, size_limit());
 
@@ -271,174 +378,68 @@ consider_loading(Entry *entry, size_t probes, ProbeCount *so_far, TimestampTz st
 	 * A slice of a compressed value costs as much as a full read.  It is loaded
 	 * even if too large, and then stays only until the transaction ends.
 	 */
-	if (is_compressed(entry->datum))
+	if (is_compressed(entry))
 	{
-		shrink_to(goal, 0);
+		shrink_to(goal, NO_STATEMENT);
 		load(entry);
 		return;
 	}
 
-	if (so_far->statement_start != started)
-		*so_far = (ProbeCount){.statement_start = started};
+	if (so_far->statement_start != statement_start)
+		*so_far = (BloomxProbeCount){.statement_start = statement_start};
 	so_far->count += probes;
 	if (so_far->count <= BLOOMX_BULK_PROBES || size > size_limit())
 		return;
-	entry->slices += probes * entry->filter.layer_count;
+	entry->slices += probes * bloomx_slices_per_probe(&entry->filter);
 
 	uint64 price = size / TOAST_MAX_CHUNK_SIZE / CHUNKS_PER_SLICE;
 
-	if (cache_bytes <= goal
-			? entry->slices >= price / EARLY_LOAD_DIVISOR
-			: entry->slices >= price && shrink_to(goal, entry->checked_in))
+	if (cache_bytes <= goal ? entry->slices >= price / EARLY_LOAD_DIVISOR
+							: entry->slices >= price && shrink_to(goal, entry->used_in))
 		load(entry);
 }
 
-static bool
-is_cacheable(const struct varlena *datum)
-{
-	return VARATT_IS_EXTERNAL_ONDISK(datum) || VARATT_IS_COMPRESSED(datum);
-}
-
-/* Prepares to look up `probes` hashes.  `origin` is NULL but for segments. */
 void
-bloomx_open(BloomxReader *reader, Datum value, size_t probes, const BloomxOrigin *origin)
+bloomx_cache_use(BloomxCacheEntry *entry, size_t probes, BloomxProbeCount *so_far,
+				 uint64 statement)
 {
-	const struct varlena *datum = (const struct varlena *) DatumGetPointer(value);
-
-	reader->value = value;
-	if (!is_cacheable(datum))
-	{
-		bloomx_read_whole(&reader->uncached, value);
-		reader->entry = NULL;
-		reader->filter = &reader->uncached;
-		reader->is_whole = true;
-		return;
-	}
-
-	TimestampTz started = GetCurrentStatementStartTimestamp();
-	uint64 statement = current_statement(started);
-	Entry *entry = last_entry;
-
-	if (unlikely(!entry || entry->checked_in != statement || !holds_datum(entry, datum)))
-		entry = find_entry(datum, origin, statement);
-	if (unlikely(!entry->memory && entry->filter.layer_count > 0))
-		consider_loading(entry, probes, origin ? &segment_probes : &entry->probes,
-						 started);
-	reader->entry = last_entry = entry;
-	reader->filter = &entry->filter;
-	reader->is_whole = entry->memory || entry->filter.layer_count == 0;
+	touch(entry, statement);
+	if (unlikely(!entry->is_whole))
+		consider_loading(entry, probes, so_far);
 }
 
-static pg_noinline bool
-probe_by_slices(const BloomxReader *reader, uint64 hash)
+bool
+bloomx_cache_take_copy(BloomxCacheEntry *entry)
 {
-	uint8 block[BLOOMX_BLOCK_BYTES];
-
-	CHECK_FOR_INTERRUPTS();
-	for (int i = 0; i < reader->filter->layer_count; i++)
-	{
-		const BloomxLayer *layer = &reader->filter->layers[i];
-
-		bloomx_read_slice(reader->value,
-						  layer->offset + bloomx_block_offset(hash, layer->blocks),
-						  sizeof(block), block);
-		if (bloomx_block_test(block, hash, layer->k))
-			return true;
-	}
-	return false;
-}
-
-void
-bloomx_probe(const BloomxReader *reader, const uint64_t *hashes, size_t count,
-			 bool *found)
-{
-	if (!reader->is_whole)
-		for (size_t i = 0; i < count; i++)
-			found[i] = probe_by_slices(reader, hashes[i]);
-	else if (count == 1)
-		*found = bloomx_contains(reader->filter, *hashes);
-	else
-		bloomx_contains_each(reader->filter, hashes, count, found);
-}
-
-/* The whole filter: the cached copy, or one read into the current memory context. */
-void
-bloomx_require_whole(BloomxFilter *filter, const BloomxReader *reader)
-{
-	if (reader->is_whole)
-		*filter = *reader->filter;
-	else
-		bloomx_read_whole(filter, reader->value);
-}
-
-/*
- * Makes the bytes from bloomx_require_whole() the caller's to change, and takes
- * them out of the cache.  False if they belong to the datum or to a header.
- */
-static bool
-take_whole(const BloomxReader *reader)
-{
-	Entry *entry = reader->entry;
-
-	if (entry == NULL || entry->filter.layer_count == 0)
+	Assert(entry->readers > 0);
+	if (!entry->copy || entry->borrowers > 0)
 		return false;
-	if (entry->memory)
-	{
-		MemoryContextSetParent(entry->memory, CurrentMemoryContext);
-		entry->memory = NULL;
-		unloaded_count++;
-	}
-	evict(entry);
+	unlist(entry);
+	MemoryContextSetParent(detach_copy(entry), CurrentMemoryContext);
+	relist(entry);
 	return true;
 }
 
-/*
- * Makes the filter with the hashes added, as bloomx_add() does; false if none is
- * new.  The stored value is about to be replaced, so its copy becomes the result.
- * Ends the reader.
- */
-bool
-bloomx_add_to_stored(BloomxFilter *result, const BloomxReader *reader,
-					 BloomxKeyType key_type, uint64_t *hashes, size_t count,
-					 uint32 siblings)
+void
+bloomx_cache_forget(Datum value)
 {
-	BloomxFilter filter;
+	const struct varlena *datum = (const struct varlena *) DatumGetPointer(value);
+	Entry *entry = bloomx_is_cacheable(value) ? look_up(key_of(datum)) : NULL;
 
-	bloomx_require_whole(&filter, reader);
-	count = bloomx_keep_new(&filter, hashes, count);
-	if (count > 0)
-		bloomx_check_added(bloomx_add(result, &filter, key_type, hashes, count, siblings,
-									  take_whole(reader)),
-						   &filter, key_type);
-	return count > 0;
-}
-
-/* Counts commits and rollbacks, those of subtransactions too. */
-uint64
-bloomx_transactions_ended(void)
-{
-	return transactions_ended;
+	if (entry)
+		forget(entry);
 }
 
 static void
 at_transaction_event(XactEvent event, void *arg)
 {
-	transactions_ended++;
-	shrink_to(size_limit(), 0);
-}
-
-static void
-at_subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionId parent,
-						void *arg)
-{
-	if (event == SUBXACT_EVENT_ABORT_SUB)
-		transactions_ended++;
+	shrink_to(size_limit(), NO_STATEMENT);
 }
 
 static void
 assign_cache_size(int kilobytes, void *extra)
 {
-	shrink_to((size_t) kilobytes * 1024, 0);
+	shrink_to((size_t) kilobytes * 1024, NO_STATEMENT);
 }
 
 void
@@ -447,17 +448,16 @@ bloomx_cache_init(void)
 	cache_memory =
 		AllocSetContextCreate(TopMemoryContext, "bloomx cache", ALLOCSET_SMALL_SIZES);
 
-	HASHCTL control = {.keysize = sizeof(EntryKey),
-					   .entrysize = sizeof(Entry),
+	HASHCTL control = {.keysize = sizeof(uint64),
+					   .entrysize = sizeof(IndexItem),
 					   .hcxt = cache_memory};
 
-	entries = hash_create("bloomx cache entries", 256, &control,
-						  HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
+	entry_index = hash_create("bloomx cache entries", 256, &control,
+							  HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 	DefineCustomIntVariable("bloomx.cache_size",
 							"Sets the most memory that a connection uses for copies of stored bloom filters.",
 							"Only statements that probe many keys load a filter.",
 							&bloomx_cache_size, bloomx_cache_size, 0, MAX_KILOBYTES,
 							PGC_USERSET, GUC_UNIT_KB, NULL, assign_cache_size, NULL);
 	RegisterXactCallback(at_transaction_event, NULL);
-	RegisterSubXactCallback(at_subtransaction_event, NULL);
 }

@@ -1,47 +1,79 @@
 /*
  * cache.h
- *	  Probing stored filters: by slices, or from a per-connection cache.
+ *	  This connection's copies of stored filters.  Only reader.c uses the entries.
  */
 #ifndef BLOOMX_CACHE_H
 #define BLOOMX_CACHE_H
+
+#include "lib/ilist.h"
 
 #include "core/filter.h"
 
 /* A statement with more probes than this is a bulk one, and may load filters. */
 #define BLOOMX_BULK_PROBES 64
 
-/*
- * Names a filter table's segment, so that each new version replaces the last in
- * the cache.  Its row has the digest, which saves reading the header.
- */
-typedef struct BloomxOrigin
+/* The probes made for one statement of the client, with all that it calls. */
+typedef struct BloomxProbeCount
 {
-	Oid table;
-	uint32 segment;
-	uint64 digest;
-} BloomxOrigin;
+	int64 statement_start;
+	uint64 count;
+} BloomxProbeCount;
 
-/* A filter ready to be probed.  Valid until the next call of bloomx_open(). */
-typedef struct BloomxReader
+/* One stored value.  Callers read the first three fields, and count in the fourth. */
+typedef struct BloomxCacheEntry
 {
-	const BloomxFilter *filter;
-	bool is_whole; /* if not, filter->bytes holds only the header */
-	Datum value;
-	struct BloomxCacheEntry *entry; /* NULL if the datum holds the bytes */
-	BloomxFilter uncached;
-} BloomxReader;
+	bool is_whole;         /* if not, filter.bytes holds only the header */
+	struct varlena *datum; /* as callers pass it */
+	uint64 used_in;        /* the last statement that probed it */
+	BloomxProbeCount probes;
 
+	dlist_node node;    /* in the list of loaded, of idle, or of no entries */
+	uint64 key;         /* in the index */
+	bool is_indexed;    /* false once it is forgotten, or its id names another value */
+	int readers;        /* that pin the entry */
+	int borrowers;      /* that pin its copy too */
+	uint64 checked_in;  /* the last statement that compared it with storage */
+	uint64 slices;      /* spent on it by bulk statements */
+	MemoryContext copy; /* holds the whole filter, or is NULL */
+
+	BloomxFilter filter;
+	uint8 header[BLOOMX_MAX_HEADER_BYTES];
+} BloomxCacheEntry;
+
+/* The setting bloomx.cache_size, in kilobytes. */
 extern int bloomx_cache_size;
 
+/* Defines the setting.  Called once, when the module is loaded. */
 extern void bloomx_cache_init(void);
-extern uint64 bloomx_transactions_ended(void);
-extern void bloomx_open(BloomxReader *reader, Datum value, size_t probes,
-						const BloomxOrigin *origin);
-extern void bloomx_probe(const BloomxReader *reader, const uint64_t *hashes, size_t count,
-						 bool *found);
-extern void bloomx_require_whole(BloomxFilter *filter, const BloomxReader *reader);
-extern bool bloomx_add_to_stored(BloomxFilter *result, const BloomxReader *reader,
-								 BloomxKeyType key_type, uint64_t *hashes, size_t count,
-								 uint32 siblings);
+
+/*
+ * Finds or makes the entry of an external or compressed datum.  An entry with the
+ * given digest is trusted; any other is compared with the stored header once in
+ * each statement.  Unless pinned, it lasts until another entry is found or loaded.
+ */
+extern BloomxCacheEntry *bloomx_cache_find(const struct varlena *datum,
+										   const uint64 *digest, uint64 statement);
+
+/* Keeps the entry and its header until CurrentMemoryContext is reset. */
+extern void bloomx_cache_pin(BloomxCacheEntry *entry);
+
+/* Keeps the entry's bytes too, for as long.  The entry must be whole. */
+extern void bloomx_cache_pin_bytes(BloomxCacheEntry *entry);
+
+/*
+ * Announces probes of the entry, adds them to a statement's count, and loads a copy
+ * if they justify one.  That may evict the copies of other entries.
+ */
+extern void bloomx_cache_use(BloomxCacheEntry *entry, size_t probes,
+							 BloomxProbeCount *so_far, uint64 statement);
+
+/*
+ * Moves the entry's copy to CurrentMemoryContext, for the caller to change.  False
+ * if it has no copy, or one that is pinned.  The entry itself must be pinned.
+ */
+extern bool bloomx_cache_take_copy(BloomxCacheEntry *entry);
+
+/* The stored value has been deleted or replaced: frees its copy once that is unpinned. */
+extern void bloomx_cache_forget(Datum value);
 
 #endif

@@ -37,6 +37,8 @@ bloomx_describe_damage(BloomxStatus status)
 			return "Its list of layers is not valid.";
 		case BLOOMX_BAD_HASH_ORDER:
 			return "Its hashes are not in ascending order.";
+		case BLOOMX_BAD_LIST:
+			return "Its list of hashes is not encoded correctly.";
 		case BLOOMX_BAD_DIGEST:
 			return "Its content does not match its digest.";
 		case BLOOMX_OVER_RATE:
@@ -159,6 +161,12 @@ bloomx_check_added(BloomxStatus status, const BloomxFilter *filter,
 					"The filter came from an aggregate over no rows, which never saw n and p."),
 				errhint(
 					"Give it a shape where it is built: bloom_agg(key, n, p) | bloom_new(n, p)."));
+	if (status != BLOOMX_OK && bloomx_is_hash_list(filter))
+		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("bloom filter is full"),
+				errdetail("One value holds at most %zu whole hashes.",
+						  BLOOMX_MAX_LIST_HASHES),
+				errhint("Use a filter table (bloom_create_table)."));
 	if (status != BLOOMX_OK)
 		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 				errmsg("bloom filter is full"),

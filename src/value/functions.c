@@ -13,8 +13,8 @@
 #include "core/host.h"
 #include "core/sizing.h"
 #include "keys/keys.h"
-#include "value/cache.h"
 #include "value/errors.h"
+#include "value/reader.h"
 #include "value/value.h"
 
 PG_FUNCTION_INFO_V1(bloomx_sql_new);
@@ -38,20 +38,11 @@ bloomx_sql_estimate_bytes(PG_FUNCTION_ARGS)
 	PG_RETURN_INT64((int64) bloomx_estimate_bytes(shape) + VARHDRSZ);
 }
 
-static inline void
-open_for_keys(BloomxReader *reader, Datum value, const BloomxKeyKind *kind, size_t count)
-{
-	bloomx_open(reader, value, count, NULL);
-	if (unlikely(reader->filter->key_type != kind->key_type))
-		bloomx_check_key_type(reader->filter->key_type, kind->key_type);
-}
-
 static inline bool
 contains(FunctionCallInfo fcinfo, int filter_argno, int key_argno)
 {
 	const BloomxKeyKind *kind = bloomx_key_argument(fcinfo, key_argno);
 	Datum value = bloomx_filter_argument(fcinfo, filter_argno);
-	BloomxReader reader;
 	bool found;
 
 	if (PG_ARGISNULL(key_argno))
@@ -59,8 +50,7 @@ contains(FunctionCallInfo fcinfo, int filter_argno, int key_argno)
 
 	uint64_t hash = kind->hash(PG_GETARG_DATUM(key_argno));
 
-	open_for_keys(&reader, value, kind, 1);
-	bloomx_probe(&reader, &hash, 1, &found);
+	bloomx_probe_value(value, kind->key_type, &hash, 1, &found);
 	return found;
 }
 
@@ -84,7 +74,6 @@ bloomx_sql_contains_each(PG_FUNCTION_ARGS)
 {
 	const BloomxKeyKind *kind = bloomx_key_argument(fcinfo, 1);
 	Datum value = bloomx_filter_argument(fcinfo, 0);
-	BloomxReader reader;
 
 	if (PG_ARGISNULL(1))
 		PG_RETURN_NULL();
@@ -92,13 +81,12 @@ bloomx_sql_contains_each(PG_FUNCTION_ARGS)
 	BloomxKeyArray keys = bloomx_hash_array(kind, PG_GETARG_DATUM(1));
 	bool *found = palloc(keys.count);
 
-	open_for_keys(&reader, value, kind, keys.count);
-	bloomx_probe(&reader, keys.hashes, keys.count, found);
+	bloomx_probe_value(value, kind->key_type, keys.hashes, keys.count, found);
 	return bloomx_answer_array(&keys, found, false);
 }
 
 static bool
-reports_all(const BloomxReader *reader, const uint64_t *hashes, size_t count)
+reports_all(BloomxReader *reader, const uint64_t *hashes, size_t count)
 {
 	bool found = true;
 
@@ -114,13 +102,13 @@ reports_all(const BloomxReader *reader, const uint64_t *hashes, size_t count)
 static Datum
 add(Datum value, const BloomxKeyKind *kind, uint64_t *hashes, size_t count)
 {
-	BloomxReader reader;
+	BloomxReader *reader = bloomx_reader_open(value, NULL);
 	BloomxFilter result;
 
-	open_for_keys(&reader, value, kind, count);
-	if (count <= BLOOMX_BULK_PROBES && reports_all(&reader, hashes, count))
+	bloomx_check_key_type(bloomx_reader_header(reader)->key_type, kind->key_type);
+	if (count <= BLOOMX_BULK_PROBES && reports_all(reader, hashes, count))
 		return value;
-	if (!bloomx_add_to_stored(&result, &reader, kind->key_type, hashes, count, 1))
+	if (!bloomx_add_to_stored(&result, reader, kind->key_type, hashes, count, 1))
 		return value;
 	return bloomx_filter_datum(&result);
 }
@@ -165,6 +153,14 @@ bloomx_sql_count(PG_FUNCTION_ARGS)
 	PG_RETURN_INT64(llround(bloomx_summarize(&filter).keys));
 }
 
+/* The columns of bloom_info() that can be null. */
+enum
+{
+	INFO_CAPACITY = 1,
+	INFO_P = 2,
+	INFO_KEY_TYPE = 6
+};
+
 PG_FUNCTION_INFO_V1(bloomx_sql_info);
 Datum
 bloomx_sql_info(PG_FUNCTION_ARGS)
@@ -186,8 +182,11 @@ bloomx_sql_info(PG_FUNCTION_ARGS)
 		Int32GetDatum(filter.layer_count),
 		CStringGetTextDatum(bloomx_key_type_name(filter.key_type)),
 	};
-	bool nulls[lengthof(values)] =
-		{[2] = filter.shape.p == 0, [6] = filter.key_type == BLOOMX_KEY_NONE};
+	bool nulls[lengthof(values)] = {
+		[INFO_CAPACITY] = bloomx_is_hash_list(&filter),
+		[INFO_P] = bloomx_is_shapeless(&filter) && filter.shape.p == 0,
+		[INFO_KEY_TYPE] = filter.key_type == BLOOMX_KEY_NONE,
+	};
 
 	return HeapTupleGetDatum(heap_form_tuple(columns, values, nulls));
 }

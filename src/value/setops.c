@@ -20,6 +20,16 @@ check_combined(BloomxStatus status, const BloomxFilter *a, const BloomxFilter *b
 					   bloomx_key_type_name(a->key_type),
 					   bloomx_key_type_name(b->key_type)),
 				errhint("Cast the keys to one type when building the filters."));
+	if (status == BLOOMX_FORMATS_DIFFER)
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg(
+					"cannot combine a bloom filter of whole hashes with one of Bloom bits"),
+				errdetail("One has p = %s, the other p = %s.",
+						  bloomx_format_p(a->shape.p), bloomx_format_p(b->shape.p)),
+				errhint(
+					"Build both with the same p, or add the keys of one to the other with bloom_add_all()."));
+	if (status == BLOOMX_TOO_LARGE)
+		bloomx_check_added(status, a, a->key_type);
 	if (status == BLOOMX_SHAPES_DIFFER)
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("cannot combine bloom filters of different shapes"),
@@ -82,13 +92,13 @@ bloomx_sql_union(PG_FUNCTION_ARGS)
 	bloomx_read_header(&a, PG_GETARG_DATUM(0), headers[0]);
 	bloomx_read_header(&b, PG_GETARG_DATUM(1), headers[1]);
 	check_combined(bloomx_check_compatible(&a, &b), &a, &b);
-	if (Max(a.layer_count, b.layer_count) > 0 &&
+	if (Max(a.size, b.size) > BLOOMX_FIXED_HEADER_BYTES &&
 		Min(a.size, b.size) == BLOOMX_FIXED_HEADER_BYTES)
-		return PG_GETARG_DATUM(a.layer_count > 0 ? 0 : 1);
+		return PG_GETARG_DATUM(a.size > b.size ? 0 : 1);
 
 	bloomx_read_whole(&a, PG_GETARG_DATUM(0));
 	bloomx_read_whole(&b, PG_GETARG_DATUM(1));
-	bloomx_copy(&result, &a, NULL, 0);
+	bloomx_copy(&result, &a);
 	unite(&result, &b);
 	return finish_union(&result);
 }
@@ -123,7 +133,7 @@ accumulate(FunctionCallInfo fcinfo, const BloomxFilter *other)
 	if (other && state)
 		unite(state, other);
 	else if (other)
-		bloomx_copy(state = palloc(sizeof(BloomxFilter)), other, NULL, 0);
+		bloomx_copy(state = palloc(sizeof(BloomxFilter)), other);
 	MemoryContextSwitchTo(caller);
 	fcinfo->isnull = state == NULL;
 	PG_RETURN_POINTER(state);
@@ -155,7 +165,7 @@ bloomx_union_serialize(PG_FUNCTION_ARGS)
 {
 	BloomxFilter copy;
 
-	bloomx_copy(&copy, (BloomxFilter *) PG_GETARG_POINTER(0), NULL, 0);
+	bloomx_copy(&copy, (BloomxFilter *) PG_GETARG_POINTER(0));
 	bloomx_seal(&copy);
 	return bloomx_filter_datum(&copy);
 }
@@ -179,6 +189,6 @@ bloomx_union_final(PG_FUNCTION_ARGS)
 
 	if (PG_ARGISNULL(0))
 		return bloomx_empty_datum((BloomxShape){0}, BLOOMX_KEY_NONE);
-	bloomx_copy(&result, (BloomxFilter *) PG_GETARG_POINTER(0), NULL, 0);
+	bloomx_copy(&result, (BloomxFilter *) PG_GETARG_POINTER(0));
 	return finish_union(&result);
 }

@@ -23,7 +23,8 @@ format_prefix(const BloomxFilter *filter, char *prefix)
 	char p[DOUBLE_SHORTEST_DECIMAL_LEN];
 
 	double_to_shortest_decimal_buf(filter->shape.p, p);
-	return snprintf(prefix, PREFIX_SIZE, "bloom%d:%s:n=%llu:p=%s:", BLOOMX_FORMAT_VERSION,
+	return snprintf(prefix, PREFIX_SIZE,
+					"bloom%d:%s:n=%llu:p=%s:", bloomx_format_version(filter),
 					bloomx_key_type_name(filter->key_type),
 					(unsigned long long) filter->shape.n, p);
 }

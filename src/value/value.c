@@ -7,6 +7,7 @@
 #include "access/detoast.h"
 #include "access/table.h"
 #include "access/tableam.h"
+#include "utils/snapmgr.h"
 
 #include "compat.h"
 #include "core/host.h"
@@ -22,25 +23,40 @@ bloomx_empty_datum(BloomxShape shape, BloomxKeyType key_type)
 	return bloomx_filter_datum(&filter);
 }
 
-/* The filter's size, without reading it. */
 size_t
 bloomx_datum_size(Datum value)
 {
 	return toast_raw_datum_size(value) - VARHDRSZ;
 }
 
+/*
+ * The server refuses to read TOAST unless some snapshot is in use, and none is just
+ * after a procedure's COMMIT.  Returns true if the caller must pop the one pushed here.
+ */
+static bool
+ensure_snapshot(Datum value)
+{
+	if (!VARATT_IS_EXTERNAL_ONDISK(DatumGetPointer(value)) ||
+		HaveRegisteredOrActiveSnapshot())
+		return false;
+	PushActiveSnapshot(GetTransactionSnapshot());
+	return true;
+}
+
 void
 bloomx_read_slice(Datum value, size_t offset, size_t length, uint8 *buffer)
 {
+	bool pushed = ensure_snapshot(value);
 	struct varlena *slice = PG_DETOAST_DATUM_SLICE(value, offset, length);
 
+	if (pushed)
+		PopActiveSnapshot();
 	if (VARSIZE_ANY_EXHDR(slice) != length)
 		bloomx_check_stored(BLOOMX_BAD_LENGTH);
 	memcpy(buffer, VARDATA_ANY(slice), length);
 	pfree(slice);
 }
 
-/* Reads just the header, into a buffer of BLOOMX_MAX_HEADER_BYTES. */
 void
 bloomx_read_header(BloomxFilter *filter, Datum value, uint8 *buffer)
 {
@@ -70,15 +86,12 @@ fetch_aligned(const struct varatt_external *pointer)
 	return value;
 }
 
-/*
- * Brings the whole filter into the current memory context, unless the datum
- * holds it already.  Treat its bytes as read-only, and do not pfree them.
- */
 void
 bloomx_read_whole(BloomxFilter *filter, Datum value)
 {
 	struct varlena *stored = (struct varlena *) DatumGetPointer(value);
 	struct varlena *whole = NULL;
+	bool pushed = ensure_snapshot(value);
 
 	if (VARATT_IS_EXTERNAL_ONDISK(stored))
 	{
@@ -90,6 +103,8 @@ bloomx_read_whole(BloomxFilter *filter, Datum value)
 	}
 	if (whole == NULL)
 		whole = pg_detoast_datum_packed(stored);
+	if (pushed)
+		PopActiveSnapshot();
 	bloomx_check_stored(
 		bloomx_parse(filter, (uint8 *) VARDATA_ANY(whole), VARSIZE_ANY_EXHDR(whole)));
 

@@ -5,6 +5,7 @@
 #ifndef BLOOMX_VALUE_H
 #define BLOOMX_VALUE_H
 
+#include "compat.h"
 #include "core/filter.h"
 
 /* For a filter whose bytes the core allocated. */
@@ -14,10 +15,32 @@ bloomx_filter_datum(const BloomxFilter *filter)
 	return PointerGetDatum(filter->bytes - VARHDRSZ);
 }
 
+/* Does reading the value take a fetch or decompression, which a cached copy would save? */
+static inline bool
+bloomx_is_cacheable(Datum value)
+{
+	return VARATT_IS_EXTERNAL_ONDISK(DatumGetPointer(value)) ||
+		   VARATT_IS_COMPRESSED(DatumGetPointer(value));
+}
+
+/* A new Bloom filter with no keys. */
 extern Datum bloomx_empty_datum(BloomxShape shape, BloomxKeyType key_type);
+
+/* The filter's size, without reading it. */
 extern size_t bloomx_datum_size(Datum value);
+
+/* The reads below raise an error for a damaged value, and need no active snapshot. */
+
+/* Reads just the header, into a buffer of BLOOMX_MAX_HEADER_BYTES. */
 extern void bloomx_read_header(BloomxFilter *filter, Datum value, uint8 *buffer);
+
+/*
+ * Brings the whole filter into the current memory context, unless the datum
+ * holds it already.  Treat its bytes as read-only, and do not pfree them.
+ */
 extern void bloomx_read_whole(BloomxFilter *filter, Datum value);
+
+/* Copies `length` bytes, from `offset` in the filter, to `buffer`. */
 extern void bloomx_read_slice(Datum value, size_t offset, size_t length, uint8 *buffer);
 
 #endif

@@ -105,7 +105,7 @@ filled_filter(uint64_t n, double p, int64_t first, size_t count)
 BloomxStatus
 unite(BloomxFilter *result, const BloomxFilter *a, const BloomxFilter *b)
 {
-	bloomx_copy(result, a, NULL, 0);
+	bloomx_copy(result, a);
 
 	BloomxStatus status = bloomx_union_into(result, b);
 
@@ -117,7 +117,7 @@ size_t
 count_reported(const BloomxFilter *filter, int64_t first, size_t count)
 {
 	uint64_t *hashes = hashes_of(first, count);
-	size_t reported = bloomx_keep_matching(filter, hashes, count, true);
+	size_t reported = bloomx_keep_reported(filter, hashes, count);
 
 	free(hashes);
 	return reported;

@@ -60,7 +60,7 @@ validate_forged(size_t keys, size_t offset, size_t length, uint8_t value)
 TEST(a_correct_digest_excuses_nothing)
 {
 	CHECK(validate_forged(100, 0, 1, 1) == BLOOMX_OK);
-	CHECK(validate_forged(100, 0, 1, 2) == BLOOMX_BAD_VERSION);
+	CHECK(validate_forged(100, 0, 1, 3) == BLOOMX_BAD_VERSION);
 	CHECK(validate_forged(100, 1, 1, 0) == BLOOMX_BAD_KEY_TYPE);
 	CHECK(validate_forged(100, 1, 1, 5) == BLOOMX_BAD_KEY_TYPE);
 	CHECK(validate_forged(100, 2, 1, 33) == BLOOMX_BAD_LAYERS);

@@ -3,6 +3,7 @@
  *	  How filters grow.
  */
 #include "check.h"
+#include "core/kind.h"
 #include "core/sizing.h"
 
 TEST(up_to_64_keys_are_exact)
@@ -107,7 +108,7 @@ TEST(the_last_layer_takes_what_room_is_left)
 	};
 	uint64_t *hashes = hashes_of(100000, 100000);
 
-	bloomx_copy(&filter, &blank, layers, 2);
+	bloomx_append_layers(&filter, &blank, layers, 2);
 	add_keys(&filter, 0, 5000);
 	CHECK(filter.layer_count == 3 && filter.layers[2].blocks == 99);
 	CHECK(filter.size <= BLOOMX_MAX_BYTES);

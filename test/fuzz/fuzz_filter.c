@@ -64,7 +64,7 @@ require_keys(const BloomxFilter *filter, uint64_t seed)
 
 	for (size_t i = 0; i < count; i++)
 		REQUIRE(bloomx_contains(filter, hashes[i]));
-	REQUIRE(bloomx_keep_matching(filter, hashes, count, false) == 0);
+	REQUIRE(bloomx_keep_unreported(filter, hashes, count) == 0);
 }
 
 static bool
@@ -76,7 +76,7 @@ add_keys(BloomxFilter *result, const BloomxFilter *filter, uint64_t seed)
 	size_t count = bloomx_keep_new(filter, hashes, make_hashes(hashes, seed));
 
 	if (count == 0)
-		bloomx_copy(result, filter, NULL, 0);
+		bloomx_copy(result, filter);
 	else if (bloomx_add(result, filter, key_type, hashes, count, 1, false) != BLOOMX_OK)
 		return false;
 	bloomx_seal(result);
@@ -93,7 +93,7 @@ combine(const BloomxFilter *filter, const BloomxFilter *holder, uint64_t seed)
 
 	for (int order = 0; order < 2; order++)
 	{
-		bloomx_copy(&result, order ? filter : holder, NULL, 0);
+		bloomx_copy(&result, order ? filter : holder);
 		if (bloomx_union_into(&result, order ? holder : filter) == BLOOMX_OK &&
 			bloomx_check_rate(&result) == BLOOMX_OK)
 		{

@@ -1,12 +1,12 @@
 /*
- * add.c
- *	  Adding a batch of keys, and growing so that p is kept.
+ * grow.c
+ *	  Adding a batch of keys to Bloom bits, and growing so that p is kept.
  *
  * Only the last layer takes keys.  What a batch would do to it is measured
  * first, so the result is allocated at most once and never has to be undone.
  */
-#include "core/filter.h"
 #include "core/host.h"
+#include "core/kind.h"
 #include "core/layer.h"
 #include "core/sizing.h"
 #include "core/sort.h"
@@ -33,12 +33,7 @@ next_capacity(const BloomxFilter *filter, uint32_t siblings)
 	const BloomxLayer *last = &filter->layers[filter->layer_count - 1];
 	uint64_t gentle = filter->layer_count == 1 ? last->capacity / 8 : last->capacity * 2;
 	uint64_t quick_limit = QUICK_GROWTH_KEYS / siblings;
-	uint64_t total = 0;
-
-	for (int i = 0; i < filter->layer_count; i++)
-		total += filter->layers[i].capacity;
-
-	uint64_t quick = larger(3 * total, SMALLEST_GROWTH_KEYS);
+	uint64_t quick = larger(3 * bloomx_capacity(filter), SMALLEST_GROWTH_KEYS);
 
 	return larger(gentle, quick < quick_limit ? quick : quick_limit);
 }
@@ -134,18 +129,19 @@ fit_in_last_layer(const BloomxFilter *filter, const uint8_t *bits, uint64_t *sor
 	return 0;
 }
 
-/* Adds sorted hashes that are not reported yet.  An exact filter's own are among them. */
-static BloomxStatus
-add_to_layers(BloomxFilter *result, const BloomxFilter *filter, uint64_t *sorted,
-			  size_t count, uint32_t siblings, bool may_overwrite)
+BloomxStatus
+bloomx_add_to_layers(BloomxFilter *result, const BloomxFilter *filter, uint64_t *sorted,
+					 size_t count, uint32_t siblings, bool may_overwrite)
 {
 	BloomxFilter plan = *filter;
 	const uint8_t *last_bits = NULL;
 
-	if (filter->layer_count == 0)
+	if (filter->kind == BLOOMX_EXACT)
 		plan.layers[plan.layer_count++] = bloomx_first_layer(filter->shape);
 	else
 		last_bits = bloomx_layer_bits(filter, filter->layer_count - 1);
+
+	plan.kind = BLOOMX_BITS;
 
 	int last = plan.layer_count - 1;
 	size_t fitting = fit_in_last_layer(&plan, last_bits, sorted, count);
@@ -163,78 +159,19 @@ add_to_layers(BloomxFilter *result, const BloomxFilter *filter, uint64_t *sorted
 	if (may_overwrite && plan.layer_count == filter->layer_count)
 		*result = *filter;
 	else
-		bloomx_copy(result, filter, plan.layers + filter->layer_count,
-					plan.layer_count - filter->layer_count);
+		bloomx_append_layers(result, filter, plan.layers + filter->layer_count,
+							 plan.layer_count - filter->layer_count);
 	bloomx_layer_set(&result->layers[last], bloomx_layer_bits(result, last), sorted,
 					 fitting);
 	if (fitting < count)
 	{
 		/* The count of keys assumes that no layer holds what an earlier one reports. */
 		size_t unreported =
-			fitting > 0 ? bloomx_keep_matching(result, rest, count - fitting, false)
-						: count;
+			fitting > 0 ? bloomx_keep_unreported(result, rest, count - fitting) : count;
 
 		bloomx_layer_set(&result->layers[last + 1], bloomx_layer_bits(result, last + 1),
 						 rest, unreported);
 	}
 	bloomx_seal(result);
 	return BLOOMX_OK;
-}
-
-static BloomxStatus
-add_to_exact(BloomxFilter *result, const BloomxFilter *filter, const uint64_t *hashes,
-			 size_t count, uint32_t siblings)
-{
-	uint64_t *all = bloomx_host_alloc((count + filter->hash_count) * sizeof(uint64_t));
-	BloomxStatus status = BLOOMX_OK;
-
-	memcpy(all, hashes, count * sizeof(uint64_t));
-	for (int i = 0; i < filter->hash_count; i++)
-		all[count++] = bloomx_exact_hash(filter, i);
-	if (filter->hash_count > 0)
-		count = bloomx_sort_unique(all, count);
-
-	if (count <= BLOOMX_MAX_EXACT)
-		bloomx_make_exact(result, filter->shape, filter->key_type, all, (int) count);
-	else
-		status = add_to_layers(result, filter, all, count, siblings, false);
-	bloomx_host_free(all);
-	return status;
-}
-
-/* Keeps the distinct hashes that the filter does not report, sorted, and counts them. */
-size_t
-bloomx_keep_new(const BloomxFilter *filter, uint64_t *hashes, size_t count)
-{
-	return bloomx_keep_matching(filter, hashes, bloomx_sort_unique(hashes, count), false);
-}
-
-/*
- * Makes a sealed filter with the hashes added, and scrambles them.  They are
- * what bloomx_keep_new() left, and at least one.  The result has newly allocated
- * bytes or, if it may overwrite the filter's and need not grow, those.
- *
- * `siblings` is how many filters share the keys with this one, itself
- * included: 1, or the number of segments in a filter table.
- */
-BloomxStatus
-bloomx_add(BloomxFilter *result, const BloomxFilter *filter, BloomxKeyType key_type,
-		   uint64_t *hashes, size_t count, uint32_t siblings, bool may_overwrite)
-{
-	BloomxFilter base = *filter;
-
-	if (filter->key_type != BLOOMX_KEY_NONE && filter->key_type != key_type)
-		return BLOOMX_KEY_TYPES_DIFFER;
-	base.key_type = key_type;
-	if (base.shape.n == 0)
-	{
-		base.shape.n = count;
-		if (base.shape.p == 0)
-			return BLOOMX_NO_SHAPE;
-		if (!bloomx_shape_fits(base.shape))
-			return BLOOMX_TOO_LARGE;
-	}
-	if (base.layer_count == 0)
-		return add_to_exact(result, &base, hashes, count, siblings);
-	return add_to_layers(result, &base, hashes, count, siblings, may_overwrite);
 }

@@ -11,12 +11,21 @@
 #   slow      TAP tests of the largest value and, with NEW_PG_CONFIG, of pg_upgrade
 #
 # The default is the first three.  What a failed run leaves is copied to results/.
+# SQL_FILES, ISOLATION_FILES and TAP_FILES name the tests to run, without suffixes.
 set -euo pipefail
 # shellcheck source=test/harness/server.sh
 . "$(dirname "$0")/harness/server.sh"
 
 STRICT_C=(-std=gnu11 -O2 -g -Wall -Wextra -Werror -ffp-contract=off -I "$ROOT/src")
 SANITIZERS=("-fsanitize=address,undefined" -fno-sanitize-recover=all)
+RELEASE_1_0=3794ce4
+SKIPPED=()
+
+# skip WHAT: notes a test that cannot run here, for the summary.
+skip() {
+    echo "Skipped $1"
+    SKIPPED+=("$1")
+}
 
 # keep FILE...: saves those that exist, for reading after a failure.
 keep() {
@@ -55,10 +64,13 @@ test_fuzz() {
 }
 
 test_sql() {
-    local status=0
+    local status=0 chosen=()
 
+    if [ -n "${SQL_FILES:-}${ISOLATION_FILES:-}" ]; then
+        chosen=(REGRESS="${SQL_FILES:+setup ${SQL_FILES#setup}}" ISOLATION="${ISOLATION_FILES:-}")
+    fi
     start_server "fsync = off" "jit = ${JIT:-on}"
-    pgxs -j 1 -C "$BUILD" installcheck bindir="$BINDIR" || status=$?
+    pgxs -j 1 -C "$BUILD" installcheck bindir="$BINDIR" "${chosen[@]}" || status=$?
     stop_server fast
     rm -rf data
     if [ $status != 0 ]; then
@@ -75,7 +87,7 @@ test_baseline() {
         FROM (SELECT bloom_add(bloom_agg(i), 0), array_agg(i) FROM generate_series(1, 50000) AS i) AS s (f, keys)"
 
     if [ "$(uname -m)" != x86_64 ]; then
-        echo "Skipped: this is no x86-64."
+        skip "baseline: this machine is not an x86-64"
         return
     fi
     need_packages qemu-user
@@ -107,30 +119,45 @@ SCRIPT
     return 1
 }
 
+# Builds the first release from git history, for the test that upgrades from it.
+install_1_0() {
+    git -C "$ROOT" cat-file -e "$RELEASE_1_0^{commit}" 2>/dev/null || return 0
+    INSTALL_1_0=$(second_install $RELEASE_1_0)
+    export INSTALL_1_0
+}
+
 # Runs the TAP files of a directory.  Servers built without the TAP modules use Debian's.
 test_tap() {
-    local modules tests
+    local modules tests patterns pattern files line
 
     tests=$(dirname "$("$PG_CONFIG" --pgxs)")/../test
     modules=$({ find "$tests" /usr/lib/postgresql -path '*/PostgreSQL/Test/Cluster.pm' 2>/dev/null || true; } | sed -n 1p)
     if [ -z "$modules" ]; then
-        echo "Skipped: this PostgreSQL has no TAP modules (--enable-tap-tests)."
+        skip "${1:-test/tap}: this PostgreSQL has no TAP modules (--enable-tap-tests)"
         return
     fi
     need_packages libipc-run-perl
     pgxs -C "$BUILD/test/support" install DESTDIR="$STAGE"
-    # shellcheck disable=SC2086  # TAP_FILES is a pattern
+    read -ra patterns <<<"${TAP_FILES:-*}"
+    for pattern in "${patterns[@]}"; do
+        (cd "$BUILD" && compgen -G "${1:-test/tap}/$pattern.pl") || die "there is no TAP file \"$pattern\"."
+    done >tap_files
+    mapfile -t files < <(sort -u tap_files)
+    [[ ${files[*]} != *upgrade_from_1_0* ]] || install_1_0
     (cd "$BUILD" && unprivileged env PG_TEST_TIMEOUT_DEFAULT="${PG_TEST_TIMEOUT_DEFAULT:-90}" TESTDIR="$BUILD" TESTDATADIR="$BUILD/tmp_check" \
         TESTLOGDIR="$BUILD/tmp_check/log" TMPDIR="$WORK" PG_REGRESS="$tests/regress/pg_regress" \
-        PERL5LIB="${modules%/PostgreSQL/*}:$BUILD/test/tap" prove -j 2 --timer "${1:-test/tap}"/${TAP_FILES:-*}.pl) || {
+        PERL5LIB="${modules%/PostgreSQL/*}:$BUILD/test/tap" prove -j 2 --timer "${files[@]}") | tee prove.log || {
         keep "$BUILD/tmp_check/log"
         return 1
     }
+    while read -r line; do
+        SKIPPED+=("$line")
+    done < <(sed -n 's/.* \([^ ]*\.pl\) \.* skipped: /\1: /p' prove.log)
 }
 
 test_slow() {
     if [ -n "${NEW_PG_CONFIG:-}" ]; then
-        NEW_INSTALL=$(PG_CONFIG=$NEW_PG_CONFIG && stage_server && build_extension >&2 && dirname "$BINDIR")
+        NEW_INSTALL=$(PG_CONFIG=$NEW_PG_CONFIG second_install)
         export NEW_INSTALL
     fi
     test_tap test/tap/slow
@@ -140,9 +167,15 @@ test_slow() {
 for suite in "$@"; do
     declare -F "test_$suite" >/dev/null || die "there is no test suite \"$suite\"; see test/run.sh."
 done
+[[ " $* " != *" tap "* ]] || need_repack
 set_up
 for suite in "$@"; do
     say "Testing: $suite"
     "test_$suite"
 done
-say "All passed: $*"
+if [ ${#SKIPPED[@]} = 0 ]; then
+    say "All passed: $*"
+else
+    say "Nothing failed in: $*. These were skipped:"
+    printf '  %s\n' "${SKIPPED[@]}"
+fi

@@ -88,3 +88,11 @@ need_postgres() {
     [[ -x $("$PG_CONFIG" --bindir)/postgres && -f $("$PG_CONFIG" --pgxs) ]] ||
         die "$PG_CONFIG lacks the server or its development files."
 }
+
+# Debian has pg_repack for its own servers.  With any other, its test is skipped.
+need_repack() {
+    need_postgres
+    if [[ $PG_CONFIG =~ ^/usr/lib/postgresql/([0-9]+)/ ]]; then
+        need_packages "postgresql-${BASH_REMATCH[1]}-repack"
+    fi
+}

@@ -84,15 +84,29 @@ stage_server() {
     export PATH=$BINDIR:$PATH
 }
 
-# Builds a copy of the source in $BUILD, and installs it in the staged server.
+# build_extension [COMMIT]: builds a copy of the source, or that commit of it, in
+# $BUILD, and installs it in the staged server.
 build_extension() {
-    say "Building bloomx for $("$PG_CONFIG" --version)"
+    say "Building bloomx${1:+ at commit $1} for $("$PG_CONFIG" --version)"
     BUILD=$STAGE/source
     mkdir "$BUILD"
-    tar -C "$ROOT" -c --exclude='*.o' "${SOURCE_FILES[@]}" | tar -C "$BUILD" -x
+    if [ $# -gt 0 ]; then
+        git -C "$ROOT" archive "$1"
+    else
+        tar -C "$ROOT" -c --exclude='*.o' "${SOURCE_FILES[@]}"
+    fi | tar -C "$BUILD" -x
     pgxs -C "$BUILD" install DESTDIR="$STAGE"
     hand_over "$WORK"
 }
+
+# second_install [COMMIT]: stages one more copy of $PG_CONFIG's server with bloomx, and
+# prints the directory above its programs.  The first one stays the current one.
+second_install() (
+    set -e
+    stage_server
+    build_extension "$@" >&2
+    dirname "$BINDIR"
+)
 
 # start_server SETTING...: a new cluster that listens only on a socket in $WORK.
 start_server() {

@@ -1,5 +1,6 @@
 # A module that only the TAP tests load.
 MODULES = bloomx_test
+PG_CFLAGS = -Wno-declaration-after-statement
 PG_CONFIG ?= pg_config
 PGXS := $(shell $(PG_CONFIG) --pgxs)
 include $(PGXS)

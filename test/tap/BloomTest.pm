@@ -9,13 +9,13 @@ use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
 use Test::More;
 
-our @EXPORT_OK = qw(start_node sql start_pgbench);
+our @EXPORT_OK = qw(start_node sql start_pgbench start_statement finish_statement copy_database);
 
 # A running UTF-8 server with bloomx in its database "postgres".
 sub start_node
 {
 	my ($name, %options) = @_;
-	my $node = PostgreSQL::Test::Cluster->new($name);
+	my $node = PostgreSQL::Test::Cluster->new($name, install_path => $options{install_path});
 
 	$node->init(allows_streaming => $options{streaming}, extra => [qw(--encoding=UTF8 --locale=C)]);
 	$node->append_conf('postgresql.conf', $_)
@@ -44,6 +44,58 @@ sub start_pgbench
 		'>&', \$output);
 
 	return ($harness, \$output);
+}
+
+# Starts statements in a new connection, and returns once they have ended or wait for a lock.
+sub start_statement
+{
+	my ($node, $statements) = @_;
+	my $job = { errors => q{}, output => q{} };
+	my @psql = ('psql', '-Xq', '-c', $statements, $node->connstr('postgres') . ' application_name=job');
+
+	$job->{harness} = IPC::Run::start(\@psql, '>', \$job->{output}, '2>', \$job->{errors});
+	$job->{harness}->pump_nb
+	  while $job->{harness}->pumpable
+	  && !sql($node,
+		q{SELECT count(*) FROM pg_stat_activity WHERE application_name = 'job' AND wait_event_type = 'Lock'});
+	return $job;
+}
+
+# Waits for what start_statement began, and returns its errors.
+sub finish_statement
+{
+	my ($job) = @_;
+
+	$job->{harness}->finish;
+	return $job->{errors};
+}
+
+# Dumps a database and restores it into another, which must exist.  Each is given as
+# [node, name].  The options are pg_dump's; with --format=custom, pg_restore runs two
+# jobs and takes --disable-triggers.  Returns the messages of a program that failed,
+# or an empty string.
+sub copy_database
+{
+	my ($from, $to, @options) = @_;
+	my $file = PostgreSQL::Test::Utils::tempdir . '/dump';
+	my ($source, $target) = map { $_->[0]->connstr($_->[1]) } $from, $to;
+	my @restore =
+	  (grep { $_ eq '--format=custom' } @options)
+	  ? (
+		'pg_restore', '--exit-on-error', '--jobs=2', (grep { /^--(?:disable-triggers|data-only)$/ } @options),
+		'-d', $target, $file
+	  )
+	  : ('psql', '-Xq', '-v', 'ON_ERROR_STOP=1', '-f', $file, $target);
+
+	for my $command ([ 'pg_dump', '--no-sync', @options, '-f', $file, $source ], \@restore)
+	{
+		my ($output, $errors);
+
+		IPC::Run::run($command, '>', \$output, '2>', \$errors)
+		  or return "$command->[0] failed: " . substr $errors, 0, 1000;
+	}
+	unlink $file;
+	return q{};
 }
 
 1;

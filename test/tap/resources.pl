@@ -75,16 +75,30 @@ cmp_ok($cancelled, '>', 0, 'the first probes were cancelled');
 is($count, '1000', 'no half-filled entry is used');
 cmp_ok(memory() - $before, '<', 1.05 * sql($node, 'SELECT pg_column_size(f) FROM stored'), 'one copy is held');
 
-# Memory stays flat within a statement, and across many.
-for my $probe ('(SELECT f FROM stored) @> i', q{i % 5 > 0 OR bloom_seen('t_key_bloom', i)})
+# Memory stays flat within a statement, and across many.  The view is read through a
+# function, because a subquery would scan one stored result again.
+sql(
+	$node, q{
+	CREATE FUNCTION memory_now() RETURNS numeric LANGUAGE plpgsql AS 'BEGIN RETURN bytes FROM memory; END';
+	CREATE FUNCTION leak(bytes integer) RETURNS boolean AS 'bloomx_test', 'bloomx_test_leak' LANGUAGE c}
+);
+
+# The memory that a statement gains after the first tenth of its rows.
+sub growth
 {
+	my ($rows, $probe) = @_;
 	my ($early, $late) = split /\n/, $session->query_safe(
 		qq{
-		SELECT (SELECT bytes FROM memory WHERE i > 0) FROM (SELECT generate_series(1, 10000000)) AS s (i)
-		WHERE CASE WHEN $probe THEN i ELSE i END IN (1000000, 10000000)}
+		SELECT memory_now() FROM (SELECT generate_series(1, $rows)) AS s (i)
+		WHERE CASE WHEN $probe THEN i ELSE i END IN ($rows / 10, $rows)}
 	);
-	cmp_ok($late - $early, '<', 100_000, "ten million rows: $probe");
+
+	return $late - $early;
 }
+
+cmp_ok(growth(100_000, 'leak(8)'), '>', 100_000, 'a leak of eight bytes a row is noticed');
+cmp_ok(growth(10_000_000, $_), '<', 100_000, "ten million rows: $_")
+  for '(SELECT f FROM stored) @> i', q{i % 5 > 0 OR bloom_seen('t_key_bloom', i)};
 my $statements = join q{}, map {
 	"SELECT FROM stored WHERE f @> $_ AND bloom_seen('f', $_) AND bloom_remember('f', 1);\nINSERT INTO t VALUES (-$_);\n"
 } 1 .. 2500;

@@ -118,20 +118,6 @@ block_of(const BloomxFilter *filter, int layer, uint64_t hash)
 		   bloomx_block_offset(hash, filter->layers[layer].blocks);
 }
 
-static void
-prefetch(const BloomxFilter *filter, uint64_t hash, BloomxPrefetchStep step)
-{
-	for (int i = 0; i < filter->layer_count; i++)
-	{
-		const uint8_t *block = block_of(filter, i, hash);
-
-		if (step == BLOOMX_PREFETCH_FIRST)
-			bloomx_screen_prefetch(block, hash);
-		else if (bloomx_screen_test(block, hash, filter->layers[i].k))
-			bloomx_block_prefetch(block);
-	}
-}
-
 static bool
 contains(const BloomxFilter *filter, uint64_t hash)
 {
@@ -151,6 +137,54 @@ contains_each(const BloomxFilter *filter, const uint64_t *hashes, size_t count,
 	for (int i = 0; i < filter->layer_count; i++)
 		bloomx_layer_test(&filter->layers[i], bloomx_layer_bits(filter, i), hashes, count,
 						  found);
+}
+
+/*
+ * Takes the layers in turn.  For each, it screens the pairs that are still open,
+ * and then tests all bits of those that passed, as bloomx_layer_test() does.
+ */
+static void
+contains_pairs(const BloomxFilter *const *filters, const uint64_t *hashes, size_t count,
+			   bool *found)
+{
+	const uint8_t *blocks[BLOOMX_MAX_PAIRS];
+	uint16_t open[BLOOMX_MAX_PAIRS];
+
+	memset(found, false, count);
+	for (int layer = 0;; layer++)
+	{
+		size_t open_count = 0, passed = 0;
+
+		for (size_t i = 0; i < count; i++)
+			if (layer < filters[i]->layer_count && !found[i])
+			{
+				blocks[i] = block_of(filters[i], layer, hashes[i]);
+				open[open_count++] = (uint16_t) i;
+			}
+		if (open_count == 0)
+			return;
+		for (size_t at = 0; at < open_count; at++)
+		{
+			size_t i = open[at];
+			size_t ahead =
+				open[at + BLOOMX_SCREENS_AHEAD < open_count ? at + BLOOMX_SCREENS_AHEAD
+															: at];
+
+			bloomx_screen_prefetch(blocks[ahead], hashes[ahead]);
+			open[passed] = (uint16_t) i;
+			passed +=
+				bloomx_screen_test(blocks[i], hashes[i], filters[i]->layers[layer].k);
+		}
+		for (size_t at = 0; at < passed; at++)
+		{
+			size_t i = open[at];
+
+			if (at + BLOOMX_BLOCKS_AHEAD < passed)
+				bloomx_block_prefetch(blocks[open[at + BLOOMX_BLOCKS_AHEAD]]);
+			found[i] =
+				bloomx_block_test(blocks[i], hashes[i], filters[i]->layers[layer].k);
+		}
+	}
 }
 
 static bool
@@ -261,9 +295,9 @@ const BloomxMethods bloomx_bits_methods = {
 	.parse = parse,
 	.write_header = write_header,
 	.validate = bloomx_check_rate,
-	.prefetch = prefetch,
 	.contains = contains,
 	.contains_each = contains_each,
+	.contains_pairs = contains_pairs,
 	.contains_by_slices = contains_by_slices,
 	.summarize = summarize,
 	.add = bloomx_add_to_layers,

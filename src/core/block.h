@@ -116,6 +116,10 @@ bloomx_block_test(const uint8_t *block, uint64_t hash, int k)
  */
 #define BLOOMX_SCREEN_BITS 3
 
+/* How many hashes ahead the bits of a screen, or a whole block, are prefetched. */
+#define BLOOMX_SCREENS_AHEAD 32
+#define BLOOMX_BLOCKS_AHEAD 16
+
 BLOOMX_INLINE void
 bloomx_screen_prefetch(const uint8_t *block, uint64_t hash)
 {

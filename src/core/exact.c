@@ -61,14 +61,6 @@ bloomx_make_exact(BloomxFilter *filter, BloomxShape shape, BloomxKeyType key_typ
 	bloomx_seal(filter);
 }
 
-static void
-prefetch(const BloomxFilter *filter, uint64_t hash, BloomxPrefetchStep step)
-{
-	if (step == BLOOMX_PREFETCH_FIRST)
-		__builtin_prefetch(filter->bytes +
-						   offset_of((int) bloomx_scale(hash, filter->hash_count)));
-}
-
 static bool
 contains(const BloomxFilter *filter, uint64_t hash)
 {
@@ -92,6 +84,14 @@ contains_each(const BloomxFilter *filter, const uint64_t *hashes, size_t count,
 {
 	for (size_t i = 0; i < count; i++)
 		found[i] = contains(filter, hashes[i]);
+}
+
+static void
+contains_pairs(const BloomxFilter *const *filters, const uint64_t *hashes, size_t count,
+			   bool *found)
+{
+	for (size_t i = 0; i < count; i++)
+		found[i] = contains(filters[i], hashes[i]);
 }
 
 static void
@@ -152,9 +152,9 @@ const BloomxMethods bloomx_exact_methods = {
 	.parse = parse,
 	.write_header = bloomx_write_shape,
 	.validate = validate,
-	.prefetch = prefetch,
 	.contains = contains,
 	.contains_each = contains_each,
+	.contains_pairs = contains_pairs,
 	.read_hashes = read_hashes,
 	.summarize = summarize,
 	.add = add,

@@ -237,7 +237,9 @@ extern bool bloomx_contains(const BloomxFilter *filter, uint64_t hash);
 extern void bloomx_contains_each(const BloomxFilter *filter, const uint64_t *hashes,
 								 size_t count, bool *found);
 
-/* Sets found[i] to whether filters[i] reports hashes[i]. */
+#define BLOOMX_MAX_PAIRS ((size_t) 1024)
+
+/* Sets found[i] to whether filters[i] reports hashes[i], for up to BLOOMX_MAX_PAIRS. */
 extern void bloomx_contains_pairs(const BloomxFilter *const *filters,
 								  const uint64_t *hashes, size_t count, bool *found);
 

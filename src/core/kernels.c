@@ -49,6 +49,7 @@ const BloomxKernels *const bloomx_all_kernels[] = {
 };
 
 const BloomxKernels *bloomx_kernels = &portable;
+bool bloomx_use_bmi2;
 
 void
 bloomx_choose_kernels(void)
@@ -56,4 +57,10 @@ bloomx_choose_kernels(void)
 	for (int i = 0; bloomx_all_kernels[i]; i++)
 		if (bloomx_all_kernels[i]->is_supported())
 			bloomx_kernels = bloomx_all_kernels[i];
+#ifdef __x86_64__
+	/* AMD's family 17h, and 15h before it, take hundreds of cycles for PDEP. */
+	bloomx_use_bmi2 = __builtin_cpu_supports("bmi") && __builtin_cpu_supports("bmi2") &&
+					  __builtin_cpu_supports("popcnt") &&
+					  !__builtin_cpu_is("amdfam15h") && !__builtin_cpu_is("amdfam17h");
+#endif
 }

@@ -10,9 +10,6 @@
 
 #include "core/filter.h"
 
-/* How many hashes ahead a whole block is prefetched. */
-#define BLOOMX_BLOCKS_AHEAD 16
-
 typedef struct BloomxKernels
 {
 	const char *name;
@@ -29,9 +26,16 @@ typedef struct BloomxKernels
 /* Slowest first; ends with NULL. */
 extern const BloomxKernels *const bloomx_all_kernels[];
 
+/* The version in use. */
 extern const BloomxKernels *bloomx_kernels;
 
+/* May hash lists be probed with the instructions of BMI2? */
+extern bool bloomx_use_bmi2;
+
+/* Sets both of those to the fastest that this CPU runs. */
 extern void bloomx_choose_kernels(void);
+
+/* The portable `set`, which the other versions fall back on. */
 extern void bloomx_set_portable(const BloomxLayer *layer, uint8_t *bits,
 								const uint64_t *hashes, size_t count);
 

@@ -33,16 +33,6 @@ enum
 	BLOOMX_AT_PREFIX = 24
 };
 
-/* A probe's memory is asked for in two steps, since the first shows what else it needs. */
-typedef enum BloomxPrefetchStep
-{
-	BLOOMX_PREFETCH_FIRST,
-	BLOOMX_PREFETCH_REST
-} BloomxPrefetchStep;
-
-/* How many probes lie between one step and the next. */
-#define BLOOMX_PROBES_AHEAD ((size_t) 12)
-
 typedef struct BloomxMethods
 {
 	/* Reads and writes the fields of the header that formats do not share. */
@@ -52,10 +42,13 @@ typedef struct BloomxMethods
 	/* Checks the content of a parsed filter. */
 	BloomxStatus (*validate)(const BloomxFilter *filter);
 
-	void (*prefetch)(const BloomxFilter *filter, uint64_t hash, BloomxPrefetchStep step);
 	bool (*contains)(const BloomxFilter *filter, uint64_t hash);
 	void (*contains_each)(const BloomxFilter *filter, const uint64_t *hashes,
 						  size_t count, bool *found);
+
+	/* All the filters are of this kind, and at most BLOOMX_MAX_PAIRS. */
+	void (*contains_pairs)(const BloomxFilter *const *filters, const uint64_t *hashes,
+						   size_t count, bool *found);
 
 	/* NULL for exact filters, which are no larger than a header. */
 	bool (*contains_by_slices)(const BloomxFilter *header, uint64_t hash,

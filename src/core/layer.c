@@ -7,14 +7,13 @@
 #include "core/layer.h"
 #include "core/sizing.h"
 
-/* Hashes or blocks handled between two chances to cancel. */
+/* Hashes and blocks handled between two chances to cancel. */
 #define POLL_STEP ((size_t) 65536)
+#define POLL_STEP_BLOCKS 4096
 
-/* How far ahead the bits of a screen are prefetched, and how many are screened at once. */
-#define SCREEN_AHEAD 32
+/* How many hashes are screened before those that passed are tested. */
 #define SCREEN_BATCH 1024
 
-/* Fastest when neighbouring hashes share their leading bits. */
 void
 bloomx_layer_set(const BloomxLayer *layer, uint8_t *bits, const uint64_t *hashes,
 				 size_t count)
@@ -43,7 +42,8 @@ test_batch(const BloomxLayer *layer, const uint8_t *bits, const uint64_t *hashes
 
 	for (size_t i = 0; i < count; i++)
 	{
-		uint64_t ahead = hashes[i + SCREEN_AHEAD < readable ? i + SCREEN_AHEAD : i];
+		uint64_t ahead =
+			hashes[i + BLOOMX_SCREENS_AHEAD < readable ? i + BLOOMX_SCREENS_AHEAD : i];
 
 		bloomx_screen_prefetch(bits + bloomx_block_offset(ahead, blocks), ahead);
 		passed[passed_count] = (uint16_t) i;
@@ -63,7 +63,6 @@ test_batch(const BloomxLayer *layer, const uint8_t *bits, const uint64_t *hashes
 	}
 }
 
-/* Sets found[i] for each hash that the layer reports, and leaves the rest. */
 void
 bloomx_layer_test(const BloomxLayer *layer, const uint8_t *bits, const uint64_t *hashes,
 				  size_t count, bool *found)
@@ -92,9 +91,6 @@ draws_to_set(int set_bits)
 }
 
 /*
- * Measures the layer as it would be with some sorted hashes added, without
- * changing it.  NULL bits stand for an empty layer.
- *
  * A probe picks a block and k independent positions, so the rate is exactly
  * the mean of (set bits / 4096)^k over the blocks.
  */
@@ -115,7 +111,7 @@ bloomx_layer_measure(const BloomxLayer *layer, const uint8_t *bits,
 
 		if (bits && i + BLOOMX_BLOCKS_AHEAD < layer->blocks)
 			bloomx_block_prefetch(block + BLOOMX_BLOCKS_AHEAD * BLOOMX_BLOCK_BYTES);
-		if (i % (POLL_STEP / 16) == 0)
+		if (i % POLL_STEP_BLOCKS == 0)
 			bloomx_host_poll();
 		while (next < count && bloomx_scale(sorted[next], layer->blocks) == i)
 			next++;

@@ -82,8 +82,8 @@ typedef struct BloomxGroup
 extern size_t bloomx_list_lay_out(BloomxFilter *filter, int shared_bits, uint64_t prefix);
 
 /* The methods in list_probe.c. */
-extern void bloomx_list_prefetch(const BloomxFilter *filter, uint64_t hash,
-								 BloomxPrefetchStep step);
+extern void bloomx_list_contains_pairs(const BloomxFilter *const *filters,
+									   const uint64_t *hashes, size_t count, bool *found);
 extern bool bloomx_list_contains(const BloomxFilter *filter, uint64_t hash);
 extern void bloomx_list_contains_each(const BloomxFilter *filter, const uint64_t *hashes,
 									  size_t count, bool *found);

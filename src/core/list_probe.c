@@ -2,22 +2,32 @@
  * list_probe.c
  *	  Probing a hash list, in memory or by slices.
  *
- * A probe stays inside the list's bytes even if they are damaged, since slices
- * cannot be checked against the digest.
+ * A probe finds the hash's group in the directory, its bucket in the group's marks,
+ * and its low bits in the bucket.  It stays inside the list's bytes even if they
+ * are damaged, since slices cannot be checked against the digest.
  */
 #include "core/host.h"
+#include "core/kernels.h"
 #include "core/list.h"
+#include "core/select.h"
 
 #define POLL_STEP ((size_t) 65536)
-#define CACHE_LINE_BYTES 64
 
-/* The largest slice.  Unless its keys were chosen, a group is under 1,500 bytes. */
+/* The turns between two steps of a probe in a batch, and room for all that are under way.
+ */
+#define STEP_LAG ((size_t) 12)
+#define IN_FLIGHT 32
+
+_Static_assert(IN_FLIGHT > 2 * STEP_LAG, "a probe is kept for three of its steps");
+
+/* The largest slice.  Unless its keys were chosen, a group is under 2,400 bytes. */
 #define WINDOW_BYTES ((size_t) 4096)
 
 /* The most that bloomx_read_bits() touches. */
 #define FIELD_BYTES ((size_t) 9)
 
-#define EVERY_BYTE UINT64_C(0x0101010101010101)
+/* Nearly all buckets have at most this many hashes. */
+#define SHORT_BUCKET 4
 
 /* The part of a stored list that was fetched last. */
 typedef struct Window
@@ -30,12 +40,17 @@ typedef struct Window
 	uint8_t bytes[WINDOW_BYTES];
 } Window;
 
-/* The hashes of a bucket, as places in its group. */
-typedef struct Range
+/* A probe under way.  `lows` and `count` cover its group, and later just its bucket. */
+typedef struct Probe
 {
-	uint32_t first;
-	uint32_t end;
-} Range;
+	const uint8_t *bytes;
+	uint64_t lows;
+	uint64_t marks;
+	uint32_t count;
+	uint32_t bucket;
+	uint32_t buckets;
+	uint32_t low_bits;
+} Probe;
 
 static void
 move_window(Window *window, size_t start)
@@ -48,123 +63,19 @@ move_window(Window *window, size_t start)
 
 /* Reads through the window, or from the filter's own bytes if there is none. */
 BLOOMX_INLINE uint64_t
-read_field(const BloomxFilter *filter, Window *window, uint64_t position, unsigned width)
+read_field(const Probe *probe, Window *window, uint64_t position, unsigned width)
 {
 	if (window == NULL)
-		return bloomx_read_bits(filter->bytes, position, width);
-	if (position / 8 < window->start ||
-		(position / 8 + FIELD_BYTES > window->end && window->end < window->limit))
-		move_window(window, position / 8);
+		return bloomx_read_bits(probe->bytes, position, width);
+
+	size_t byte = position / 8;
+
+	/* Only a search in a crowded group leaves the window, and it may go on either way. */
+	if (byte < window->start ||
+		(byte + FIELD_BYTES > window->end && window->end < window->limit))
+		move_window(window, byte > WINDOW_BYTES / 2 ? byte - WINDOW_BYTES / 2 : 0);
 	return bloomx_read_bits(window->bytes, position - 8 * (uint64_t) window->start,
 							width);
-}
-
-/* Each byte of the result counts the set bits in that byte of the word and those below. */
-BLOOMX_INLINE uint64_t
-running_counts(uint64_t word)
-{
-	word -= (word >> 1) & 0x55 * EVERY_BYTE;
-	word = (word & 0x33 * EVERY_BYTE) + ((word >> 2) & 0x33 * EVERY_BYTE);
-	return ((word + (word >> 4)) & 0x0f * EVERY_BYTE) * EVERY_BYTE;
-}
-
-/* How many of the running counts are at most `rank`, which is below 128. */
-BLOOMX_INLINE unsigned
-counts_up_to(uint64_t counts, unsigned rank)
-{
-	uint64_t at_most = (((rank | 0x80) * EVERY_BYTE - counts) >> 7) & EVERY_BYTE;
-
-	return (unsigned) (at_most * EVERY_BYTE >> 56);
-}
-
-/* The place of the set bit that has `rank` set bits below it.  There must be one. */
-BLOOMX_INLINE unsigned
-select_bit(uint64_t word, uint64_t counts, unsigned rank)
-{
-	unsigned byte_start = 8 * counts_up_to(counts, rank);
-	unsigned rank_in_byte = rank - (uint8_t) (counts << 8 >> byte_start);
-
-	/* Give each bit of that byte a byte of its own, and count in the same way. */
-	uint64_t spread =
-		(uint8_t) (word >> byte_start) * EVERY_BYTE & UINT64_C(0x8040201008040201);
-	uint64_t bits = ((spread + 0x7f * EVERY_BYTE) >> 7) & EVERY_BYTE;
-
-	return byte_start + counts_up_to(bits * EVERY_BYTE, rank_in_byte);
-}
-
-/*
- * The place, in a group's marks, of the end mark that has `rank` others between
- * `at` and itself.  At least `length` if the marks are damaged.
- */
-BLOOMX_INLINE uint32_t
-find_end_mark(const BloomxFilter *filter, Window *window, BloomxGroup group,
-			  uint32_t length, uint32_t at, unsigned rank)
-{
-	for (; at < length; at += BLOOMX_LOAD_BITS)
-	{
-		uint64_t word = read_field(filter, window, group.marks + at, BLOOMX_LOAD_BITS);
-		uint64_t counts = running_counts(word);
-
-		if (rank < counts >> 56)
-			return at + (rank == 0 ? (unsigned) __builtin_ctzll(word)
-								   : select_bit(word, counts, rank));
-		rank -= counts >> 56;
-	}
-	return at;
-}
-
-BLOOMX_INLINE Range
-find_bucket(const BloomxFilter *filter, Window *window, BloomxGroup group,
-			uint32_t bucket)
-{
-	Range range = {0};
-
-	if (group.count < BLOOMX_CROWDED)
-	{
-		uint32_t length = group.count + (1U << filter->list.bucket_bits);
-		uint32_t at =
-			bucket > 0 ? find_end_mark(filter, window, group, length, 0, bucket - 1) + 1
-					   : 0;
-
-		range.first = at - bucket;
-		range.end = find_end_mark(filter, window, group, length, at, 0) - bucket;
-	}
-	else
-	{
-		uint64_t entry = group.marks + (uint64_t) bucket * BLOOMX_ENTRY_BITS;
-
-		if (bucket > 0)
-			range.first = (uint32_t) read_field(filter, window, entry - BLOOMX_ENTRY_BITS,
-												BLOOMX_ENTRY_BITS);
-		range.end = (uint32_t) read_field(filter, window, entry, BLOOMX_ENTRY_BITS);
-	}
-	return range.first <= range.end && range.end <= group.count ? range : (Range){0};
-}
-
-BLOOMX_INLINE bool
-group_contains(const BloomxFilter *filter, Window *window, BloomxGroup group,
-			   uint64_t hash)
-{
-	unsigned width = filter->list.low_bits;
-	uint64_t low = hash & bloomx_low_mask(width);
-	Range range =
-		find_bucket(filter, window, group,
-					bloomx_list_slot(&filter->list, hash) % BLOOMX_GROUP_BUCKETS);
-
-	while (range.first < range.end)
-	{
-		uint32_t middle = (range.first + range.end) / 2;
-		uint64_t there =
-			read_field(filter, window, group.lows + (uint64_t) middle * width, width);
-
-		if (there == low)
-			return true;
-		if (there < low)
-			range.first = middle + 1;
-		else
-			range.end = middle;
-	}
-	return false;
 }
 
 BLOOMX_INLINE bool
@@ -174,75 +85,232 @@ is_in_range(const BloomxFilter *filter, uint64_t hash)
 		   (hash & ~filter->list.rest_mask) == filter->list.prefix;
 }
 
+BLOOMX_INLINE size_t
+entry_offset(const BloomxFilter *filter, uint64_t hash)
+{
+	return bloomx_entry_offset(&filter->list, bloomx_list_slot(&filter->list, hash) /
+												  BLOOMX_GROUP_BUCKETS);
+}
+
+/* Starts the probe of a hash that is in the list's range, given its group's entry. */
+BLOOMX_INLINE Probe
+find_group(const BloomxFilter *filter, uint64_t hash, const uint8_t *entry)
+{
+	uint32_t slot = bloomx_list_slot(&filter->list, hash);
+	BloomxGroup group = bloomx_list_group(filter, slot / BLOOMX_GROUP_BUCKETS, entry);
+
+	return (Probe){.bytes = filter->bytes,
+				   .lows = group.lows,
+				   .marks = group.marks,
+				   .count = group.count,
+				   .bucket = slot % BLOOMX_GROUP_BUCKETS,
+				   .buckets = 1U << filter->list.bucket_bits,
+				   .low_bits = filter->list.low_bits};
+}
+
+BLOOMX_INLINE uint64_t
+read_marks(const Probe *probe, Window *window, uint32_t at)
+{
+	return read_field(probe, window, probe->marks + at, BLOOMX_LOAD_BITS);
+}
+
+/* Where the bucket's marks start: after the end marks of all earlier buckets. */
 BLOOMX_INLINE uint32_t
-group_number(const BloomxFilter *filter, uint64_t hash)
+first_mark(const Probe *probe, Window *window, BloomxInstructions instructions)
 {
-	return bloomx_list_slot(&filter->list, hash) >> BLOOMX_MAX_BUCKET_BITS;
+	uint32_t length = probe->count + probe->buckets, ends_left = probe->bucket;
+
+	if (ends_left == 0)
+		return 0;
+	for (uint32_t at = 0; at < length; at += BLOOMX_LOAD_BITS)
+	{
+		uint64_t word = read_marks(probe, window, at);
+		unsigned ends = bloomx_count_bits(word, instructions);
+
+		if (ends >= ends_left)
+			return at + bloomx_select_bit(word, ends_left - 1, instructions) + 1;
+		ends_left -= ends;
+	}
+	return length;
 }
 
-BLOOMX_INLINE const uint8_t *
-entry_of(const BloomxFilter *filter, uint64_t hash)
+/* The place of the first end mark from `at` on. */
+BLOOMX_INLINE uint32_t
+next_end_mark(const Probe *probe, Window *window, uint32_t at)
 {
-	return filter->bytes + bloomx_entry_offset(&filter->list, group_number(filter, hash));
+	for (; at < probe->count + probe->buckets; at += BLOOMX_LOAD_BITS)
+	{
+		uint64_t word = read_marks(probe, window, at);
+
+		if (word != 0)
+			return at + __builtin_ctzll(word);
+	}
+	return at;
 }
 
-BLOOMX_INLINE BloomxGroup
-group_of(const BloomxFilter *filter, uint64_t hash)
-{
-	return bloomx_list_group(filter, group_number(filter, hash), entry_of(filter, hash));
-}
-
-/* Asks for the marks, and for the low bits around where an even spread puts the hash. */
+/* Narrows the probe from its group to its bucket. */
 BLOOMX_INLINE void
-prefetch_group(const BloomxFilter *filter, BloomxGroup group, uint64_t hash)
+find_bucket(Probe *probe, Window *window, BloomxInstructions instructions)
 {
-	const BloomxListGeometry *list = &filter->list;
-	uint64_t bucket = bloomx_list_slot(list, hash) % BLOOMX_GROUP_BUCKETS;
-	uint64_t place = bucket * group.count >> list->bucket_bits;
-	uintptr_t low = (uintptr_t) filter->bytes + (group.lows + place * list->low_bits) / 8;
+	uint32_t first = 0, end;
 
-	__builtin_prefetch(filter->bytes + group.marks / 8);
-	__builtin_prefetch(filter->bytes +
-					   (group.marks + place + bucket + BLOOMX_LOAD_BITS) / 8);
-	__builtin_prefetch((const void *) (low - CACHE_LINE_BYTES));
-	__builtin_prefetch((const void *) low);
-	__builtin_prefetch((const void *) (low + CACHE_LINE_BYTES));
-}
+	if (__builtin_expect(probe->count < BLOOMX_CROWDED, true))
+	{
+		uint32_t at = first_mark(probe, window, instructions);
 
-void
-bloomx_list_prefetch(const BloomxFilter *filter, uint64_t hash, BloomxPrefetchStep step)
-{
-	if (!is_in_range(filter, hash))
-		return;
-	if (step == BLOOMX_PREFETCH_FIRST)
-		__builtin_prefetch(entry_of(filter, hash));
+		first = at - probe->bucket;
+		end = next_end_mark(probe, window, at) - probe->bucket;
+	}
 	else
-		prefetch_group(filter, group_of(filter, hash), hash);
+	{
+		uint64_t entry = probe->marks + (uint64_t) probe->bucket * BLOOMX_ENTRY_BITS;
+
+		if (probe->bucket > 0)
+			first = (uint32_t) read_field(probe, window, entry - BLOOMX_ENTRY_BITS,
+										  BLOOMX_ENTRY_BITS);
+		end = (uint32_t) read_field(probe, window, entry, BLOOMX_ENTRY_BITS);
+	}
+	if (__builtin_expect(first > end || end > probe->count, false))
+		first = end = 0;
+	probe->lows += (uint64_t) first * probe->low_bits;
+	probe->count = end - first;
 }
 
-bool
-bloomx_list_contains(const BloomxFilter *filter, uint64_t hash)
+/* The size of a short bucket cannot be predicted, so it is searched without a branch. */
+BLOOMX_INLINE bool
+find_hash(const Probe *probe, Window *window, uint64_t hash)
 {
-	return is_in_range(filter, hash) &&
-		   group_contains(filter, NULL, group_of(filter, hash), hash);
+	uint64_t width = probe->low_bits, low = hash & bloomx_low_mask(width);
+	uint64_t first = probe->lows;
+	uint32_t count = probe->count;
+
+	/* Each halving keeps the last hash that is not above this one. */
+	for (; __builtin_expect(count > SHORT_BUCKET, false); count -= count / 2)
+		if (read_field(probe, window, first + count / 2 * width, width) <= low)
+			first += count / 2 * width;
+#pragma GCC unroll 2
+	for (int halving = SHORT_BUCKET; halving > 1; halving /= 2, count -= count / 2)
+	{
+		uint64_t step = count / 2 * width;
+
+		first +=
+			step & -(uint64_t) (read_field(probe, window, first + step, width) <= low);
+	}
+	return (count > 0) & (read_field(probe, window, first, width) == low);
+}
+
+/*
+ * A probe waits for memory three times: for the entry, the marks and the low bits.
+ * So it is made in four steps, each of which asks for what the next will need, and
+ * every turn takes one step of four different probes.  filters[i * stride] is the
+ * filter for hashes[i].
+ */
+BLOOMX_INLINE void
+probe_batch(const BloomxFilter *const *filters, size_t stride, const uint64_t *hashes,
+			size_t count, bool *found, BloomxInstructions instructions)
+{
+	/* A hash outside the list's range is looked up in an empty group. */
+	static const uint8_t nothing[FIELD_BYTES];
+	Probe probes[IN_FLIGHT];
+	size_t lag = count < STEP_LAG ? count : STEP_LAG;
+
+	for (size_t turn = 0; turn < count + 3 * lag; turn++)
+	{
+		/* This wraps around, to far above `count`, for steps whose time has not come. */
+		size_t i = turn;
+
+		if (i < count)
+			__builtin_prefetch(filters[i * stride]->bytes +
+							   entry_offset(filters[i * stride], hashes[i]));
+		i -= lag;
+		if (i < count)
+		{
+			const BloomxFilter *filter = filters[i * stride];
+			Probe *probe = &probes[i % IN_FLIGHT];
+
+			if (is_in_range(filter, hashes[i]))
+				*probe = find_group(filter, hashes[i],
+									filter->bytes + entry_offset(filter, hashes[i]));
+			else
+				*probe = (Probe){.bytes = nothing};
+			__builtin_prefetch(probe->bytes + probe->marks / 8);
+			__builtin_prefetch(probe->bytes +
+							   (probe->marks + probe->count + probe->buckets) / 8);
+		}
+		i -= lag;
+		if (i < count)
+		{
+			Probe *probe = &probes[i % IN_FLIGHT];
+
+			find_bucket(probe, NULL, instructions);
+			__builtin_prefetch(probe->bytes + probe->lows / 8);
+			__builtin_prefetch(probe->bytes + sizeof(uint64_t) +
+							   (probe->lows + (uint64_t) probe->count * probe->low_bits) /
+								   8);
+		}
+		i -= lag;
+		if (i < count)
+			found[i] = find_hash(&probes[i % IN_FLIGHT], NULL, hashes[i]);
+	}
+}
+
+static void
+probe_batch_portable(const BloomxFilter *const *filters, size_t stride,
+					 const uint64_t *hashes, size_t count, bool *found)
+{
+	probe_batch(filters, stride, hashes, count, found, BLOOMX_PORTABLE);
+}
+
+BLOOMX_TARGET_BMI2 static void
+probe_batch_bmi2(const BloomxFilter *const *filters, size_t stride,
+				 const uint64_t *hashes, size_t count, bool *found)
+{
+	probe_batch(filters, stride, hashes, count, found, BLOOMX_BMI2);
+}
+
+static void
+probe_all(const BloomxFilter *const *filters, size_t stride, const uint64_t *hashes,
+		  size_t count, bool *found)
+{
+	for (size_t done = 0; done < count; done += POLL_STEP)
+	{
+		bloomx_host_poll();
+		(bloomx_use_bmi2
+			 ? probe_batch_bmi2
+			 : probe_batch_portable)(filters + done * stride, stride, hashes + done,
+									 count - done < POLL_STEP ? count - done : POLL_STEP,
+									 found + done);
+	}
 }
 
 void
 bloomx_list_contains_each(const BloomxFilter *filter, const uint64_t *hashes,
 						  size_t count, bool *found)
 {
-	for (size_t i = 0; i < count; i++)
-	{
-		if (i % POLL_STEP == 0)
-			bloomx_host_poll();
-		if (i + 2 * BLOOMX_PROBES_AHEAD < count)
-			bloomx_list_prefetch(filter, hashes[i + 2 * BLOOMX_PROBES_AHEAD],
-								 BLOOMX_PREFETCH_FIRST);
-		if (i + BLOOMX_PROBES_AHEAD < count)
-			bloomx_list_prefetch(filter, hashes[i + BLOOMX_PROBES_AHEAD],
-								 BLOOMX_PREFETCH_REST);
-		found[i] = bloomx_list_contains(filter, hashes[i]);
-	}
+	probe_all(&filter, 0, hashes, count, found);
+}
+
+void
+bloomx_list_contains_pairs(const BloomxFilter *const *filters, const uint64_t *hashes,
+						   size_t count, bool *found)
+{
+	probe_all(filters, 1, hashes, count, found);
+}
+
+bool
+bloomx_list_contains(const BloomxFilter *filter, uint64_t hash)
+{
+	if (!is_in_range(filter, hash))
+		return false;
+
+	Probe probe = find_group(filter, hash, filter->bytes + entry_offset(filter, hash));
+
+	/* Ask for the low bits where an even spread puts them, while the marks are read. */
+	uint64_t place = (uint64_t) probe.bucket * probe.count >> filter->list.bucket_bits;
+
+	__builtin_prefetch(probe.bytes + (probe.lows + place * probe.low_bits) / 8);
+	find_bucket(&probe, NULL, BLOOMX_PORTABLE);
+	return find_hash(&probe, NULL, hash);
 }
 
 bool
@@ -254,17 +322,14 @@ bloomx_list_contains_by_slices(const BloomxFilter *header, uint64_t hash,
 
 	if (!is_in_range(header, hash))
 		return false;
+	fetch(source, entry_offset(header, hash), sizeof(entry), entry);
 
-	uint32_t number = group_number(header, hash);
-
-	fetch(source, bloomx_entry_offset(&header->list, number), sizeof(entry), entry);
-
-	BloomxGroup group = bloomx_list_group(header, number, entry);
-	uint64_t last_mark = group.marks + group.count + (1U << header->list.bucket_bits) - 1;
+	Probe probe = find_group(header, hash, entry);
 
 	window.fetch = fetch;
 	window.source = source;
-	window.limit = last_mark / 8 + FIELD_BYTES;
-	move_window(&window, group.lows / 8);
-	return group_contains(header, &window, group, hash);
+	window.limit = (probe.marks + probe.count + probe.buckets - 1) / 8 + FIELD_BYTES;
+	move_window(&window, probe.lows / 8);
+	find_bucket(&probe, &window, BLOOMX_PORTABLE);
+	return find_hash(&probe, &window, hash);
 }

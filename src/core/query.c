@@ -21,26 +21,35 @@ bloomx_contains_each(const BloomxFilter *filter, const uint64_t *hashes, size_t 
 	bloomx_methods(filter)->contains_each(filter, hashes, count, found);
 }
 
-/* Three pairs are in hand at each turn: two are being fetched, and one is probed. */
 void
 bloomx_contains_pairs(const BloomxFilter *const *filters, const uint64_t *hashes,
 					  size_t count, bool *found)
 {
-	size_t lag = count < BLOOMX_PROBES_AHEAD ? count : BLOOMX_PROBES_AHEAD;
+	const BloomxFilter *own_filters[BLOOMX_MAX_PAIRS];
+	uint64_t own_hashes[BLOOMX_MAX_PAIRS];
+	uint16_t places[BLOOMX_MAX_PAIRS];
+	bool own_found[BLOOMX_MAX_PAIRS];
 
-	for (size_t first = 0; first < count + 2 * lag; first++)
+	assert(count <= BLOOMX_MAX_PAIRS);
+
+	/* Each kind probes its own pairs together. */
+	for (BloomxKind kind = 0; kind < BLOOMX_KINDS; kind++)
 	{
-		/* These wrap around, to far above `count`, until their turn comes. */
-		size_t rest = first - lag, probed = rest - lag;
+		size_t own = 0;
 
-		if (first < count)
-			bloomx_methods(filters[first])
-				->prefetch(filters[first], hashes[first], BLOOMX_PREFETCH_FIRST);
-		if (rest < count)
-			bloomx_methods(filters[rest])
-				->prefetch(filters[rest], hashes[rest], BLOOMX_PREFETCH_REST);
-		if (probed < count)
-			found[probed] = bloomx_contains(filters[probed], hashes[probed]);
+		for (size_t i = 0; i < count; i++)
+		{
+			own_filters[own] = filters[i];
+			own_hashes[own] = hashes[i];
+			places[own] = (uint16_t) i;
+			own += filters[i]->kind == kind;
+		}
+		if (own == 0)
+			continue;
+		bloomx_methods(own_filters[0])
+			->contains_pairs(own_filters, own_hashes, own, own_found);
+		for (size_t i = 0; i < own; i++)
+			found[places[i]] = own_found[i];
 	}
 }
 

@@ -16,9 +16,6 @@
 #include "value/reader.h"
 #include "value/value.h"
 
-/* How many pairs are handed to the core at a time. */
-#define PAIR_BATCH ((size_t) 1024)
-
 struct BloomxReader
 {
 	const BloomxFilter *filter;
@@ -140,8 +137,8 @@ probe_pair_batch(BloomxReader *const *readers, const uint64_t *hashes, size_t co
 				 bool *found)
 {
 	/* This stands in for filters that are not in memory, which are probed afterwards. */
-	static const BloomxFilter empty = {.kind = BLOOMX_HASH_LIST};
-	const BloomxFilter *filters[PAIR_BATCH];
+	static const BloomxFilter empty = {.kind = BLOOMX_EXACT};
+	const BloomxFilter *filters[BLOOMX_MAX_PAIRS];
 	uint64 statement = bloomx_statement();
 	bool all_whole = true;
 
@@ -167,11 +164,11 @@ void
 bloomx_probe_pairs(BloomxReader *const *readers, const uint64_t *hashes, size_t count,
 				   bool *found)
 {
-	for (size_t done = 0; done < count; done += PAIR_BATCH)
+	for (size_t done = 0; done < count; done += BLOOMX_MAX_PAIRS)
 	{
 		CHECK_FOR_INTERRUPTS();
-		probe_pair_batch(readers + done, hashes + done, Min(count - done, PAIR_BATCH),
-						 found + done);
+		probe_pair_batch(readers + done, hashes + done,
+						 Min(count - done, BLOOMX_MAX_PAIRS), found + done);
 	}
 }
 

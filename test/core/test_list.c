@@ -5,6 +5,7 @@
 #include "check.h"
 #include "core/hash.h"
 #include "core/host.h"
+#include "core/kernels.h"
 #include "core/list.h"
 #include "core/sort.h"
 
@@ -99,6 +100,11 @@ check_probes(const Set *set)
 	}
 	probes[count - 2] = 0;
 	probes[count - 1] = UINT64_MAX;
+	bloomx_use_bmi2 = false;
+	bloomx_contains_each(&set->list, probes, count, found);
+	for (size_t i = 0; i < count; i++)
+		CHECK(found[i] == holds(set, probes[i]));
+	bloomx_choose_kernels();
 	bloomx_contains_each(&set->list, probes, count, found);
 	for (size_t i = 0; i < count; i++)
 	{
@@ -199,9 +205,9 @@ TEST(a_probe_in_place_takes_two_slices_or_a_binary_search)
 	largest_slice = 0;
 	for (size_t i = 0; i < even.count; i += 7)
 		CHECK(contains_by_slices(&even.list, even.hashes[i]) && slices == 2);
-	CHECK(largest_slice < 2000);
+	CHECK(largest_slice < 2400);
 	for (size_t i = 0; i < crowded.count; i += 7)
-		CHECK(contains_by_slices(&crowded.list, crowded.hashes[i]) && slices <= 3 + 17);
+		CHECK(contains_by_slices(&crowded.list, crowded.hashes[i]) && slices <= 12);
 	free_set(&even);
 	free_set(&crowded);
 }
@@ -304,6 +310,14 @@ TEST(a_damaged_list_is_refused_and_safe_to_read)
 			for (size_t i = 0; i < set.count && size > BLOOMX_MAX_HEADER_BYTES; i += 16)
 				CHECK(bloomx_contains(&parsed, set.hashes[i]) ==
 					  contains_by_slices(&parsed, set.hashes[i]));
+			bool found[64];
+
+			bloomx_contains_each(&parsed, set.hashes,
+								 set.count < lengthof(found) ? set.count
+															 : lengthof(found),
+								 found);
+			for (size_t i = 0; i < set.count && i < lengthof(found); i++)
+				CHECK(found[i] == bloomx_contains(&parsed, set.hashes[i]));
 			bloomx_read_hashes(&parsed, decoded);
 			bloomx_make_hash_list(&again,
 								  parsed.key_type ? parsed.key_type : BLOOMX_KEY_TEXT,

@@ -11,6 +11,7 @@
 #include "core/hash.h"
 #include "core/host.h"
 #include "core/kernels.h"
+#include "core/list.h"
 #include "core/sizing.h"
 #include "value/text_form.h"
 
@@ -53,7 +54,8 @@ require_valid(const BloomxFilter *filter)
 	BloomxFilter parsed;
 
 	REQUIRE(bloomx_validate(&parsed, filter->bytes, filter->size) == BLOOMX_OK);
-	REQUIRE(bloomx_summarize(filter).rate <= filter->shape.p);
+	REQUIRE(bloomx_is_hash_list(filter) ||
+			bloomx_summarize(filter).rate <= filter->shape.p);
 }
 
 static void
@@ -110,6 +112,46 @@ combine(const BloomxFilter *filter, const BloomxFilter *holder, uint64_t seed)
 	}
 }
 
+/* An empty filter of the shape, or an empty hash list if p is 0. */
+static void
+make_blank(BloomxFilter *blank, BloomxShape shape, BloomxKeyType key_type)
+{
+	if (shape.p == 0)
+		bloomx_make_hash_list(blank, key_type, NULL, 0);
+	else
+		bloomx_make_exact(blank, shape, key_type, NULL, 0);
+}
+
+static void
+fetch(const void *source, size_t offset, size_t length, uint8_t *buffer)
+{
+	memcpy(buffer, (const uint8_t *) source + offset, length);
+}
+
+/*
+ * Stored lists are read with only their header checked.  So whatever parses must be
+ * safe to decode and to probe, and a valid list must report all of its hashes.
+ */
+static void
+read_list(const BloomxFilter *list, bool is_valid)
+{
+	size_t count = bloomx_hash_count(list), probes = count < MAX_KEYS ? count : MAX_KEYS;
+	uint64_t *hashes = bloomx_host_alloc(count * sizeof(uint64_t));
+	const uint64_t *last = hashes + count - probes;
+	bool found[MAX_KEYS];
+
+	bloomx_read_hashes(list, hashes);
+	bloomx_contains_each(list, last, probes, found);
+	for (size_t i = 0; i < probes; i++)
+	{
+		REQUIRE(found[i] || !is_valid);
+		REQUIRE(found[i] == bloomx_contains(list, last[i]));
+		REQUIRE(list->size <= BLOOMX_MAX_HEADER_BYTES ||
+				found[i] == bloomx_contains_by_slices(list, last[i], fetch, list->bytes));
+	}
+	free(hashes);
+}
+
 static void
 exercise(const BloomxFilter *filter)
 {
@@ -131,7 +173,7 @@ exercise(const BloomxFilter *filter)
 	 * Combine it with its own successor, and with an honest filter of the shape
 	 * that it claims.
 	 */
-	bloomx_make_exact(&blank, filter->shape, filter->key_type, NULL, 0);
+	make_blank(&blank, filter->shape, filter->key_type);
 	for (int honest = 0; honest < 2; honest++)
 		if (add_keys(&other, honest ? &blank : filter, seed))
 		{
@@ -156,8 +198,13 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (size >= 16)
 		bloomx_store64(bytes + 8,
 					   bloomx_digest(bytes + 16, size - 16, bloomx_load64(bytes)));
-	if (bloomx_validate(&filter, bytes, size) == BLOOMX_OK)
+
+	bool is_valid = bloomx_validate(&filter, bytes, size) == BLOOMX_OK;
+
+	if (is_valid)
 		exercise(&filter);
+	if (bloomx_parse(&filter, bytes, size) == BLOOMX_OK && bloomx_is_hash_list(&filter))
+		read_list(&filter, is_valid);
 	free(text);
 	free(bytes);
 	return 0;
@@ -175,6 +222,22 @@ write_seed(const char *directory, int number, const void *data, size_t size)
 	REQUIRE(file && fwrite(data, 1, size, file) == size && fclose(file) == 0);
 }
 
+/* Consecutive hashes and one far from them make a list with a crowded group, of 4 kB. */
+static void
+write_crowded_seed(const char *directory, int number)
+{
+	uint64_t hashes[BLOOMX_CROWDED + 1];
+	BloomxFilter list;
+
+	for (int i = 0; i < BLOOMX_CROWDED; i++)
+		hashes[i] = i;
+	hashes[BLOOMX_CROWDED] =
+		(uint64_t) BLOOMX_CROWDED * BLOOMX_CROWDED / BLOOMX_GROUP_BUCKETS - 1;
+	bloomx_make_hash_list(&list, BLOOMX_KEY_TEXT, hashes, BLOOMX_CROWDED + 1);
+	write_seed(directory, number, list.bytes, list.size);
+	free(list.bytes);
+}
+
 /*
  * Writes filters of every form, as bytes and as text, to the directory
  * BLOOMX_FUZZ_SEEDS.
@@ -182,7 +245,8 @@ write_seed(const char *directory, int number, const void *data, size_t size)
 int
 LLVMFuzzerInitialize(const int *argc, char ***argv)
 {
-	static const BloomxShape shapes[] = {{0, BLOOMX_DEFAULT_P},
+	static const BloomxShape shapes[] = {{0, 0},
+										 {0, BLOOMX_DEFAULT_P},
 										 {10, 0.1},
 										 {100, 1e-9},
 										 {1000, 0.01}};
@@ -198,7 +262,7 @@ LLVMFuzzerInitialize(const int *argc, char ***argv)
 		{
 			BloomxFilter blank, filter;
 
-			bloomx_make_exact(&blank, shapes[i], BLOOMX_KEY_NONE, NULL, 0);
+			make_blank(&blank, shapes[i], BLOOMX_KEY_NONE);
 			REQUIRE(add_keys(&filter, &blank, key_counts[j]));
 
 			char *text = bloomx_format_text(&filter);
@@ -209,5 +273,7 @@ LLVMFuzzerInitialize(const int *argc, char ***argv)
 			free(filter.bytes);
 			free(blank.bytes);
 		}
+	if (directory)
+		write_crowded_seed(directory, number);
 	return 0;
 }

@@ -25,7 +25,8 @@ if [ -n "$file" ]; then
     say "Reading $file"
     keys_for_copy <&3 | sql -c 'COPY keys FROM STDIN' ||
         die "\"$file\" must be UTF-8 text with one key a line." \
-            "Convert it first, as in: iconv -f UTF-16 -t UTF-8"
+            "Convert it from the encoding that it was saved in: for Latin-1 or a Windows \"ANSI\" file," \
+            "iconv -f WINDOWS-1252 -t UTF-8; for a Windows \"Unicode\" file, iconv -f UTF-16 -t UTF-8."
     sql -c 'CREATE TABLE numbered AS
                 SELECT key, row_number() OVER (ORDER BY hashtext(key), key) AS number
                 FROM (SELECT DISTINCT key FROM keys) AS distinct_keys'

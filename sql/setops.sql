@@ -16,6 +16,15 @@ FROM (VALUES (filled(100, 0.01, 1, 3)), (filled(100, 0.01, 1, 100))) AS v (f),
      (SELECT bloom_agg('a', 1, 0.1) WHERE false) AS e (blank);
 SELECT bloom_new(1) & NULL;
 
+-- Two shapeless filters give one result in either order: the stricter p, and the key type that is known.
+WITH shapeless (f) AS (
+    SELECT bloom_agg(NULL::text, NULL, p) FROM unnest(ARRAY[0.1, 0.001]) AS p GROUP BY p
+    UNION ALL SELECT bloom_agg('a', 1, 0.1) WHERE false
+    UNION ALL SELECT bloom_union_agg(bloom_new(1)) WHERE false)
+SELECT i.p, i.key_type, count(*) AS pairs, bool_and((a.f | b.f) = (b.f | a.f) AND (a.f & b.f) = (b.f & a.f)) AS commute
+FROM shapeless AS a, shapeless AS b, bloom_info(a.f | b.f) AS i
+GROUP BY 1, 2 ORDER BY 1, 2;
+
 SELECT filled(1000, 0.01, 1, 1000) | filled(10000, 0.01, 1, 10000);
 SELECT bloom_new(1000, 0.01) & bloom_new(1000, 0.001);
 SELECT filled(1000, 0.01, 1, 1000) | filled(1000, 0.01, 1001, 2000);

@@ -98,4 +98,17 @@ ORDER BY name;
 SELECT trues(bloom_contains_each(f, ARRAY['a', '', 'é'] || keys(1, 1000))) AS found FROM vectors WHERE name = 'one layer';
 SELECT count(*) AS found FROM vectors, generate_series(1, 2600) AS k WHERE CASE name WHEN 'grown' THEN f @> k END;
 
+-- Format 2.  The values come from a separate encoder, written from docs/format.md.
+\set no_hashes '\'bloom2:any:n=0:p=0:AgBAAAAAAAAcTNmhuPHEOgAAAAAAAAAAAAAAAAAAAAA=\'::bloom'
+SELECT bloom_count(f) AS keys, f = rebuilt AS same_bytes
+FROM (VALUES
+    ('bloom2:text:n=0:p=0:AgFAAAAAAAA0uOGANYSfTAEAAAAAAAAAH06WHrYyxuYCAAAAAAEAAAA='::bloom,
+     bloom_add(:no_hashes, 'a')),
+    ('bloom2:text:n=0:p=0:AgEAAAAAAABaNDGm4bGbTgMAAAAAAAAAAAAAAAAAAADClNM4BYAGrQ8nSw9bGWPzLEM8G4AC5V0CAAAAAAMAAAA=',
+     bloom_add_all(:no_hashes, ARRAY['a', '', 'é'])),
+    ('bloom2:bigint:n=0:p=0:AgIAAAAAAAA6bKCvPquSUgUAAAAAAAAAAAAAAAAAAABD4u6RXMaGoEveNllNFu87QYTXR34cEWVhwFzISObf2ayHb7s6ewdZAAAAAAUAAAA=',
+     bloom_add_all(:no_hashes, ARRAY[-2, -1, 0, 1, 2]))
+) AS lists (f, rebuilt);
+SELECT md5(bloom_add_all(:no_hashes, keys(1, 1000))::bytea) = 'efeec815d0b4c41c85e1c0a1e8e056ee' AS same_bytes;
+
 DROP TABLE vectors;

@@ -79,7 +79,9 @@ leading(const BloomxFilter *a, const BloomxFilter *b)
 static BloomxStatus
 absorb(BloomxFilter *target, const BloomxFilter *other)
 {
-	target->key_type = common_key_type(target, other);
+	/* A shapeless filter leaves one that has a shape exactly as it is. */
+	if (bloomx_is_shapeless(target) || !bloomx_is_shapeless(other))
+		target->key_type = common_key_type(target, other);
 	if (bloomx_is_shapeless(other))
 		return BLOOMX_OK;
 	return bloomx_methods(target)->union_into(target, other);

@@ -11,14 +11,13 @@
 #include "core/sizing.h"
 #include "value/errors.h"
 
-/* A sentence on why the validator refused some bytes. */
 const char *
 bloomx_describe_damage(BloomxStatus status)
 {
 	switch (status)
 	{
 		case BLOOMX_NO_PREFIX:
-			return "The text form starts with \"bloom1:\".";
+			return "The text form starts with \"bloom1:\" or \"bloom2:\".";
 		case BLOOMX_BAD_PREFIX:
 			return "Its prefix does not match its content.";
 		case BLOOMX_BAD_BASE64:
@@ -48,7 +47,6 @@ bloomx_describe_damage(BloomxStatus status)
 	}
 }
 
-/* The shortest text that reads back as the same number, whatever the settings. */
 char *
 bloomx_format_p(double p)
 {
@@ -63,7 +61,6 @@ bloomx_require_argument(FunctionCallInfo fcinfo, int argno, const char *name)
 				errmsg("argument \"%s\" must not be null", name));
 }
 
-/* A NULL answer would make WHERE NOT ... drop every row, so this is an error. */
 Datum
 bloomx_filter_argument(FunctionCallInfo fcinfo, int argno)
 {
@@ -85,7 +82,6 @@ bloomx_check_p(double p)
 						BLOOMX_MIN_P, BLOOMX_MAX_P));
 }
 
-/* Checks a user's n and p.  A fractional n, as from count(*) * 1.2, is rounded up. */
 BloomxShape
 bloomx_make_shape(double n, double p, double max_n)
 {
@@ -115,7 +111,6 @@ bloomx_check_shape_fits(BloomxShape shape)
 				errhint("Use a filter table (bloom_create_table), or a larger p."));
 }
 
-/* The shape of a filter that is to be one value. */
 BloomxShape
 bloomx_value_shape(double n, double p)
 {
@@ -125,7 +120,6 @@ bloomx_value_shape(double n, double p)
 	return shape;
 }
 
-/* Keys of another type hash differently, so every one would be a false negative. */
 void
 bloomx_check_key_type(BloomxKeyType of_filter, BloomxKeyType of_key)
 {
@@ -137,7 +131,6 @@ bloomx_check_key_type(BloomxKeyType of_filter, BloomxKeyType of_key)
 						bloomx_key_type_name(of_filter)));
 }
 
-/* For values that were valid when they came in. */
 void
 bloomx_check_stored(BloomxStatus status)
 {
@@ -148,7 +141,6 @@ bloomx_check_stored(BloomxStatus status)
 				errhint("Build the filter again from its keys."));
 }
 
-/* Reports the result of bloomx_add(). */
 void
 bloomx_check_added(BloomxStatus status, const BloomxFilter *filter,
 				   BloomxKeyType key_type)

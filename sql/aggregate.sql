@@ -39,7 +39,7 @@ SELECT capacity BETWEEN 1500000 AND 1515000 AS sized, current_p <= p AS keeps_p,
 FROM large, bloom_info(f);
 RESET work_mem;
 
--- Too many keys for n.  The count is good even when every bit is set.
+-- Too many keys for n.  They are counted, unless every bit is set.
 SELECT bloom_agg(i, 1000, 0.01) FROM generate_series(1, 2000) AS i;
 SELECT bloom_agg(i, 1000, 0.01) FROM source;
 SELECT bloom_agg(key, i, 0.01) FROM source;

@@ -28,6 +28,23 @@
 #define SPILL_FACTOR 8
 #define FEWEST_HASHES_FOR_BITS 1024
 
+/* From this false-positive rate on, too few bits are clear to estimate the keys from. */
+#define SATURATED_RATE 0.9
+
+/* If a filter that was sized from its keys misses p, n is raised by one part in so many. */
+#define RETRY_GROWTH_DIVISOR 32
+
+#define OVERFILL_HINT "Raise n, or give NULL for n to size the filter from the keys."
+
+/* The arguments of the step and final functions.  bloom_agg(key) has only two. */
+enum
+{
+	ARG_STATE,
+	ARG_KEY,
+	ARG_N,
+	ARG_P
+};
+
 MemoryContext
 bloomx_agg_memory(FunctionCallInfo fcinfo)
 {
@@ -72,29 +89,16 @@ set_in_filter(const uint64_t *hashes, size_t count, void *arg)
 	bloomx_layer_set(&filter->layers[0], bloomx_layer_bits(filter, 0), hashes, count);
 }
 
+/* Sets the bits of all hashes, in parts of the filter that fit in the CPU's cache. */
 static void
-set_in_bits(const uint64_t *hashes, size_t count, void *arg)
+fill(const BloomxCollector *settled, BloomxFilter *filter)
 {
-	BloomxBits *bits = arg;
-
-	set_in_filter(hashes, count, &bits->filter);
-	for (size_t i = 0; i < count; i++)
-		addHyperLogLog(&bits->sketch, (uint32) hashes[i]);
-}
-
-static void
-fill(const BloomxCollector *settled, size_t filter_bytes, BloomxVisitor set, void *target)
-{
-	int step = bloomx_partitions_per_part(filter_bytes);
+	int step = bloomx_partitions_per_part(filter->size);
 
 	for (int first = 0; first < BLOOMX_PARTITIONS; first += step)
-		bloomx_collector_visit(settled, first, first + step, set, target);
+		bloomx_collector_visit(settled, first, first + step, set_in_filter, filter);
 }
 
-/*
- * Moves all collected hashes into the bits. The keys must be too many for the
- * exact form.
- */
 void
 bloomx_agg_move_to_bits(BloomxAggState *state)
 {
@@ -104,22 +108,20 @@ bloomx_agg_move_to_bits(BloomxAggState *state)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(collector->memory);
 
-		state->bits = palloc(sizeof(BloomxBits));
-		bloomx_make_layered(&state->bits->filter, state->shape, state->key_type);
-		initHyperLogLog(&state->bits->sketch, BLOOMX_SKETCH_WIDTH);
+		state->bits = palloc(sizeof(BloomxFilter));
+		bloomx_make_layered(state->bits, state->shape, state->key_type);
 		MemoryContextSwitchTo(caller);
 	}
 	if (collector->runs)
 	{
 		bloomx_collector_settle(collector);
-		fill(collector, state->bits->filter.size, set_in_bits, state->bits);
+		fill(collector, state->bits);
 	}
 	else
-		set_in_bits(collector->buffer, collector->count, state->bits);
+		set_in_filter(collector->buffer, collector->count, state->bits);
 	bloomx_collector_clear(collector);
 }
 
-/* Do the hashes take more than `factor` times the room of the bits? */
 bool
 bloomx_agg_hashes_outweigh_bits(const BloomxAggState *state, int factor)
 {
@@ -129,7 +131,6 @@ bloomx_agg_hashes_outweigh_bits(const BloomxAggState *state, int factor)
 		   hashes * sizeof(uint64) > factor * bloomx_estimate_bytes(state->shape);
 }
 
-/* Call when the collector's buffer is full. */
 void
 bloomx_agg_make_room(BloomxAggState *state)
 {
@@ -166,41 +167,48 @@ bloomx_agg_check_same_shape(BloomxShape first, BloomxShape other)
 						  (unsigned long long) other.n, bloomx_format_p(other.p)));
 }
 
+static inline bool
+has_shape_arguments(FunctionCallInfo fcinfo)
+{
+	return PG_NARGS() > ARG_P;
+}
+
 static BloomxShape
 shape_arguments(FunctionCallInfo fcinfo)
 {
-	if (PG_NARGS() == 2)
+	if (!has_shape_arguments(fcinfo))
 		return (BloomxShape){.p = BLOOMX_DEFAULT_P};
-	bloomx_require_argument(fcinfo, 3, "p");
-	if (!PG_ARGISNULL(2))
-		return bloomx_value_shape(PG_GETARG_FLOAT8(2), PG_GETARG_FLOAT8(3));
-	bloomx_check_p(PG_GETARG_FLOAT8(3));
-	return (BloomxShape){.p = PG_GETARG_FLOAT8(3)};
+	bloomx_require_argument(fcinfo, ARG_P, "p");
+	if (!PG_ARGISNULL(ARG_N))
+		return bloomx_value_shape(PG_GETARG_FLOAT8(ARG_N), PG_GETARG_FLOAT8(ARG_P));
+	bloomx_check_p(PG_GETARG_FLOAT8(ARG_P));
+	return (BloomxShape){.p = PG_GETARG_FLOAT8(ARG_P)};
 }
 
 static inline bool
 repeats_shape(FunctionCallInfo fcinfo, BloomxShape shape)
 {
-	if (PG_ARGISNULL(3) || PG_GETARG_FLOAT8(3) != shape.p)
+	if (PG_ARGISNULL(ARG_P) || PG_GETARG_FLOAT8(ARG_P) != shape.p)
 		return false;
-	return PG_ARGISNULL(2) ? shape.n == 0
-						   : shape.n > 0 && ceil(PG_GETARG_FLOAT8(2)) == (double) shape.n;
+	return PG_ARGISNULL(ARG_N)
+			   ? shape.n == 0
+			   : shape.n > 0 && ceil(PG_GETARG_FLOAT8(ARG_N)) == (double) shape.n;
 }
 
-/* Arguments: state, key, and perhaps n and p. */
 PG_FUNCTION_INFO_V1(bloomx_agg_step);
 Datum
 bloomx_agg_step(PG_FUNCTION_ARGS)
 {
-	const BloomxKeyKind *kind = bloomx_key_argument(fcinfo, 1);
-	BloomxAggState *state = (BloomxAggState *) PG_GETARG_POINTER(0);
+	const BloomxKeyKind *kind = bloomx_key_argument(fcinfo, ARG_KEY);
+	BloomxAggState *state = (BloomxAggState *) PG_GETARG_POINTER(ARG_STATE);
 
-	if (unlikely(PG_ARGISNULL(0)))
+	if (unlikely(PG_ARGISNULL(ARG_STATE)))
 		state = bloomx_agg_new_state(fcinfo, shape_arguments(fcinfo), kind->key_type);
-	else if (PG_NARGS() > 2 && unlikely(!repeats_shape(fcinfo, state->shape)))
+	else if (has_shape_arguments(fcinfo) &&
+			 unlikely(!repeats_shape(fcinfo, state->shape)))
 		bloomx_agg_check_same_shape(state->shape, shape_arguments(fcinfo));
-	if (!PG_ARGISNULL(1))
-		bloomx_agg_add_hash(state, kind->hash(PG_GETARG_DATUM(1)));
+	if (!PG_ARGISNULL(ARG_KEY))
+		bloomx_agg_add_hash(state, kind->hash(PG_GETARG_DATUM(ARG_KEY)));
 	PG_RETURN_POINTER(state);
 }
 
@@ -210,7 +218,21 @@ report_overfill(BloomxShape shape, double keys)
 	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 			errmsg("about %.0f distinct keys do not fit in a bloom filter for n = %llu and p = %s",
 				   keys, (unsigned long long) shape.n, bloomx_format_p(shape.p)),
-			errhint("Raise n, or give NULL for n to size the filter from the keys."));
+			errhint(OVERFILL_HINT));
+}
+
+/* The hashes are gone by now, so only the bits can tell how many keys there were. */
+static void
+report_overfilled_bits(const BloomxFilter *bits)
+{
+	BloomxSummary summary = bloomx_summarize(bits);
+
+	if (summary.rate < SATURATED_RATE)
+		report_overfill(bits->shape, summary.keys);
+	ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+			errmsg("far too many distinct keys for a bloom filter for n = %llu and p = %s",
+				   (unsigned long long) bits->shape.n, bloomx_format_p(bits->shape.p)),
+			errhint(OVERFILL_HINT));
 }
 
 /* Makes an unsealed filter, and says whether it keeps p. */
@@ -219,7 +241,7 @@ build_layer(BloomxFilter *filter, const BloomxAggState *state, BloomxShape shape
 {
 	bloomx_check_shape_fits(shape);
 	bloomx_make_layered(filter, shape, state->key_type);
-	fill(&state->collector, filter->size, set_in_filter, filter);
+	fill(&state->collector, filter);
 	return bloomx_check_rate(filter) == BLOOMX_OK;
 }
 
@@ -239,13 +261,13 @@ build_from_hashes(BloomxFilter *filter, BloomxAggState *state)
 		return;
 	}
 
-	/* Sizing leaves a margin, so only very bad luck needs a second try. */
+	/* Sizing leaves a margin of five standard deviations, so a second try is very rare. */
 	while (!build_layer(filter, state, shape))
 	{
 		if (state->shape.n > 0)
 			report_overfill(shape, (double) bloomx_collector_distinct(collector));
 		bloomx_host_free_value(filter->bytes);
-		shape.n += shape.n / 32 + 1;
+		shape.n += shape.n / RETRY_GROWTH_DIVISOR + 1;
 	}
 	bloomx_seal(filter);
 }
@@ -258,14 +280,15 @@ PG_FUNCTION_INFO_V1(bloomx_agg_final);
 Datum
 bloomx_agg_final(PG_FUNCTION_ARGS)
 {
-	BloomxAggState *state = (BloomxAggState *) PG_GETARG_POINTER(0);
+	BloomxAggState *state = (BloomxAggState *) PG_GETARG_POINTER(ARG_STATE);
 	BloomxFilter filter;
 
 	bloomx_agg_memory(fcinfo);
-	if (PG_ARGISNULL(0))
-		return bloomx_empty_datum((BloomxShape){.p = PG_NARGS() == 2 ? BLOOMX_DEFAULT_P
-																	 : 0},
-								  bloomx_key_argument(fcinfo, 1)->key_type);
+	if (PG_ARGISNULL(ARG_STATE))
+		return bloomx_empty_datum((BloomxShape){.p = has_shape_arguments(fcinfo)
+														 ? 0
+														 : BLOOMX_DEFAULT_P},
+								  bloomx_key_argument(fcinfo, ARG_KEY)->key_type);
 	if (state->bits == NULL)
 	{
 		build_from_hashes(&filter, state);
@@ -273,16 +296,9 @@ bloomx_agg_final(PG_FUNCTION_ARGS)
 	}
 
 	bloomx_agg_move_to_bits(state);
-	if (bloomx_check_rate(&state->bits->filter) != BLOOMX_OK)
-	{
-		/* The bits give the better count, until they are nearly all set. */
-		BloomxSummary summary = bloomx_summarize(&state->bits->filter);
-
-		report_overfill(state->shape, summary.rate < 0.9
-										  ? summary.keys
-										  : estimateHyperLogLog(&state->bits->sketch));
-	}
-	bloomx_copy(&filter, &state->bits->filter);
+	if (bloomx_check_rate(state->bits) != BLOOMX_OK)
+		report_overfilled_bits(state->bits);
+	bloomx_copy(&filter, state->bits);
 	bloomx_seal(&filter);
 	return bloomx_filter_datum(&filter);
 }

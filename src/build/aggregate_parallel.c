@@ -15,25 +15,28 @@
 #include "compat.h"
 #include "core/host.h"
 
-/* A worker's state, as the start of a bytea.  What follows depends on the form. */
+/* What follows the start of a partial state. */
+typedef enum PartialForm
+{
+	PARTIAL_HASHES,     /* hashes */
+	PARTIAL_PARTITIONS, /* BloomxPartitions, then hashes */
+	PARTIAL_FILE,       /* a dsm_handle, then the collector's description of its runs */
+	PARTIAL_BITS        /* a filter */
+} PartialForm;
+
+/* The start of a worker's state, which travels as a bytea. */
 typedef struct Partial
 {
 	BloomxShape shape;
 	BloomxKeyType key_type;
-	enum
-	{
-		PARTIAL_HASHES,     /* hashes */
-		PARTIAL_PARTITIONS, /* BloomxPartitions, then hashes */
-		PARTIAL_FILE, /* a dsm_handle, then the collector's description of its runs */
-		PARTIAL_BITS  /* the sketch's registers, then a filter */
-	} form;
+	PartialForm form;
 } Partial;
 
 #define MAX_PARTIAL_HASHES ((MaxAllocSize - BLCKSZ) / sizeof(uint64))
 
 /* Starts a partial state with room for `size` more bytes, and returns where they go. */
 static char *
-start_partial(bytea **result, const BloomxAggState *state, int form, size_t size)
+start_partial(bytea **result, const BloomxAggState *state, PartialForm form, size_t size)
 {
 	Partial partial = {.shape = state->shape, .key_type = state->key_type, .form = form};
 	uint8 *bytes = bloomx_host_alloc_value(sizeof(partial) + size);
@@ -123,14 +126,9 @@ serialize_bits(BloomxAggState *state)
 	bytea *result;
 
 	bloomx_agg_move_to_bits(state);
-	bloomx_seal(&state->bits->filter);
-
-	char *content = start_partial(&result, state, PARTIAL_BITS,
-								  BLOOMX_SKETCH_BYTES + state->bits->filter.size);
-
-	memcpy(content, state->bits->sketch.hashesArr, BLOOMX_SKETCH_BYTES);
-	memcpy(content + BLOOMX_SKETCH_BYTES, state->bits->filter.bytes,
-		   state->bits->filter.size);
+	bloomx_seal(state->bits);
+	memcpy(start_partial(&result, state, PARTIAL_BITS, state->bits->size),
+		   state->bits->bytes, state->bits->size);
 	return result;
 }
 
@@ -177,13 +175,9 @@ combine_bits(BloomxAggState *state, uint8 *content, size_t size)
 	BloomxFilter other;
 
 	bloomx_agg_move_to_bits(state);
-	if (bloomx_parse(&other, content + BLOOMX_SKETCH_BYTES, size - BLOOMX_SKETCH_BYTES) !=
-			BLOOMX_OK ||
-		bloomx_union_into(&state->bits->filter, &other) != BLOOMX_OK)
+	if (bloomx_parse(&other, content, size) != BLOOMX_OK ||
+		bloomx_union_into(state->bits, &other) != BLOOMX_OK)
 		elog(ERROR, "invalid partial state of bloom_agg");
-	for (int i = 0; i < BLOOMX_SKETCH_BYTES; i++)
-		state->bits->sketch.hashesArr[i] =
-			Max(state->bits->sketch.hashesArr[i], content[i]);
 }
 
 PG_FUNCTION_INFO_V1(bloomx_agg_combine);

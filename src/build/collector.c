@@ -17,21 +17,37 @@
 #include "core/host.h"
 
 /*
- * Buffer sizes, in hashes. Up to FREE_BUFFER no budget is asked: runs must not
- * be tiny.
+ * Buffer sizes, in hashes.  A buffer grows to FREE_BUFFER whatever the budget,
+ * since smaller runs would take more room to describe than to hold.
  */
 #define FIRST_BUFFER 4
 #define FREE_BUFFER 4096
 #define LARGEST_BUFFER (4 * 1024 * 1024)
 #define READ_BUFFER ((size_t) 65536)
 
+/* This much of a filter stays in the CPU's cache while its hashes stream past. */
 #define PART_BYTES ((size_t) 256 * 1024)
 
 /* Hashes of a run that are checked for repeats. */
 #define REPEAT_SAMPLE 256
 
+/* Repeats are worth dropping if less than this share of the sample is distinct, ... */
+#define REPETITIVE_SHARE 0.75
+
+/* ... or if a partition has this many times its even share of the hashes. */
+#define SWOLLEN_FACTOR 16
+
 /* Distinct hashes are counted exactly up to here; past it the count is within 0.1%. */
 #define COUNT_SAMPLE (1 << 20)
+
+/* An estimate is raised by one part in so many, which is four of its standard errors. */
+#define COUNT_MARGIN_DIVISOR 256
+
+typedef enum FlushMode
+{
+	FLUSH_ALWAYS,
+	FLUSH_UNLESS_REPETITIVE
+} FlushMode;
 
 typedef struct BloomxRun
 {
@@ -100,10 +116,6 @@ link_run(BloomxCollector *collector, const BloomxRun *contents)
 	collector->run_hashes += run->partitions.starts[BLOOMX_PARTITIONS];
 }
 
-/*
- * Takes a copy of partitioned hashes, which need not be aligned.  With those of
- * earlier runs, more than BLOOMX_MAX_EXACT of them must be distinct.
- */
 void
 bloomx_collector_add_run(BloomxCollector *collector, const void *hashes,
 						 const BloomxPartitions *partitions)
@@ -125,10 +137,10 @@ bloomx_collector_add_run(BloomxCollector *collector, const void *hashes,
 	link_run(collector, &run);
 }
 
-/* Describes a settled collector's runs, after moving them all to the file. */
 void
 bloomx_collector_lend(BloomxCollector *collector, StringInfo description)
 {
+	Assert(collector->count == 0);
 	for (BloomxRun *run = collector->runs; run; run = run->next)
 	{
 		if (run->hashes)
@@ -142,7 +154,6 @@ bloomx_collector_lend(BloomxCollector *collector, StringInfo description)
 	}
 }
 
-/* Takes on the runs that another collector has described, where they are. */
 void
 bloomx_collector_borrow(BloomxCollector *collector, dsm_handle file,
 						const uint8 *description, size_t size)
@@ -171,7 +182,8 @@ seems_repetitive(const uint64_t *hashes, const BloomxPartitions *partitions)
 
 	for (int i = 0; i < BLOOMX_PARTITIONS; i++)
 	{
-		if (starts[i + 1] - starts[i] > starts[BLOOMX_PARTITIONS] / 16)
+		if (starts[i + 1] - starts[i] >
+			starts[BLOOMX_PARTITIONS] / (BLOOMX_PARTITIONS / SWOLLEN_FACTOR))
 			return true;
 		if (sample < REPEAT_SAMPLE)
 			sample = starts[i + 1];
@@ -182,19 +194,19 @@ seems_repetitive(const uint64_t *hashes, const BloomxPartitions *partitions)
 	size_t distinct = bloomx_sort_unique(copy, sample);
 
 	pfree(copy);
-	return distinct < sample * 3 / 4;
+	return distinct < (size_t) (sample * REPETITIVE_SHARE);
 }
 
-/* Turns the buffer into a run, unless it is `picky` and finds many repeats. */
+/* Turns the buffer into a run, and says whether it did. */
 static bool
-flush_buffer(BloomxCollector *collector, bool picky)
+flush_buffer(BloomxCollector *collector, FlushMode mode)
 {
 	uint64_t *grouped = bloomx_host_alloc(collector->count * sizeof(uint64));
 	BloomxPartitions partitions;
 
 	bloomx_partition(collector->buffer, collector->count, grouped, &partitions);
 
-	bool flushing = !picky || !seems_repetitive(grouped, &partitions);
+	bool flushing = mode == FLUSH_ALWAYS || !seems_repetitive(grouped, &partitions);
 
 	if (flushing)
 	{
@@ -211,7 +223,6 @@ drop_repeats(BloomxCollector *collector)
 	collector->count = (uint32) bloomx_sort_unique(collector->buffer, collector->count);
 }
 
-/* Call when the buffer is full. */
 void
 bloomx_collector_make_room(BloomxCollector *collector)
 {
@@ -225,34 +236,29 @@ bloomx_collector_make_room(BloomxCollector *collector)
 	}
 	else if (capacity < LARGEST_BUFFER && budget_allows(collector, capacity))
 		resize_buffer(collector, 2 * capacity);
-	else if (!flush_buffer(collector, true))
+	else if (!flush_buffer(collector, FLUSH_UNLESS_REPETITIVE))
 	{
 		drop_repeats(collector);
 		if (collector->count > capacity / 2)
-			flush_buffer(collector, false);
+			flush_buffer(collector, FLUSH_ALWAYS);
 	}
 }
 
-/*
- * Prepares for reading; adding may go on afterwards.  A settled collector has
- * either only runs, or only a buffer that is sorted and free of repeats.
- */
 void
 bloomx_collector_settle(BloomxCollector *collector)
 {
-	if (collector->runs == NULL &&
-		(collector->count <= COUNT_SAMPLE || !flush_buffer(collector, true)))
+	if (collector->runs == NULL && (collector->count <= COUNT_SAMPLE ||
+									!flush_buffer(collector, FLUSH_UNLESS_REPETITIVE)))
 	{
 		drop_repeats(collector);
 		if (collector->count <= COUNT_SAMPLE)
 			return;
 	}
 	if (collector->count > 0)
-		flush_buffer(collector, false);
+		flush_buffer(collector, FLUSH_ALWAYS);
 	resize_buffer(collector, 0);
 }
 
-/* Forgets all hashes, and keeps the buffer. */
 void
 bloomx_collector_clear(BloomxCollector *collector)
 {
@@ -274,10 +280,6 @@ bloomx_collector_clear(BloomxCollector *collector)
 	collector->run_hashes = 0;
 }
 
-/*
- * How many partitions of something this large to take at a time, so that they
- * stay in the CPU's cache.
- */
 int
 bloomx_partitions_per_part(size_t bytes)
 {
@@ -298,11 +300,12 @@ buffer_position(const BloomxCollector *collector, int partition)
 							  (uint64) partition << (64 - BLOOMX_PARTITION_BITS));
 }
 
-/* Shows the visitor every hash, a piece at a time, in no order and with repeats. */
 void
 bloomx_collector_visit(const BloomxCollector *collector, int first, int end,
 					   BloomxVisitor visitor, void *arg)
 {
+	Assert(first >= 0 && first <= end && end <= BLOOMX_PARTITIONS);
+	Assert(collector->runs == NULL || collector->count == 0);
 	if (collector->runs == NULL)
 	{
 		size_t start = buffer_position(collector, first);
@@ -333,6 +336,9 @@ bloomx_collector_visit(const BloomxCollector *collector, int first, int end,
 	pfree(piece);
 }
 
+/* Partitions vary in size, so their array starts with one part in so many to spare. */
+#define GATHER_MARGIN_DIVISOR 16
+
 typedef struct Gathering
 {
 	uint64_t *hashes;
@@ -357,7 +363,6 @@ gather_piece(const uint64_t *hashes, size_t count, void *arg)
 	gathering->count += count;
 }
 
-/* The distinct hashes, sorted, in a new array. */
 uint64_t *
 bloomx_collector_gather(const BloomxCollector *collector, int first, int end,
 						size_t *count)
@@ -365,7 +370,8 @@ bloomx_collector_gather(const BloomxCollector *collector, int first, int end,
 	size_t expected =
 		bloomx_collector_size(collector) / BLOOMX_PARTITIONS * (end - first);
 	Gathering gathering = {
-		.capacity = Min(expected + expected / 16 + BLOOMX_PARTITIONS, LARGEST_BUFFER)};
+		.capacity = Min(expected + expected / GATHER_MARGIN_DIVISOR + BLOOMX_PARTITIONS,
+						LARGEST_BUFFER)};
 
 	gathering.hashes = bloomx_host_alloc(gathering.capacity * sizeof(uint64));
 	bloomx_collector_visit(collector, first, end, gather_piece, &gathering);
@@ -373,11 +379,7 @@ bloomx_collector_gather(const BloomxCollector *collector, int first, int end,
 	return gathering.hashes;
 }
 
-/*
- * The number of distinct hashes, or past COUNT_SAMPLE an estimate that is
- * practically never too low.  The first partitions are a fair sample, and one
- * that depends only on the set of keys, not on how they arrived.
- */
+/* The first partitions are a fair sample, and the same one however the keys arrived. */
 uint64
 bloomx_collector_distinct(const BloomxCollector *collector)
 {
@@ -401,6 +403,5 @@ bloomx_collector_distinct(const BloomxCollector *collector)
 
 	uint64 estimate = distinct * BLOOMX_PARTITIONS / seen;
 
-	/* four standard errors */
-	return estimate + estimate / 256;
+	return estimate + estimate / COUNT_MARGIN_DIVISOR;
 }

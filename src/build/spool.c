@@ -17,6 +17,7 @@
 #include "postgres.h"
 
 #include <fcntl.h>
+#include <limits.h>
 
 #include "access/xact.h"
 #include "commands/tablespace.h"
@@ -143,10 +144,10 @@ check_open(const BloomxSpool *spool)
 		elog(ERROR, "temporary file of bloomx was closed while in use");
 }
 
-/* Returns where in the file the data went. */
 off_t
 bloomx_spool_append(BloomxSpool *spool, const void *data, size_t size)
 {
+	Assert(!spool->is_borrowed);
 	if (spool->bytes_in_use == 0 && spool->owner == NULL)
 		open_file(spool);
 	check_open(spool);
@@ -169,10 +170,10 @@ bloomx_spool_append(BloomxSpool *spool, const void *data, size_t size)
 	return start;
 }
 
-/* Says that some appended data is no longer needed.  With the last of it, the file goes. */
 void
 bloomx_spool_discard(BloomxSpool *spool, size_t size)
 {
+	Assert(spool->is_borrowed || size <= spool->bytes_in_use);
 	if (!spool->is_borrowed && (spool->bytes_in_use -= size) == 0)
 		close_file(spool);
 }
@@ -180,6 +181,7 @@ bloomx_spool_discard(BloomxSpool *spool, size_t size)
 void
 bloomx_spool_read(const BloomxSpool *spool, off_t offset, void *data, size_t size)
 {
+	Assert(size <= INT_MAX);
 	check_open(spool);
 	errno = EIO; /* for a short read, which sets none */
 	if (FileRead(spool->file, data, (int) size, offset, WAIT_EVENT_BUFFILE_READ) !=
@@ -188,14 +190,12 @@ bloomx_spool_read(const BloomxSpool *spool, off_t offset, void *data, size_t siz
 				errmsg("could not read from file \"%s\": %m", FilePathName(spool->file)));
 }
 
-/* What another process needs to borrow the file; DSM_HANDLE_INVALID if it cannot. */
 dsm_handle
 bloomx_spool_handle(const BloomxSpool *spool)
 {
 	return spool->segment ? dsm_segment_handle(spool->segment) : DSM_HANDLE_INVALID;
 }
 
-/* Opens a lent file for reading, until the context is reset. */
 BloomxSpool *
 bloomx_spool_borrow(MemoryContext memory, dsm_handle handle)
 {
@@ -223,10 +223,11 @@ bloomx_spool_borrow(MemoryContext memory, dsm_handle handle)
 	return spool;
 }
 
-/* A lender must not let go first.  If the borrower fails, it terminates the lender. */
 void
 bloomx_spool_await_borrower(const BloomxSpool *spool)
 {
+	Assert(spool->segment && !spool->is_borrowed);
+
 	SharedSpool *shared = dsm_segment_address(spool->segment);
 
 	while (!pg_atomic_read_u32(&shared->is_borrowed))

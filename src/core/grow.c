@@ -17,6 +17,17 @@
  */
 #define QUICK_GROWTH_KEYS 131072
 #define SMALLEST_GROWTH_KEYS 1024
+#define QUICK_GROWTH_FACTOR 4
+
+/*
+ * Past that, a filter that has only just outgrown its n should stay small: its second
+ * layer is an eighth of the first, and each later layer twice the one before.
+ */
+#define SECOND_LAYER_DIVISOR 8
+#define LATER_LAYER_FACTOR 2
+
+/* If a new layer would miss its budget, it is sized again for one part in so many more. */
+#define RETRY_GROWTH_DIVISOR 8
 
 /* The last layer is topped up to just under its capacity. */
 #define TOP_UP_SHARE 0.98
@@ -31,9 +42,11 @@ static uint64_t
 next_capacity(const BloomxFilter *filter, uint32_t siblings)
 {
 	const BloomxLayer *last = &filter->layers[filter->layer_count - 1];
-	uint64_t gentle = filter->layer_count == 1 ? last->capacity / 8 : last->capacity * 2;
+	uint64_t gentle = filter->layer_count == 1 ? last->capacity / SECOND_LAYER_DIVISOR
+											   : last->capacity * LATER_LAYER_FACTOR;
 	uint64_t quick_limit = QUICK_GROWTH_KEYS / siblings;
-	uint64_t quick = larger(3 * bloomx_capacity(filter), SMALLEST_GROWTH_KEYS);
+	uint64_t quick =
+		larger((QUICK_GROWTH_FACTOR - 1) * bloomx_capacity(filter), SMALLEST_GROWTH_KEYS);
 
 	return larger(gentle, quick < quick_limit ? quick : quick_limit);
 }
@@ -58,7 +71,7 @@ size_next_layer(BloomxLayer *layer, const BloomxFilter *filter, uint32_t sibling
 	double budget = bloomx_layer_budget(filter->shape.p, filter->layer_count);
 
 	for (uint64_t keys = larger(next_capacity(filter, siblings), count);;
-		 keys += keys / 8 + 1)
+		 keys += keys / RETRY_GROWTH_DIVISOR + 1)
 	{
 		uint64_t blocks = bloomx_blocks_for(keys, budget);
 
@@ -133,6 +146,7 @@ BloomxStatus
 bloomx_add_to_layers(BloomxFilter *result, const BloomxFilter *filter, uint64_t *sorted,
 					 size_t count, uint32_t siblings, bool may_overwrite)
 {
+	/* This is the header of the result, worked out before any bytes are touched. */
 	BloomxFilter plan = *filter;
 	const uint8_t *last_bits = NULL;
 

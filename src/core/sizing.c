@@ -19,15 +19,25 @@
 #define FIRST_LAYER_SHARE 0.9
 #define LATER_LAYERS_SHARE (1 - FIRST_LAYER_SHARE - BLOOMX_COLLISION_SHARE)
 
-/* Room for luck, in standard deviations of a full layer's rate. */
+/* A full layer's mean rate stays this many standard deviations under its budget. */
 #define MARGIN_DEVIATIONS 5
 
 /* No first layer takes more than this many bytes a key, plus a few blocks. */
 #define MAX_BYTES_PER_KEY 7
 
+/* A fit to the model: the best k is the classic one, less its square over this. */
+#define K_REDUCTION_DIVISOR 300
+
 /*
- * The most that a layer's rate may be.  The sum of 1 / (i (i + 1)) stays under
- * 1, so any number of layers, with the share for collisions, stays under p.
+ * The loads of a block that are summed over: so many standard deviations either side
+ * of the mean, and so many times k more above it, where the rate rises steeply.
+ */
+#define LOAD_DEVIATIONS 10
+#define LOAD_TAIL_FACTOR 4
+
+/*
+ * The sum of 1 / (i (i + 1)) stays under 1, so any number of layers, with the
+ * share for collisions, stays under p.
  */
 double
 bloomx_layer_budget(double p, int layer)
@@ -51,7 +61,7 @@ bloomx_choose_k(double budget)
 		rate *= 2;
 		classic++;
 	}
-	return classic - classic * classic / 300;
+	return classic - classic * classic / K_REDUCTION_DIVISOR;
 }
 
 /* The expected rate of one block that holds exactly `keys` keys. */
@@ -78,12 +88,12 @@ block_rate(uint64_t keys, int k)
  * that is itself Poisson, as in the segments of a filter table.
  */
 static double
-unlucky_rate(uint64_t keys, uint64_t blocks, int k)
+worst_likely_rate(uint64_t keys, uint64_t blocks, int k)
 {
 	double mean_load = (double) keys / (double) blocks;
-	double reach = 10 * sqrt(mean_load);
+	double reach = LOAD_DEVIATIONS * sqrt(mean_load);
 	uint64_t lightest = mean_load > reach ? (uint64_t) (mean_load - reach) : 0;
-	uint64_t heaviest = (uint64_t) (mean_load + reach + 4 * k);
+	uint64_t heaviest = (uint64_t) (mean_load + reach + LOAD_TAIL_FACTOR * k);
 	double weight = 1, weights = 0, rates = 0, squares = 0;
 
 	for (uint64_t load = lightest; load <= heaviest; load++)
@@ -103,7 +113,6 @@ unlucky_rate(uint64_t keys, uint64_t blocks, int k)
 						: mean;
 }
 
-/* The fewest blocks in which `keys` keys (at least one) stay within a budget. */
 uint64_t
 bloomx_blocks_for(uint64_t keys, double budget)
 {
@@ -111,6 +120,7 @@ bloomx_blocks_for(uint64_t keys, double budget)
 	static uint64_t last_keys, last_blocks;
 	static double last_budget;
 
+	assert(keys >= 1 && budget > 0);
 	if (keys == last_keys && budget == last_budget)
 		return last_blocks;
 
@@ -118,7 +128,7 @@ bloomx_blocks_for(uint64_t keys, double budget)
 	uint64_t too_few = keys * k / BLOOMX_BLOCK_BITS;
 	uint64_t enough = 2 * too_few + 1;
 
-	while (unlucky_rate(keys, enough, k) > budget)
+	while (worst_likely_rate(keys, enough, k) > budget)
 	{
 		too_few = enough;
 		enough *= 2;
@@ -127,7 +137,7 @@ bloomx_blocks_for(uint64_t keys, double budget)
 	{
 		uint64_t middle = too_few + (enough - too_few) / 2;
 
-		if (unlucky_rate(keys, middle, k) > budget)
+		if (worst_likely_rate(keys, middle, k) > budget)
 			too_few = middle;
 		else
 			enough = middle;
@@ -138,7 +148,6 @@ bloomx_blocks_for(uint64_t keys, double budget)
 	return enough;
 }
 
-/* The size of a filter of this shape that holds n keys, whether or not it fits. */
 uint64_t
 bloomx_estimate_bytes(BloomxShape shape)
 {
@@ -156,12 +165,12 @@ bloomx_shape_fits(BloomxShape shape)
 		   bloomx_estimate_bytes(shape) <= BLOOMX_MAX_BYTES;
 }
 
-/* The shape must fit. */
 BloomxLayer
 bloomx_first_layer(BloomxShape shape)
 {
 	double budget = bloomx_layer_budget(shape.p, 0);
 
+	assert(bloomx_shape_fits(shape));
 	return (BloomxLayer){.blocks = (uint32_t) bloomx_blocks_for(shape.n, budget),
 						 .k = bloomx_choose_k(budget),
 						 .capacity = shape.n};

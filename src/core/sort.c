@@ -2,12 +2,22 @@
  * sort.c
  *	  Ordering hashes.  They are evenly spread, so distribution beats comparison.
  */
+#include <assert.h>
+
 #include "core/block.h"
 #include "core/host.h"
 #include "core/sort.h"
 
 #define INSERTION_SORT_LIMIT 32
 #define POLL_STEP (1 << 20)
+#define CACHE_LINE_BYTES 64
+
+/* One level of the sort distributes by at least this many bits. */
+#define FEWEST_LEVEL_BITS 5
+
+/* A search steps this far from its guess, and then this many times further each time. */
+#define FIRST_STEP 8
+#define STEP_FACTOR 4
 
 /* Copies hashes to target, grouped by the `bits` bits that start at `shift`. */
 BLOOMX_INLINE void
@@ -17,6 +27,7 @@ distribute(const uint64_t *hashes, size_t count, int shift, int bits, uint64_t *
 	unsigned groups = 1U << bits;
 	uint64_t *next[BLOOMX_PARTITIONS];
 
+	assert(count <= UINT32_MAX);
 	memset(starts, 0, (groups + 1) * sizeof(starts[0]));
 #pragma GCC unroll 4
 	for (size_t i = 0; i < count; i++)
@@ -38,7 +49,7 @@ distribute(const uint64_t *hashes, size_t count, int shift, int bits, uint64_t *
 			uint64_t *place = next[(hash >> shift) & (groups - 1)]++;
 
 			/* There are too many streams of writes for the CPU to foresee. */
-			__builtin_prefetch((const void *) ((uintptr_t) place + 64), 1);
+			__builtin_prefetch((const void *) ((uintptr_t) place + CACHE_LINE_BYTES), 1);
 			*place = hash;
 		}
 	}
@@ -61,7 +72,7 @@ nearly_sort(uint64_t *hashes, size_t count, uint64_t *scratch)
 {
 	uint32_t starts[BLOOMX_PARTITIONS + 1];
 	uint64_t differing = 0;
-	int bits = 5;
+	int bits = FEWEST_LEVEL_BITS;
 
 	for (size_t i = 1; i < count; i++)
 		differing |= hashes[i] ^ hashes[0];
@@ -116,12 +127,14 @@ bloomx_lower_bound(const uint64_t *sorted, size_t count, uint64_t hash)
 {
 	size_t low = bloomx_scale(hash, (uint32_t) count), high = low;
 
-	for (size_t step = 8; low > 0 && sorted[low - 1] >= hash; step *= 4)
+	for (size_t step = FIRST_STEP; low > 0 && sorted[low - 1] >= hash;
+		 step *= STEP_FACTOR)
 	{
 		high = low - 1;
 		low = low > step ? low - step : 0;
 	}
-	for (size_t step = 8; high < count && sorted[high] < hash; step *= 4)
+	for (size_t step = FIRST_STEP; high < count && sorted[high] < hash;
+		 step *= STEP_FACTOR)
 	{
 		low = high + 1;
 		high = count - high > step ? high + step : count;

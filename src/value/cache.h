@@ -19,12 +19,12 @@ typedef struct BloomxProbeCount
 	uint64 count;
 } BloomxProbeCount;
 
-/* One stored value.  Callers read the first three fields, and count in the fourth. */
+/* One stored value.  A reader uses the first four fields, and `filter`. */
 typedef struct BloomxCacheEntry
 {
 	bool is_whole;         /* if not, filter.bytes holds only the header */
 	struct varlena *datum; /* as callers pass it */
-	uint64 used_in;        /* the last statement that probed it */
+	uint64 used_in;        /* the last statement that found or probed it */
 	BloomxProbeCount probes;
 
 	dlist_node node;    /* in the list of loaded, of idle, or of no entries */

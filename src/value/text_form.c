@@ -100,7 +100,6 @@ decode(const char *text, size_t length, uint8 *bytes, size_t *size)
 	return decoded >= 0;
 }
 
-/* On success the filter's bytes are newly allocated, perhaps with some to spare. */
 BloomxStatus
 bloomx_parse_text(BloomxFilter *filter, const char *text)
 {

@@ -152,11 +152,11 @@ probe_pair_batch(BloomxReader *const *readers, const uint64_t *hashes, size_t co
 	for (size_t i = 0; i < count; i++)
 	{
 		filters[i] = is_whole(readers[i]) ? readers[i]->filter : &empty;
-		all_whole &= filters[i] != &empty;
+		all_whole &= is_whole(readers[i]);
 	}
 	bloomx_contains_pairs(filters, hashes, count, found);
 	for (size_t i = 0; i < count && !all_whole; i++)
-		if (filters[i] == &empty)
+		if (!is_whole(readers[i]))
 			found[i] = probe_by_slices(readers[i], hashes[i]);
 }
 

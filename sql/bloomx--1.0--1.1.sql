@@ -8,6 +8,27 @@ CREATE FUNCTION bloom_claim_support(internal) RETURNS internal
     AS 'MODULE_PATHNAME', 'bloomx_claim_support' LANGUAGE c STRICT;
 COMMENT ON FUNCTION bloom_claim_support(internal) IS 'planner support for bloom_remember';
 
+-- Tracking
+
+CREATE FUNCTION bloom_track_key(filter regclass, source oid, key "any") RETURNS boolean
+    AS 'MODULE_PATHNAME', 'bloomx_track_key' LANGUAGE c;
+CREATE FUNCTION bloom_track_key(filter regclass, source oid, key "any", old_key "any") RETURNS boolean
+    AS 'MODULE_PATHNAME', 'bloomx_track_key' LANGUAGE c;
+CREATE FUNCTION bloom_track_guard() RETURNS trigger
+    AS 'MODULE_PATHNAME', 'bloomx_track_guard' LANGUAGE c;
+
+COMMENT ON FUNCTION bloom_track_key(regclass, oid, "any") IS 'condition of the insert trigger of bloom_track';
+COMMENT ON FUNCTION bloom_track_key(regclass, oid, "any", "any") IS 'condition of the update trigger of bloom_track';
+COMMENT ON FUNCTION bloom_track_guard() IS 'trigger that keeps SQL from writing into a tracked filter table';
+
+DROP EVENT TRIGGER bloom_track_ddl;
+CREATE EVENT TRIGGER bloom_track_ddl ON ddl_command_end
+    WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'ALTER TRIGGER', 'CREATE TABLE', 'CREATE TABLE AS',
+                 'CREATE FOREIGN TABLE', 'CREATE SCHEMA')
+    EXECUTE FUNCTION bloom_track_ddl();
+ALTER EVENT TRIGGER bloom_track_ddl ENABLE ALWAYS;
+COMMENT ON EVENT TRIGGER bloom_track_ddl IS 'keeps filter tables in step when a tracked table is altered';
+
 -- Everything that takes a key, once for each key type.
 
 DO $do$
@@ -23,3 +44,16 @@ ALTER FUNCTION bloom_remember(regclass, KEY) SUPPORT bloom_claim_support;
     END LOOP;
 END
 $do$;
+
+-- The filter tables of release 1.0 get their definitions and new triggers.
+
+CREATE FUNCTION bloom_upgrade_table(oid) RETURNS void
+    AS 'MODULE_PATHNAME', 'bloomx_upgrade_table' LANGUAGE c STRICT;
+SELECT bloom_upgrade_table(c.oid)
+FROM pg_catalog.pg_class AS c
+JOIN pg_catalog.pg_attribute AS a ON a.attrelid OPERATOR(pg_catalog.=) c.oid
+WHERE c.relkind OPERATOR(pg_catalog.=) 'r'
+  AND a.attname OPERATOR(pg_catalog.=) 'filter'
+  AND a.atttypid OPERATOR(pg_catalog.=) 'bloom'::pg_catalog.regtype
+  AND NOT pg_catalog.pg_is_other_temp_schema(c.relnamespace);
+DROP FUNCTION bloom_upgrade_table(oid);

@@ -23,8 +23,10 @@ SELECT damage, seen, remember FROM unnest(ARRAY[
     'SELECT',
     'TRUNCATE f',
     'DELETE FROM f WHERE segment = 7',
+    'DELETE FROM f',
+    'DELETE FROM f WHERE segment = -1',
     'UPDATE f SET entry = 32 WHERE segment = -1',
-    'UPDATE f SET bucket = 2 WHERE segment = -1',
+    'UPDATE f SET bucket = 3 WHERE segment = -1',
     'UPDATE f SET filter = bloom_new(1) WHERE segment = -1',
     'UPDATE f SET filter = bloom_new(1) WHERE segment = 7 AND bucket = -1',
     'UPDATE f SET filter = NULL WHERE segment = 7',
@@ -36,6 +38,7 @@ SELECT damage, seen, remember FROM unnest(ARRAY[
     'ALTER TABLE f ADD note text',
     'ALTER TABLE f ALTER entry TYPE numeric',
     'ALTER TABLE f ALTER filter TYPE bytea',
+    'TRUNCATE f; ALTER TABLE f ALTER entry SET DEFAULT random()',
     'SELECT FROM f FOR SHARE',
     'CREATE INDEX ON f (checksum)']) AS damage, after(damage);
 

@@ -60,14 +60,12 @@ DROP TRIGGER z_before ON t;
 DROP TRIGGER z_after ON t;
 SELECT *, bloom_seen('t_key_bloom', 'inner') AS rolled_back_key FROM tally;
 
--- A failed statement leaves nothing, and the row trigger does without the others.
+-- A failed statement leaves nothing.
 BEGIN;
 SAVEPOINT attempt;
 INSERT INTO t VALUES ('failed'), ('key5');
 ROLLBACK TO attempt;
-SELECT format('ALTER TABLE t DISABLE TRIGGER %I', tgname) AS disable FROM pg_trigger WHERE tgname LIKE 'bloomx%end' \gset
-:disable;
-INSERT INTO t VALUES ('unbatched');
+INSERT INTO t VALUES ('afterwards');
 SELECT *, bloom_seen('t_key_bloom', 'failed') AS failed_key FROM tally;
 ROLLBACK;
 

@@ -13,8 +13,9 @@
 #include "statement.h"
 #include "value/cache.h"
 #include "plan/hooks.h"
+#include "table/handle.h"
 #include "table/load.h"
-#include "table/tracking.h"
+#include "track/state.h"
 
 BLOOMX_MODULE_MAGIC;
 
@@ -30,6 +31,7 @@ _PG_init(void)
 	bloomx_spool_init();
 	bloomx_load_init();
 	bloomx_plan_init();
-	bloomx_triggers_init();
+	bloomx_handles_init();
+	bloomx_state_init();
 	MarkGUCPrefixReserved("bloomx");
 }

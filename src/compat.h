@@ -11,9 +11,9 @@
 
 #if PG_VERSION_NUM >= 160000
 #include "varatt.h"
-#define bloomx_heap_update(rel, tid, tuple, cid, failure)                                \
-	heap_update(rel, tid, tuple, cid, InvalidSnapshot, true, failure,                    \
-				&(LockTupleMode){0}, &(TU_UpdateIndexes){0})
+#define bloomx_enable_trigger_always(rel, name)                                          \
+	EnableDisableTrigger(rel, name, InvalidOid, TRIGGER_FIRES_ALWAYS, false, false,      \
+						 ShareRowExclusiveLock)
 #else
 /* Before 16 every input error is a hard one. */
 #define errsave(context, ...)                                                            \
@@ -23,14 +23,18 @@
 		ereport(ERROR, __VA_ARGS__);                                                     \
 	} while (0)
 #define object_ownercheck(class, relid, role) pg_class_ownercheck(relid, role)
-#define bloomx_heap_update(rel, tid, tuple, cid, failure)                                \
-	heap_update(rel, tid, tuple, cid, InvalidSnapshot, true, failure, &(LockTupleMode){0})
+#define bloomx_enable_trigger_always(rel, name)                                          \
+	EnableDisableTriggerNew(rel, name, TRIGGER_FIRES_ALWAYS, false, false,               \
+							ShareRowExclusiveLock)
 #endif
 
 #if PG_VERSION_NUM >= 170000
 #define bloomx_is_set_expression(subtype) ((subtype) == AT_SetExpression)
+#define bloomx_process_number() MyProcNumber
 #else
+#include "storage/backendid.h"
 #define bloomx_is_set_expression(subtype) false
+#define bloomx_process_number() (MyBackendId - 1)
 #endif
 
 #if PG_VERSION_NUM >= 180000
@@ -43,5 +47,12 @@
 #define bloomx_index_beginscan(rel, index, snapshot, nkeys)                              \
 	index_beginscan(rel, index, snapshot, nkeys, 0)
 #endif
+
+#define bloomx_table_beginscan(rel, snapshot) table_beginscan(rel, snapshot, 0, NULL)
+#define bloomx_heap_delete(rel, tid, command, failure)                                   \
+	heap_delete(rel, tid, command, InvalidSnapshot, true, failure, false)
+#define bloomx_prune_page(rel, buffer) heap_page_prune_opt(rel, buffer)
+#define bloomx_xid_is_removable(rel, xid)                                                \
+	GlobalVisTestIsRemovableXid(GlobalVisTestFor(rel), xid)
 
 #endif

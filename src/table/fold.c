@@ -1,239 +1,200 @@
 /*
  * fold.c
- *	  Moving a segment's log into the segment, and reusing the space left behind.
+ *	  Moving changes into the segments.  All of this needs BLOOMX_LOCK_FOLD.
  *
- * There is no background worker, so writers fold.  A fold never waits: it skips
- * a segment that another transaction holds, and log rows that are in use.
+ * A segment gets its share of the changes as one more run.  Only when its runs have
+ * grown to a fair part of its base is the base rewritten.
  */
 #include "postgres.h"
 
-#include "access/heapam.h"
 #include "access/xact.h"
-#include "common/pg_prng.h"
-#include "miscadmin.h"
-#include "storage/bufmgr.h"
-#include "storage/freespace.h"
-#include "utils/datum.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
 
-#include "core/host.h"
 #include "core/sizing.h"
-#include "table/write.h"
-#include "value/value.h"
+#include "table/fold.h"
 
-/* Bytes of a segment rewritten for each logged hash, on average. */
-#define REWRITE_BYTES_PER_HASH 64
-#define MIN_FOLD_HASHES 64
+/* One fold takes no more of the log than this, which bounds its memory. */
+#define MAX_FOLD_HASHES ((size_t) 6 * 1024 * 1024)
 
-/* How often a log is counted while it fills, on average. */
-#define COUNTS_PER_FOLD 8
+/* Every probe for an absent key asks all the runs of its segment. */
+#define MAX_RUNS_BESIDE_BASE 3
+#define MAX_RUNS_WHILE_HELD 8
 
-/* Pages looked at for dead rows, for each page that a fold writes. */
-#define SWEEP_RATIO 24
+/* A base is rewritten when the other runs reach this share of its size, on average. */
+#define REWRITE_SHARE 0.125
+#define REWRITE_SHARE_WHILE_HELD 1.0
 
-/* Where this connection's sweep of a relation goes on. */
-typedef struct Hand
+/* Each base gets its own limit within so much of that, or one fold would find all due. */
+#define REWRITE_SPREAD 0.6
+
+/* A run's size for each hash, near enough for these choices. */
+#define BYTES_PER_HASH 6
+
+/* How many runs, from the oldest on, one fold takes. */
+static int
+runs_to_fold(const BloomxChain *log)
 {
-	Oid relid;
-	BlockNumber next;
-} Hand;
+	size_t hashes = 0;
+	int count = 0;
 
-/* Takes the free log rows' hashes, after `count` others, and deletes those rows. */
-static uint64_t *
-take_log(BloomxTable *table, int32 segment, const uint64_t *others, size_t *count)
-{
-	size_t capacity = *count + BLOOMX_MAX_ROW_HASHES;
-	uint64_t *hashes = bloomx_host_alloc(capacity * sizeof(uint64));
-	BloomxRow row;
-
-	if (*count > 0)
-		memcpy(hashes, others, *count * sizeof(uint64));
-	bloomx_scan_buckets(table, segment, 0, PG_INT32_MAX);
-	while (bloomx_next_row(table, &row))
-	{
-		if (*count + BLOOMX_MAX_ROW_HASHES > capacity)
-			hashes = repalloc_huge(hashes, (capacity *= 2) * sizeof(uint64));
-		if (bloomx_row_is_free(&row) && bloomx_try_delete_row(table, &row))
-			*count += bloomx_row_hashes(table, &row, hashes + *count);
-	}
-	return hashes;
+	while (count < log->count && log->runs[count].is_free && hashes < MAX_FOLD_HASHES)
+		hashes += log->runs[count++].hash_count;
+	return count;
 }
 
-static void
-check_growth(const BloomxTable *table, const BloomxFilter *segment)
+/* Did bloomx_take_log() leave free runs of this head only because of their size? */
+bool
+bloomx_log_exceeds_one_fold(const BloomxHead *head)
 {
-	double keys = 0;
+	int count = runs_to_fold(&head->log);
 
-	for (int i = 0; i < segment->layer_count; i++)
-		keys += (double) segment->layers[i].capacity;
-	if (segment->layer_count > 1)
-		bloomx_check_collisions(keys * table->layout.segments, segment->shape.p);
+	return count < head->log.count && head->log.runs[count].is_free;
 }
 
 /*
- * Adds the log, and any extra hashes, to a segment.  False, with nothing done,
- * if the segment is in use or newer than our snapshot allows.
+ * Removes the oldest runs from the log, and returns their outcome.  Each stretch of them
+ * leaves an empty run, by which scans skip the dead rows.  Needs BLOOMX_LOCK_MERGE.
  */
-bool
-bloomx_fold(BloomxTable *table, int32 segment, const uint64_t *extra_hashes,
-			size_t extra_count)
+BloomxChanges
+bloomx_take_log(const BloomxTable *table, const BloomxHead *head)
 {
-	BloomxFilter after;
-	BloomxReader *reader;
-	BloomxRow row;
-	size_t count = extra_count;
+	const BloomxChain *log = &head->log;
+	int count = runs_to_fold(log);
+	BloomxChanges nothing = {0};
+	BloomxChanges changes = bloomx_changes_of(log->runs, count, &nothing);
 
-	/* Rows of the current command could not be changed. */
-	CommandCounterIncrement();
-	bloomx_fetch_segment(table, segment, &row);
-	if (!bloomx_row_is_free(&row) || !bloomx_try_lock_row(table, &row))
+	for (int first = 0, end = 1; first < count; end++)
+		if (end == count || log->runs[end].follows_gap)
+		{
+			bloomx_replace_runs(table, log, first, end, head->layout.key_type, &nothing);
+			first = end;
+		}
+	return changes;
+}
+
+/* False if the base reports all the keys already.  Scrambles them. */
+static bool
+add_to_bits(BloomxFilter *result, const BloomxLayout *layout, const BloomxRun *base,
+			BloomxChanges *changes)
+{
+	Assert(changes->removed_count == 0);
+	bloomx_routes_to_hashes(layout, changes->added, changes->added_count);
+	if (!bloomx_add_to_stored(result, base->reader, layout->key_type, changes->added,
+							  changes->added_count, layout->segments))
 		return false;
-	row.content = datumCopy(row.content, false, -1);
-
-	uint64_t *hashes = take_log(table, segment, extra_hashes, &count);
-
-	bloomx_table_release_pages(table);
-	bloomx_open_segment(&reader, RelationGetRelid(table->relation), &row, 0);
-	if (!bloomx_add_to_stored(&after, reader, table->layout.key_type, hashes, count,
-							  table->layout.segments))
-		return true;
-	check_growth(table, &after);
-	bloomx_set_row_filter(&row, &after);
-	if (!bloomx_update_row(table, &row))
-		elog(ERROR, "locked segment %d could not be updated", segment);
+	if (bloomx_capacity(result) > layout->shape.n)
+		bloomx_check_collisions((double) bloomx_capacity(result) * layout->segments,
+								layout->shape.p);
 	return true;
 }
 
-/* Prunes a page, as any scan may, and returns its free space. */
-static Size
-prune(Relation relation, BlockNumber block)
+static void
+rewrite_base(const BloomxTable *table, const BloomxLayout *layout, const BloomxChain *chain,
+			 const BloomxChanges *newer)
 {
-	Buffer buffer = ReadBuffer(relation, block);
-	Page page = BufferGetPage(buffer);
+	BloomxChanges changes = bloomx_changes_of(chain->runs + 1, chain->count - 1, newer);
+	BloomxFilter base;
 
-	/*
-	 * Only pages that look full are pruned, and one that is just short of room
-	 * for a TOAST chunk does not.  Set the hint that an UPDATE would.
-	 */
-	if (TransactionIdIsValid(((PageHeader) page)->pd_prune_xid) &&
-		ConditionalLockBuffer(buffer))
-	{
-		PageSetFull(page);
-		LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
-		heap_page_prune_opt(relation, buffer);
-	}
-	LockBuffer(buffer, BUFFER_LOCK_SHARE);
-
-	Size room = PageGetHeapFreeSpace(page);
-
-	UnlockReleaseBuffer(buffer);
-	return room;
+	if (add_to_bits(&base, layout, &chain->runs[0], &changes))
+		bloomx_replace_segment(table, chain, &base);
+	else if (chain->count > 1)
+		bloomx_replace_runs(table, chain, 1, chain->count, layout->key_type,
+							&(BloomxChanges){0});
 }
 
-/*
- * Prunes the next stretch of pages and tells the free space map, as otherwise
- * only VACUUM does.  A busy table is rewritten several times over between two
- * visits of autovacuum, and without this would grow to match.
- */
-static void
-sweep(Relation relation, size_t pages, Hand *hand)
+static bool
+rewrite_is_due(const BloomxLayout *layout, const BloomxChain *chain, size_t bytes,
+			   BloomxRewrite rewrite)
 {
-	BlockNumber total = RelationGetNumberOfBlocks(relation);
+	uint64 version = bloomx_reader_header(chain->runs[0].reader)->digest + chain->segment;
+	double offset = 2 * (double) bloomx_mix(version) / BLOOMX_HASH_VALUES - 1;
+	double share = rewrite == BLOOMX_REWRITE_RARELY ? REWRITE_SHARE_WHILE_HELD : REWRITE_SHARE;
 
-	/* Short-lived connections must not all start at the same page. */
-	if (hand->relid != RelationGetRelid(relation))
-		*hand =
-			(Hand){RelationGetRelid(relation),
-				   (BlockNumber) pg_prng_uint64_range(&pg_global_prng_state, 0, total)};
+	/* An empty base of Bloom bits takes its full size at the first rewrite. */
+	size_t base_bytes = Max(chain->runs[0].bytes, bloomx_estimate_bytes(layout->shape));
 
-	BlockNumber first = hand->next < total ? hand->next : 0;
-	BlockNumber end = Min(first + pages, total);
-
-	/* Turn back now: the fold may extend the relation, and we would chase its end. */
-	hand->next = end < total ? end : 0;
-	for (BlockNumber block = first; block < end; block++)
-	{
-		Size room = prune(relation, block);
-
-		if (room >= BLCKSZ / 8)
-			RecordPageWithFreeSpace(relation, block, room);
-		CHECK_FOR_INTERRUPTS();
-	}
-	FreeSpaceMapVacuumRange(relation, first, end);
+	for (int i = 1; i < chain->count; i++)
+		bytes += chain->runs[i].bytes;
+	return rewrite == BLOOMX_REWRITE_ALWAYS ||
+		   (double) bytes >= (double) base_bytes * share * (1 + REWRITE_SPREAD * offset);
 }
 
 static void
-make_room(const BloomxTable *table, size_t segment_bytes)
+change_segment(const BloomxTable *table, const BloomxLayout *layout, BloomxChain *chain,
+			   const BloomxChanges *changes, BloomxRewrite rewrite)
 {
-	static Hand in_toast, in_heap;
-	size_t pages = SWEEP_RATIO * (segment_bytes / BLCKSZ + 1);
-	Relation toast = table_open(table->relation->rd_rel->reltoastrelid, RowExclusiveLock);
+	size_t bytes = bloomx_change_count(changes) * BYTES_PER_HASH;
+	int others = chain->count - 1;
 
-	sweep(toast, pages, &in_toast);
-	table_close(toast, NoLock);
-	sweep(table->relation, pages / 8, &in_heap);
+	if (rewrite_is_due(layout, chain, bytes, rewrite))
+		rewrite_base(table, layout, chain, changes);
+	else if (chain->bucket_rows != NIL ||
+			 others >= (rewrite == BLOOMX_REWRITE_RARELY ? MAX_RUNS_WHILE_HELD
+														 : MAX_RUNS_BESIDE_BASE))
+	{
+		int first = 1 + bloomx_first_to_merge(chain->runs + 1, others, bytes);
+		BloomxChanges merged =
+			bloomx_changes_of(chain->runs + first, chain->count - first, changes);
+
+		bloomx_replace_runs(table, chain, first, chain->count, layout->key_type, &merged);
+	}
+	else if (bytes > 0)
+		bloomx_append_changes(table, chain, layout->key_type, changes,
+							  GetCurrentCommandId(true));
 }
 
-/* Hashes logged by this transaction, in any table. */
-static uint64
-count_logged(size_t more)
+static int32
+next_segment(const BloomxChanges *changes, const BloomxLayout *layout)
 {
-	static TimestampTz transaction_start;
-	static uint64 logged;
-
-	if (transaction_start != GetCurrentTransactionStartTimestamp())
-		logged = 0;
-	transaction_start = GetCurrentTransactionStartTimestamp();
-	return logged += more;
+	return bloomx_segment_of(layout,
+							 Min(changes->added_count > 0 ? changes->added[0] : UINT64_MAX,
+								 changes->removed_count > 0 ? changes->removed[0] : UINT64_MAX));
 }
 
 /*
- * How long a segment's log may get.  What a transaction replaces cannot be
- * reused before it ends.  So a huge transaction folds ever more rarely, and each
- * version of each segment gets its own limit, or one batch would find them all due.
+ * Applies changes, and may scramble their arrays.  In layout 1 it visits every segment,
+ * and leaves none with a log of that layout.  The caller then writes new metadata.
  */
-static double
-fold_threshold(const BloomxRow *segment, size_t segment_bytes, double transaction_share)
-{
-	double usual = Max(MIN_FOLD_HASHES, (double) segment_bytes / REWRITE_BYTES_PER_HASH);
-
-	return Max(usual, transaction_share / 2) *
-		   (0.4 + 1.2 * (double) bloomx_mix(segment->digest + segment->segment) /
-					  BLOOMX_HASH_VALUES);
-}
-
-static size_t
-count_free_log(BloomxTable *table, int32 segment)
-{
-	size_t bytes = 0;
-	BloomxRow row;
-
-	bloomx_scan_buckets(table, segment, 0, PG_INT32_MAX);
-	while (bloomx_next_row(table, &row))
-		if (bloomx_row_is_free(&row))
-			bytes += bloomx_datum_size(row.content);
-	return bytes / sizeof(uint64);
-}
-
-/* No count of the log is kept, since writers would wait for it.  They count by chance. */
 void
-bloomx_consider_folding(BloomxTable *table, int32 segment, size_t logged)
+bloomx_change_segments(const BloomxTable *table, const BloomxLayout *layout,
+					   BloomxChanges changes, BloomxRewrite rewrite)
 {
-	double transaction_share = (double) count_logged(logged) / table->layout.segments;
-	double luck = pg_prng_double(&pg_global_prng_state) / COUNTS_PER_FOLD;
-	BloomxRow row;
+	bool visits_all = layout->version < BLOOMX_LAYOUT_VERSION;
+	MemoryContext memory =
+		AllocSetContextCreate(CurrentMemoryContext, "bloomx fold", ALLOCSET_DEFAULT_SIZES);
 
-	/* Most calls are settled before the segment's size is looked up. */
-	if (luck * MIN_FOLD_HASHES >= (double) logged)
-		return;
-	bloomx_fetch_segment(table, segment, &row);
+	CommandCounterIncrement();
 
-	size_t bytes = bloomx_datum_size(row.content);
-	double threshold = fold_threshold(&row, bytes, transaction_share);
+	Snapshot latest =
+		bloomx_latest_snapshot(RelationGetRelid(table->relation), CurrentResourceOwner);
+	MemoryContext caller = MemoryContextSwitchTo(memory);
 
-	if (luck * threshold >= (double) logged || !bloomx_row_is_free(&row) ||
-		(double) count_free_log(table, segment) < threshold)
-		return;
-	bloomx_table_release_pages(table);
-	make_room(table, bytes);
-	bloomx_fold(table, segment, NULL, 0);
+	for (uint32 visited = 0;
+		 visits_all ? visited < layout->segments : bloomx_change_count(&changes) > 0; visited++)
+	{
+		int32 segment = visits_all ? (int32) visited : next_segment(&changes, layout);
+		BloomxChanges share = bloomx_take_share(&changes, layout, segment);
+		BloomxChain chain;
+
+		bloomx_read_segment(&chain, table, latest, layout, segment);
+		change_segment(table, layout, &chain, &share, rewrite);
+		MemoryContextReset(memory);
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(memory);
+	UnregisterSnapshot(latest);
+}
+
+/* Applies what bloomx_take_log() gave, and replaces the metadata. */
+void
+bloomx_fold(const BloomxTable *table, const BloomxHead *head, const BloomxChanges *changes)
+{
+	BloomxLayout layout = head->layout;
+
+	bloomx_change_segments(table, &layout, *changes,
+						   bloomx_space_is_held(table, head) ? BLOOMX_REWRITE_RARELY
+															 : BLOOMX_REWRITE_WHEN_DUE);
+	layout.version = BLOOMX_LAYOUT_VERSION;
+	bloomx_write_metadata(table, head, &layout);
 }

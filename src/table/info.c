@@ -7,17 +7,18 @@
 #include <math.h>
 
 #include "access/htup_details.h"
-#include "access/table.h"
 #include "access/xact.h"
 #include "funcapi.h"
+#include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/memutils.h"
 #include "utils/resowner.h"
 #include "utils/snapmgr.h"
 
 #include "core/sizing.h"
-#include "table/seen.h"
-#include "table/tracking.h"
+#include "table/create.h"
+#include "track/key.h"
+#include "track/tracker.h"
 
 enum
 {
@@ -45,63 +46,94 @@ set(Info *info, int column, Datum value)
 	info->nulls[column] = false;
 }
 
-/* With the keys that wait in the segment's log. */
-static BloomxSummary
-summarize_segment(BloomxTable *table, int32 segment)
+/* What the log, and our own changes that the snapshot sees, do to the segments. */
+static BloomxChanges
+unfolded_changes(const BloomxHandle *handle, const BloomxHead *head, Snapshot snapshot)
 {
-	size_t count;
-	uint64_t *log = bloomx_read_log(table, segment, &count);
-	BloomxReader *reader;
-	BloomxFilter filter;
-	BloomxRow row;
+	BloomxChanges own = {0};
 
-	bloomx_fetch_segment(table, segment, &row);
-	bloomx_open_segment(&reader, RelationGetRelid(table->relation), &row, 0);
-	bloomx_reader_whole(reader, &filter);
+	if (handle->pending)
+		own = bloomx_changes_in(&head->layout,
+								bloomx_pending_before(handle->pending, snapshot->curcid));
+	return bloomx_changes_of(head->log.runs, head->log.count, &own);
+}
 
-	BloomxSummary summary = bloomx_summarize(&filter);
+static BloomxSummary
+summarize_segment(const BloomxLayout *layout, const BloomxChain *chain,
+				  const BloomxChanges *newer)
+{
+	BloomxChanges changes = bloomx_changes_of(chain->runs + 1, chain->count - 1, newer);
+	BloomxFilter base;
 
-	summary.keys += (double) bloomx_keep_unreported(&filter, log, count);
+	bloomx_reader_whole(chain->runs[0].reader, &base);
+	bloomx_routes_to_hashes(layout, changes.added, changes.added_count);
+
+	BloomxSummary summary = bloomx_summarize(&base);
+
+	summary.keys +=
+		(double) bloomx_keep_unreported(&base, changes.added, changes.added_count);
 	return summary;
+}
+
+static BloomxSummary
+summarize_table(const BloomxTable *table, const BloomxHead *head, BloomxChanges changes)
+{
+	MemoryContext memory = AllocSetContextCreate(CurrentMemoryContext, "bloomx segment",
+												 ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(memory);
+	const BloomxLayout *layout = &head->layout;
+	BloomxSummary total = {0};
+
+	for (uint32 i = 0; i < layout->segments; i++)
+	{
+		int32 segment = bloomx_segment_in_order(layout, i);
+		BloomxChanges share = bloomx_take_share(&changes, layout, segment);
+		BloomxChain chain;
+
+		bloomx_read_segment(&chain, table, GetActiveSnapshot(), layout, segment);
+
+		BloomxSummary summary = summarize_segment(layout, &chain, &share);
+
+		total.keys += summary.keys;
+		total.rate += summary.rate / layout->segments;
+		total.capacity += summary.capacity;
+		MemoryContextReset(memory);
+	}
+	MemoryContextSwitchTo(caller);
+	return total;
 }
 
 static void
 describe_content(Info *info, Oid relid)
 {
-	MemoryContext memory = AllocSetContextCreate(CurrentMemoryContext, "bloomx segment",
-												 ALLOCSET_DEFAULT_SIZES);
 	BloomxSummary total = {0};
 	BloomxTable table;
-	BloomxRow metadata;
+	BloomxHead head;
 
 	bloomx_check_access(relid, ACL_SELECT);
-	bloomx_table_open(&table, relid, AccessShareLock, GetActiveSnapshot());
-	bloomx_read_layout(&table, &metadata);
-
-	MemoryContext caller = MemoryContextSwitchTo(memory);
-
-	for (uint32 segment = 0; segment < table.layout.segments; segment++)
+	bloomx_table_open(&table, relid, AccessShareLock);
+	bloomx_read_head(&head, &table, GetActiveSnapshot(), BLOOMX_VISIBLE_RUNS);
+	if (head.has_metadata)
+		total = summarize_table(&table, &head,
+								unfolded_changes(bloomx_handle(relid), &head,
+												 GetActiveSnapshot()));
+	else
 	{
-		BloomxSummary summary = summarize_segment(&table, (int32) segment);
-
-		total.keys += summary.keys;
-		total.rate += summary.rate / table.layout.segments;
-		total.capacity += summary.capacity;
-		MemoryContextReset(memory);
+		head.layout = bloomx_read_definition(table.relation);
+		total.capacity = head.layout.shape.n * head.layout.segments;
 	}
-	MemoryContextSwitchTo(caller);
 	bloomx_table_close(&table);
 
 	set(info, OUT_KEYS, Int64GetDatum(llround(total.keys)));
 	set(info, OUT_CAPACITY, Int64GetDatum((int64) total.capacity));
-	set(info, OUT_P, Float8GetDatum(table.layout.shape.p));
+	set(info, OUT_P, Float8GetDatum(head.layout.shape.p));
 	set(info, OUT_CURRENT_P,
 		Float8GetDatum(total.rate + total.keys / BLOOMX_HASH_VALUES));
 	set(info, OUT_BYTES,
 		DirectFunctionCall1(pg_total_relation_size, ObjectIdGetDatum(relid)));
-	if (table.layout.key_type != BLOOMX_KEY_NONE)
+	if (head.layout.key_type != BLOOMX_KEY_NONE)
 		set(info, OUT_KEY_TYPE,
-			CStringGetTextDatum(bloomx_key_type_name(table.layout.key_type)));
+			CStringGetTextDatum(bloomx_key_type_name(head.layout.key_type)));
 }
 
 /* One table that cannot be read should not hide the others, so its error is a warning. */
@@ -139,25 +171,22 @@ try_describe_content(Info *info, Oid relid)
 }
 
 static void
-describe_source(Info *info, Oid filter, Oid row_function)
+describe_source(Info *info, Oid filter)
 {
-	List *sources = bloomx_sources(filter, row_function);
-	Relation source =
-		sources != NIL ? try_table_open(linitial_oid(sources), AccessShareLock) : NULL;
+	Oid source = bloomx_source_of(filter);
 
-	if (source == NULL)
+	if (!OidIsValid(source))
 		return;
+	LockRelationOid(source, AccessShareLock);
 
-	const Trigger *tracker = bloomx_tracker_for(source, filter, row_function);
+	const BloomxTracker *tracker = bloomx_tracker_for(source, filter);
 
 	if (tracker)
-	{
-		set(info, OUT_SOURCE, ObjectIdGetDatum(RelationGetRelid(source)));
+		set(info, OUT_SOURCE, ObjectIdGetDatum(source));
+	if (tracker && tracker->key)
 		set(info, OUT_KEY_COLUMNS,
-			CStringGetTextDatum(
-				bloomx_quote_columns(bloomx_tracked_columns(source, tracker))));
-	}
-	table_close(source, AccessShareLock);
+			CStringGetTextDatum(bloomx_describe_key(source, tracker->key)));
+	UnlockRelationOid(source, AccessShareLock);
 }
 
 PG_FUNCTION_INFO_V1(bloomx_sql_table_info);
@@ -171,7 +200,6 @@ bloomx_sql_table_info(PG_FUNCTION_ARGS)
 		elog(ERROR, "return type must be a row type");
 	memset(info.nulls, true, sizeof(info.nulls));
 	try_describe_content(&info, PG_GETARG_OID(0));
-	describe_source(&info, PG_GETARG_OID(0),
-					bloomx_trigger_function(fcinfo, BLOOMX_ROW_FUNCTION));
+	describe_source(&info, PG_GETARG_OID(0));
 	return HeapTupleGetDatum(heap_form_tuple(columns, info.values, info.nulls));
 }

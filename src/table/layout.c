@@ -1,6 +1,6 @@
 /*
  * layout.c
- *	  How a filter table divides its keys (docs/format.md).
+ *	  How a filter table divides its keys among its segments (docs/format.md).
  */
 #include "postgres.h"
 
@@ -12,20 +12,13 @@
 #include "value/errors.h"
 
 /*
- * Smaller segments need a larger margin for uneven loads.  Larger ones make a
- * fold, which some unlucky transaction must do, take longer.
+ * Every fold of the log writes a row for each segment, so there should be few.  But
+ * now and then some transaction must rewrite one, which should not take long.
  */
-#define SEGMENT_BYTES (128 * 1024)
+#define SEGMENT_BYTES (1024 * 1024)
 
-/* Segments cannot be split, so even a small table has enough to grow in. */
+/* Segments of Bloom bits cannot be split, so even a small table has enough to grow in. */
 #define MIN_SEGMENTS 64
-
-/*
- * Until it can be pruned, every version of a bucket's rows is visited by every
- * lookup there.  Many buckets keep that short in and beside a long transaction.
- */
-#define MIN_BUCKETS 65536
-#define MIN_BUCKETS_PER_SEGMENT 16
 
 /* Past some number of keys, equal 64-bit hashes alone would break a small p. */
 void
@@ -43,8 +36,9 @@ bloomx_check_collisions(double keys, double p)
 }
 
 /*
- * The number of segments divides, or is a multiple of, the number of a
- * collector's partitions, so that a load writes each segment once.
+ * Checks a user's n and p, and gives the layout for them, with no key type yet.
+ * The number of segments divides, or is a multiple of, the number of a collector's
+ * partitions, so that a load writes each segment once.
  */
 BloomxLayout
 bloomx_plan_layout(double n, double p)
@@ -58,31 +52,42 @@ bloomx_plan_layout(double n, double p)
 		segments = pg_nextpower2_32(segments);
 	else
 		segments -= segments % BLOOMX_PARTITIONS;
-	return (BloomxLayout){.segments = segments,
+	return (BloomxLayout){.version = BLOOMX_LAYOUT_VERSION,
+						  .segments = segments,
 						  .shape = {.n = (whole.n + segments - 1) / segments, .p = p}};
 }
 
-uint32
-bloomx_buckets_per_segment(const BloomxLayout *layout)
+/* Makes the filter that a segment starts as. */
+void
+bloomx_make_blank(BloomxFilter *blank, const BloomxLayout *layout)
 {
-	return Max(MIN_BUCKETS / layout->segments, MIN_BUCKETS_PER_SEGMENT);
+	bloomx_make_exact(blank, layout->shape, layout->key_type, NULL, 0);
 }
 
+/* Converts in place. */
 void
-bloomx_swap_all(uint64_t *words, size_t count)
+bloomx_hashes_to_routes(const BloomxLayout *layout, uint64_t *words, size_t count)
 {
 	for (size_t i = 0; i < count; i++)
-		words[i] = bloomx_swap_halves(words[i]);
+		words[i] = bloomx_route_of(layout, words[i]);
 }
 
-/* How many of the routes go where the first does, among so many segments or buckets. */
-size_t
-bloomx_group_size(const uint64_t *sorted_routes, size_t count, uint32 groups)
+/* Converts in place. */
+void
+bloomx_routes_to_hashes(const BloomxLayout *layout, uint64_t *words, size_t count)
 {
-	uint32 group = bloomx_scale(sorted_routes[0], groups);
-	size_t size = 1;
+	for (size_t i = 0; i < count; i++)
+		words[i] = bloomx_hash_of(layout, words[i]);
+}
 
-	while (size < count && bloomx_scale(sorted_routes[size], groups) == group)
+/* How many of the routes, from the first on, belong to the segment. */
+size_t
+bloomx_routes_in_segment(const BloomxLayout *layout, int32 segment,
+						 const BloomxRoute *sorted, size_t count)
+{
+	size_t size = 0;
+
+	while (size < count && bloomx_segment_of(layout, sorted[size]) == segment)
 		size++;
 	return size;
 }

@@ -1,18 +1,14 @@
 /*
  * load.c
- *	  Emptying a filter table, and filling it in bulk.
+ *	  Filling a filter table in bulk.
  *
- * Both write segments directly, where no claim can see their keys before they
- * commit.  So both lock other writers out.  Readers go on under their snapshots.
+ * A load writes the segments directly, where no claim can see its keys before it
+ * commits.  So bloom_load locks other writers out.  Readers go on under their snapshots.
  */
 #include "postgres.h"
 
-#include "access/heapam.h"
-#include "access/tableam.h"
-#include "access/xact.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
-#include "storage/bufmgr.h"
 #include "tcop/utility.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
@@ -22,9 +18,10 @@
 #include "utils/timestamp.h"
 
 #include "keys/keys.h"
+#include "table/create.h"
+#include "table/fold.h"
 #include "table/load.h"
-#include "table/write.h"
-#include "value/errors.h"
+#include "table/serializable.h"
 
 #define KEYS_BETWEEN_CLOCK_READS 65536
 
@@ -51,13 +48,15 @@ report_is_due(BloomxLoad *load)
 	return true;
 }
 
+/* Starts collecting keys, in maintenance_work_mem and past that in a temporary file. */
 void
-bloomx_load_begin(BloomxLoad *load, const char *name)
+bloomx_load_begin(BloomxLoad *load, Oid relid, const BloomxLayout *layout)
 {
 	MemoryContext memory = AllocSetContextCreate(CurrentMemoryContext, "bloomx load",
 												 ALLOCSET_DEFAULT_SIZES);
 
-	*load = (BloomxLoad){.name = name,
+	*load = (BloomxLoad){.name = get_rel_name(relid),
+.layout = *layout,
 						 .owner = CurrentResourceOwner,
 						 .reported_at = GetCurrentTimestamp()};
 	load->row_memory =
@@ -65,6 +64,7 @@ bloomx_load_begin(BloomxLoad *load, const char *name)
 	bloomx_collector_init(&load->routes, memory, maintenance_work_mem);
 }
 
+/* Collects one key, and now and then reports progress. */
 void
 bloomx_load_hash(BloomxLoad *load, uint64 hash)
 {
@@ -74,7 +74,7 @@ bloomx_load_hash(BloomxLoad *load, uint64 hash)
 
 	/* The keys may come from a portal that ends before the load does. */
 	CurrentResourceOwner = load->owner;
-	bloomx_collector_add(&load->routes, bloomx_swap_halves(hash));
+	bloomx_collector_add(&load->routes, bloomx_route_of(&load->layout, hash));
 	CurrentResourceOwner = caller;
 	if (++load->keys % KEYS_BETWEEN_CLOCK_READS == 0 && report_is_due(load))
 		ereport(NOTICE,
@@ -83,114 +83,78 @@ bloomx_load_hash(BloomxLoad *load, uint64 hash)
 				errhidecontext(true));
 }
 
-static void
-fill_segments(BloomxLoad *load, BloomxTable *table, uint64_t *routes, size_t count)
+/* The number of different keys so far, or for many a close estimate that is not too low. */
+uint64
+bloomx_load_distinct(BloomxLoad *load)
 {
-	MemoryContext caller = MemoryContextSwitchTo(load->row_memory);
-
-	for (size_t at = 0, size; at < count; at += size)
-	{
-		int32 segment = (int32) bloomx_scale(routes[at], table->layout.segments);
-
-		size = bloomx_group_size(routes + at, count - at, table->layout.segments);
-		bloomx_swap_all(routes + at, size);
-		if (!bloomx_fold(table, segment, routes + at, size))
-			bloomx_report_concurrent_change(table);
-		MemoryContextReset(load->row_memory);
-	}
-	MemoryContextSwitchTo(caller);
+	bloomx_collector_settle(&load->routes);
+	return bloomx_collector_distinct(&load->routes);
 }
 
-/* Adds the collected keys to the table, and frees them. */
-void
-bloomx_load_finish(BloomxLoad *load, Oid relid, BloomxKeyType key_type)
+/* Folds until the log holds nothing that would override the loaded keys. */
+static void
+settle_log(BloomxHandle *handle, const BloomxTable *table, BloomxHead *head)
 {
-	BloomxTable table;
-
-	if (load->keys > 0)
+	for (;;)
 	{
-		bloomx_collector_settle(&load->routes);
-		bloomx_open_for_keys(&table, relid, ExclusiveLock, key_type);
+		Snapshot latest = bloomx_latest_snapshot(handle->relid, CurrentResourceOwner);
 
-		int step = Max(BLOOMX_PARTITIONS / (int) table.layout.segments, 1);
-
-		for (int first = 0; first < BLOOMX_PARTITIONS; first += step)
+		bloomx_read_head(head, table, latest, BLOOMX_VISIBLE_RUNS);
+		if (!head->has_metadata || bloomx_head_is_too_new(head))
+			bloomx_report_concurrent_change(handle->relid);
+		if (head->layout.version == BLOOMX_LAYOUT_VERSION)
 		{
-			size_t count;
-			uint64_t *routes =
-				bloomx_collector_gather(&load->routes, first,
-										Min(first + step, BLOOMX_PARTITIONS), &count);
-
-			if (first % (BLOOMX_PARTITIONS / 8) == 0 && first > 0 && report_is_due(load))
-				ereport(NOTICE,
-						errmsg("filter table \"%s\": wrote %d%% of the segments",
-							   load->name, 100 * first / BLOOMX_PARTITIONS),
-						errhidecontext(true));
-			fill_segments(load, &table, routes, count);
-			pfree(routes);
+			UnregisterSnapshot(latest);
+			return;
 		}
-		bloomx_table_close(&table);
+
+		BloomxChanges changes = bloomx_take_log(table, head);
+
+		bloomx_fold(table, head, &changes);
+		bloomx_handle_written(handle);
+		UnregisterSnapshot(latest);
 	}
-	MemoryContextDelete(load->routes.memory);
 }
 
-/* Looks at no row's content, so this also clears away damage. */
-static void
-delete_all_rows(BloomxTable *table)
-{
-	Snapshot latest = RegisterSnapshot(GetLatestSnapshot());
-	TableScanDesc scan = table_beginscan(table->relation, latest, 0, NULL);
-	TupleTableSlot *slot = table_slot_create(table->relation, NULL);
-
-	while (table_scan_getnextslot(scan, ForwardScanDirection, slot))
-	{
-		CHECK_FOR_INTERRUPTS();
-		if (IsolationUsesXactSnapshot() &&
-			!table_tuple_satisfies_snapshot(table->relation, slot,
-											GetTransactionSnapshot()))
-			bloomx_report_concurrent_change(table);
-		simple_heap_delete(table->relation, &slot->tts_tid);
-	}
-	ExecDropSingleTupleTableSlot(slot);
-	table_endscan(scan);
-	UnregisterSnapshot(latest);
-}
-
-/*
- * Makes the table an empty one with the given layout.  With keep_size it keeps
- * the layout that it has, unless it has been truncated itself.
- */
+/* Adds the collected keys to the segments of a table that is laid out. */
 void
-bloomx_reset_table(Oid relid, const BloomxLayout *layout, bool keep_size)
+bloomx_load_write(BloomxLoad *load, BloomxHandle *handle, const BloomxTable *table)
 {
-	BloomxTable table;
-	BloomxFilter blank;
-	BloomxRow row;
+	BloomxHead head;
 
-	bloomx_table_open(&table, relid, ExclusiveLock, NULL);
-	if (keep_size && RelationGetNumberOfBlocks(table.relation) > 0)
-	{
-		bloomx_read_layout(&table, &row);
-		layout = &table.layout;
-	}
-	CommandCounterIncrement();
-	delete_all_rows(&table);
+	if (load->keys == 0)
+		return;
+	bloomx_collector_settle(&load->routes);
+	bloomx_lock(table, BLOOMX_LOCK_FOLD, ExclusiveLock);
+	settle_log(handle, table, &head);
 
-	row = (BloomxRow){.segment = BLOOMX_METADATA,
-					  .bucket = BLOOMX_LAYOUT_VERSION,
-					  .entry = layout->segments};
-	bloomx_make_exact(&blank, layout->shape, layout->key_type, NULL, 0);
-	bloomx_set_row_filter(&row, &blank);
-	bloomx_insert_row(&table, &row);
-	row.bucket = BLOOMX_SEGMENT_ROW;
-	row.entry = 0;
-	for (row.segment = 0; row.segment < (int32) layout->segments; row.segment++)
+	int step = Max(BLOOMX_PARTITIONS / (int) head.layout.segments, 1);
+
+	for (int first = 0; first < BLOOMX_PARTITIONS; first += step)
 	{
-		CHECK_FOR_INTERRUPTS();
-		bloomx_insert_row(&table, &row);
+		BloomxChanges changes = {0};
+
+		changes.added =
+			bloomx_collector_gather(&load->routes, first, Min(first + step, BLOOMX_PARTITIONS),
+									&changes.added_count);
+		if (first % (BLOOMX_PARTITIONS / 8) == 0 && first > 0 && report_is_due(load))
+			ereport(NOTICE,
+					errmsg("filter table \"%s\": wrote %d%% of the segments", load->name,
+						   100 * first / BLOOMX_PARTITIONS),
+					errhidecontext(true));
+		bloomx_change_segments(table, &head.layout, changes, BLOOMX_REWRITE_ALWAYS);
+		pfree(changes.added);
 	}
-	bloomx_table_close(&table);
-	CommandCounterIncrement();
+	bloomx_write_metadata(table, &head, &head.layout);
+	bloomx_handle_written(handle);
+	bloomx_check_readers(table, NULL);
+}
+
+/* Frees the collected keys. */
+void
+bloomx_load_end(BloomxLoad *load)
+{
+	MemoryContextDelete(load->routes.memory);
 }
 
 /* Takes a query's rows as they are produced, so that none is stored. */
@@ -265,8 +229,9 @@ bloomx_sql_load(PG_FUNCTION_ARGS)
 	Receiver receiver = {.base = {receive_row, start_receiving, stop_receiving,
 								  stop_receiving, DestTuplestore}};
 	Oid relid = PG_GETARG_OID(0);
+	BloomxHandle *handle = bloomx_handle(relid);
 	BloomxTable table;
-	BloomxRow metadata;
+	BloomxHead head;
 
 	bloomx_require_argument(fcinfo, 0, "filter");
 	bloomx_require_argument(fcinfo, 1, "query");
@@ -275,13 +240,24 @@ bloomx_sql_load(PG_FUNCTION_ARGS)
 	PreventCommandIfReadOnly("bloom_load()");
 
 	/* Find a wrong table or key type now, not after the query. */
-	bloomx_table_open(&table, relid, AccessShareLock, NULL);
-	bloomx_read_layout(&table, &metadata);
-	receiver.expected = table.layout.key_type;
+	bloomx_handle_lock(handle, AccessShareLock);
+	bloomx_table_open(&table, relid, AccessShareLock);
+	bloomx_peek_head(&head, &table);
+	if (!head.has_metadata)
+		head.layout = bloomx_read_definition(table.relation);
+	receiver.expected = head.layout.key_type;
 	bloomx_table_close(&table);
 
-	bloomx_load_begin(&receiver.load, get_rel_name(relid));
+	bloomx_load_begin(&receiver.load, relid, &head.layout);
 	run_query(TextDatumGetCString(PG_GETARG_DATUM(1)), &receiver);
-	bloomx_load_finish(&receiver.load, relid, receiver.kind->key_type);
+	if (receiver.load.keys > 0)
+	{
+		bloomx_table_open(&table, relid, ExclusiveLock);
+		bloomx_lay_out(handle, receiver.kind->key_type);
+		bloomx_require_key_type(handle, receiver.kind->key_type);
+		bloomx_load_write(&receiver.load, handle, &table);
+		bloomx_table_close(&table);
+	}
+	bloomx_load_end(&receiver.load);
 	PG_RETURN_INT64((int64) receiver.load.keys);
 }

@@ -1,369 +1,277 @@
 /*
  * log.c
- *	  Writing hashes to the log, for bloom_remember and for tracked inserts.
+ *	  Writing a transaction's changes to the log, and keeping the log short.
  *
- * A writer puts its hashes in front of a row that the bucket already has.  That
- * is a HOT update: no index entry, little WAL, and a page that prunes itself.
- * If no row is free it inserts another, so writers never wait for a row.
- *
- * The log row is also bloom_remember's claim.  A writer sees rows that others
- * have not committed yet, and if one holds its key it waits for the outcome, as
- * it would at a unique index.  Looking and writing are made one step by a lock
- * on the bucket that is held for just that long.  Every writer takes it, since
- * a row that moved during the look could be missed.  An uncommitted row that its
- * own transaction has since folded stays visible until that transaction ends.
- *
- * Keys are claimed in the order of their routes, so two arrays cannot deadlock.
+ * A transaction appends one run, however many keys it has.  There is no background
+ * worker, so writers also merge the runs and fold them into the segments.  That upkeep
+ * never waits: if another transaction is at it, it is left for the next commit.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "common/pg_prng.h"
-#include "miscadmin.h"
 #include "storage/lmgr.h"
-#include "tcop/utility.h"
+#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
-#include "core/sort.h"
-#include "keys/keys.h"
-#include "table/seen.h"
-#include "table/write.h"
-#include "value/errors.h"
+#include "table/create.h"
+#include "table/fold.h"
+#include "table/log.h"
+#include "table/serializable.h"
+#include "table/shared.h"
 
-/*
- * More hashes than this get a row of their own.  They come from a batch that
- * touches every bucket, and whose updates would double the log until it commits.
- */
-#define MAX_APPENDED_HASHES 7
+/* Every probe asks every run.  While dead rows cannot be reused, fewer merges matter more. */
+#define MAX_RUNS 8
+#define MAX_RUNS_WHILE_HELD 20
 
-/* What is known of a key.  Later values take precedence. */
-typedef enum Sighting
+/* A fold writes a row for each segment, which must be worth it. */
+#define MIN_FOLD_HASHES 16384
+#define FOLD_HASHES_PER_SEGMENT 128
+
+/* A fold before the commit keeps others from folding, so only a huge transaction does one. */
+#define EARLY_FOLD_HASHES ((size_t) 4 * 1024 * 1024)
+
+/* The state of one write or one round of upkeep. */
+typedef struct Work
 {
-	UNSEEN,
-	SEEN_IN_PROGRESS,
-	SEEN_TOO_NEW,
-	SEEN
-} Sighting;
+	MemoryContext caller;
+	BloomxTable table;
+	Snapshot snapshot;
+	BloomxHead head;
+} Work;
 
-/* The keys of one bucket, and what a look at the table found. */
-typedef struct Bucket
+/* False if this transaction has dropped the table. */
+static bool
+begin_work(Work *work, BloomxHandle *handle)
 {
-	int32 segment;
-	int32 number;
-	const uint64_t *routes;
-	size_t count;
-	Sighting *sightings;
-	TransactionId *writers; /* of the keys that are SEEN_IN_PROGRESS */
-
-	/* the emptiest row that hashes can be added to, if spare_count > 0 */
-	BloomxRow spare;
-	size_t spare_count;
-	uint64_t spare_hashes[BLOOMX_MAX_ROW_HASHES];
-} Bucket;
-
-/* Opens a table for writing.  Its first keys decide its key type. */
-void
-bloomx_open_for_keys(BloomxTable *table, Oid relid, LOCKMODE lock, BloomxKeyType key_type)
-{
-	BloomxRow metadata;
-
-	bloomx_table_open(table, relid, lock, NULL);
-	for (bloomx_read_layout(table, &metadata); table->layout.key_type == BLOOMX_KEY_NONE;
-		 bloomx_read_layout(table, &metadata))
-	{
-		BloomxFilter blank;
-
-		bloomx_make_exact(&blank, table->layout.shape, key_type, NULL, 0);
-		bloomx_set_row_filter(&metadata, &blank);
-		bloomx_table_release_pages(table);
-		CommandCounterIncrement();
-		bloomx_update_row(table, &metadata);
-	}
-	bloomx_check_key_type(table->layout.key_type, key_type);
+	if (get_rel_relkind(handle->relid) == '\0')
+		return false;
+	work->caller = MemoryContextSwitchTo(
+		AllocSetContextCreate(CurrentMemoryContext, "bloomx log", ALLOCSET_DEFAULT_SIZES));
+	work->snapshot = NULL;
+	bloomx_table_open(&work->table, handle->relid, RowExclusiveLock);
+	return true;
 }
 
 static void
-note_sighting(Bucket *bucket, size_t key, const BloomxRow *row)
+read_latest_head(Work *work)
 {
-	Sighting sighting = row->is_too_new ? SEEN_TOO_NEW : SEEN;
-
-	if (TransactionIdIsValid(row->pending))
-	{
-		sighting = SEEN_IN_PROGRESS;
-		bucket->writers[key] = row->pending;
-	}
-	bucket->sightings[key] = Max(bucket->sightings[key], sighting);
+	UnregisterSnapshot(work->snapshot);
+	work->snapshot =
+		bloomx_latest_snapshot(RelationGetRelid(work->table.relation), CurrentResourceOwner);
+	bloomx_read_head(&work->head, &work->table, work->snapshot, BLOOMX_VISIBLE_RUNS);
 }
 
 static void
-look_in_row(BloomxTable *table, Bucket *bucket, const BloomxRow *row)
+end_work(Work *work)
 {
-	uint64_t hashes[BLOOMX_MAX_ROW_HASHES];
-	size_t count = bloomx_row_hashes(table, row, hashes);
-
-	for (size_t i = 0; i < count; i++)
-	{
-		uint64 route = bloomx_swap_halves(hashes[i]);
-		size_t key = bucket->count == 1
-						 ? 0
-						 : bloomx_lower_bound(bucket->routes, bucket->count, route);
-
-		if (key < bucket->count && bucket->routes[key] == route)
-			note_sighting(bucket, key, row);
-	}
-
-	/* Updating our own row again and again would leave copies that nothing can prune. */
-	if (bloomx_row_is_free(row) && !row->is_own &&
-		(bucket->spare_count == 0 || count < bucket->spare_count))
-	{
-		bucket->spare = *row;
-		bucket->spare_count = count;
-		memcpy(bucket->spare_hashes, hashes, count * sizeof(uint64));
-	}
+	bloomx_table_close(&work->table);
+	UnregisterSnapshot(work->snapshot);
+	MemoryContextDelete(MemoryContextSwitchTo(work->caller));
 }
 
 static bool
-spare_can_take(const Bucket *bucket, size_t count)
+merge_is_due(const Work *work, int more_runs)
 {
-	return bucket->spare_count > 0 && count <= MAX_APPENDED_HASHES &&
-		   bucket->spare_count + count <= BLOOMX_MAX_ROW_HASHES;
+	int runs = work->head.log.count + more_runs;
+
+	return runs > MAX_RUNS &&
+		   (runs > MAX_RUNS_WHILE_HELD || !bloomx_space_is_held(&work->table, &work->head));
 }
 
-/*
- * A claim must look at every row.  Other writers need only one with room, most
- * likely the one that their probe has just met: a hash logged twice does no harm.
- */
-static void
-look_in_log(BloomxTable *table, Bucket *bucket, bool is_claim)
+static bool
+fold_is_due(const Work *work, size_t more_hashes)
 {
-	BloomxRow row;
+	const BloomxHead *head = &work->head;
+	size_t hashes = more_hashes;
 
-	memset(bucket->sightings, 0, bucket->count * sizeof(Sighting));
-	bucket->spare_count = 0;
-	if (!is_claim &&
-		bloomx_fetch_recent_row(table, bucket->segment, bucket->number, &row))
-		look_in_row(table, bucket, &row);
-	if (spare_can_take(bucket, bucket->count))
+	for (int i = 0; i < head->log.count; i++)
+		hashes += head->log.runs[i].hash_count;
+	if (!bloomx_is_committing() && (hashes < EARLY_FOLD_HASHES || bloomx_head_is_too_new(head)))
+		return false;
+	return head->has_metadata &&
+		   (head->layout.version < BLOOMX_LAYOUT_VERSION ||
+			hashes >= Max(MIN_FOLD_HASHES,
+						  (size_t) FOLD_HASHES_PER_SEGMENT * head->layout.segments));
+}
+
+/* Returns whether upkeep is due afterwards. */
+static bool
+append_batches(Work *work, List *batches)
+{
+	const BloomxLayout *layout = &work->head.layout;
+	size_t hashes = 0;
+	ListCell *cell;
+
+	foreach (cell, batches)
+	{
+		const BloomxBatch *batch = lfirst(cell);
+		BloomxChanges changes = bloomx_changes_in(layout, batch);
+
+		hashes += bloomx_change_count(&changes);
+		if (bloomx_change_count(&changes) > 0)
+			bloomx_append_changes(&work->table, &work->head.log, layout->key_type, &changes,
+								  batch->command);
+	}
+	return merge_is_due(work, list_length(batches)) || fold_is_due(work, hashes);
+}
+
+/* Appends the current subtransaction's pending changes to the log. */
+void
+bloomx_write_pending(BloomxHandle *handle)
+{
+	ListCell *cell;
+	Work work;
+
+	if (bloomx_pending_count(handle->pending) == 0 || !begin_work(&work, handle))
 		return;
-	bloomx_scan_buckets(table, bucket->segment, bucket->number, bucket->number);
-	while (bloomx_next_row(table, &row))
-		look_in_row(table, bucket, &row);
-}
 
-/* Must follow look_in_log(): hashes that a fold took from there are here by now. */
-static void
-look_in_segment(BloomxTable *table, Bucket *bucket)
-{
-	uint64_t *hashes = memcpy(palloc(bucket->count * sizeof(uint64)), bucket->routes,
-							  bucket->count * sizeof(uint64));
-	bool *found = palloc(bucket->count);
-	BloomxReader *reader;
-	BloomxRow row;
+	List *batches = bloomx_pending_batches(handle->pending, bloomx_is_committing());
 
-	bloomx_swap_all(hashes, bucket->count);
-	bloomx_fetch_segment(table, bucket->segment, &row);
-	bloomx_open_segment(&reader, RelationGetRelid(table->relation), &row, bucket->count);
-	bloomx_probe(reader, hashes, bucket->count, found);
-	for (size_t key = 0; key < bucket->count; key++)
-		if (found[key])
-			note_sighting(bucket, key, &row);
-}
+	/* Without metadata, the table has been emptied since the changes were made. */
+	GetCurrentCommandId(true);
+	bloomx_lock(&work.table, BLOOMX_LOCK_APPEND, ExclusiveLock);
+	read_latest_head(&work);
+	if (work.head.has_metadata)
+		handle->needs_upkeep = append_batches(&work, batches);
+	bloomx_unlock(&work.table, BLOOMX_LOCK_APPEND, ExclusiveLock);
+	bloomx_handle_written(handle);
+	foreach (cell, batches)
+		bloomx_check_readers(&work.table, lfirst(cell));
+	bloomx_pending_drop_written(handle->pending);
 
-/* `hashes` has room for the spare row's after its own. */
-static void
-append(BloomxTable *table, Bucket *bucket, uint64_t *hashes, size_t count)
-{
-	BloomxRow row = {.segment = bucket->segment, .bucket = bucket->number};
-
-	if (count > 0 && spare_can_take(bucket, count))
+	/* At a commit the claims end all at once, a moment later. */
+	foreach (cell, batches)
 	{
-		/* With the old hashes last, WAL records only the new ones. */
-		memcpy(hashes + count, bucket->spare_hashes,
-			   bucket->spare_count * sizeof(uint64));
-		bloomx_set_row_hashes(&bucket->spare, hashes, count + bucket->spare_count);
-		if (bloomx_try_lock_row(table, &bucket->spare) &&
-			bloomx_update_row(table, &bucket->spare))
-			return;
-	}
-	for (size_t done = 0; done < count; done += BLOOMX_MAX_ROW_HASHES)
-	{
-		/* Random, not the transaction id, which means nothing after a restore. */
-		row.entry = pg_prng_int64(&pg_global_prng_state);
-		bloomx_set_row_hashes(&row, hashes + done,
-							  Min(count - done, BLOOMX_MAX_ROW_HASHES));
-		bloomx_insert_row(table, &row);
-	}
-}
+		const BloomxBatch *batch = lfirst(cell);
 
-static TransactionId
-writer_to_wait_for(const Bucket *bucket)
-{
-	for (size_t key = 0; key < bucket->count; key++)
-		if (bucket->sightings[key] == SEEN_IN_PROGRESS)
-			return bucket->writers[key];
-	return InvalidTransactionId;
-}
-
-/* As ON CONFLICT DO NOTHING does, refuse to act on a key that our snapshot lacks. */
-static void
-check_in_snapshot(BloomxTable *table, uint64_t route)
-{
-	Snapshot snapshot = RegisterSnapshot(GetTransactionSnapshot());
-	bool found;
-
-	bloomx_probe_batch(RelationGetRelid(table->relation), snapshot,
-					   table->layout.key_type, &(BloomxBatch){&route, &found, 1});
-	UnregisterSnapshot(snapshot);
-	if (!found)
-		bloomx_report_concurrent_change(table);
-}
-
-/* Returns how many hashes it wrote. */
-static size_t
-write_bucket(BloomxTable *table, Bucket *bucket, uint32 slot, bool *is_new)
-{
-	uint64_t *hashes = palloc((bucket->count + BLOOMX_MAX_ROW_HASHES) * sizeof(uint64));
-	size_t count = 0;
-	ItemPointerData lock;
-
-	/* No real row has this offset. */
-	ItemPointerSet(&lock, slot, MaxOffsetNumber);
-	for (;;)
-	{
-		LockTuple(table->relation, &lock, ExclusiveLock);
-		look_in_log(table, bucket, is_new != NULL);
-		if (is_new == NULL)
+		if (bloomx_is_committing())
 			break;
-		look_in_segment(table, bucket);
-
-		TransactionId writer = writer_to_wait_for(bucket);
-
-		if (!TransactionIdIsValid(writer))
-			break;
-		UnlockTuple(table->relation, &lock, ExclusiveLock);
-		bloomx_table_release_pages(table);
-		XactLockTableWait(writer, NULL, NULL, XLTW_None);
+		bloomx_release_claims(handle->relid, batch->added, batch->added_count);
+		bloomx_release_claims(handle->relid, batch->removed, batch->removed_count);
 	}
-
-	/* A tracked insert relies only on a row that its own later probes will see. */
-	for (size_t key = 0; key < bucket->count; key++)
-		if (is_new ? bucket->sightings[key] == UNSEEN : bucket->sightings[key] != SEEN)
-			hashes[count++] = bloomx_swap_halves(bucket->routes[key]);
-	append(table, bucket, hashes, count);
-	UnlockTuple(table->relation, &lock, ExclusiveLock);
-
-	for (size_t key = 0; is_new && key < bucket->count; key++)
-	{
-		is_new[key] = bucket->sightings[key] == UNSEEN;
-		if (bucket->sightings[key] == SEEN_TOO_NEW)
-			check_in_snapshot(table, bucket->routes[key]);
-	}
-	return count;
+	end_work(&work);
 }
 
-/* The routes all belong to one segment. */
-static size_t
-write_segment(BloomxTable *table, const uint64_t *routes, size_t count, bool *is_new)
+/* Until its commit, a transaction must not keep others from merging their runs. */
+static bool
+may_merge(const BloomxRun *run)
 {
-	uint32 buckets = bloomx_buckets_per_segment(&table->layout);
-	uint32 slots = table->layout.segments * buckets;
-	size_t logged = 0;
-	Bucket bucket;
+	return run->is_free &&
+		   (bloomx_is_committing() || TransactionIdIsCurrentTransactionId(run->writer));
+}
 
-	bucket.sightings = palloc(count * sizeof(Sighting));
-	bucket.writers = palloc(count * sizeof(TransactionId));
-	for (size_t at = 0; at < count; at += bucket.count)
+/* Merges the newest runs of the longest stretch that has no gap. */
+static void
+merge_runs(const Work *work)
+{
+	const BloomxChain *log = &work->head.log;
+	int start = 0, end = 0;
+
+	for (int first = 0, next = 0; next < log->count; next++)
 	{
-		uint32 slot = bloomx_scale(routes[at], slots);
-
-		bucket.segment = (int32) (slot / buckets);
-		bucket.number = (int32) (slot % buckets);
-		bucket.routes = routes + at;
-		bucket.count = bloomx_group_size(routes + at, count - at, slots);
-		logged += write_bucket(table, &bucket, slot, is_new ? is_new + at : NULL);
+		if (!may_merge(&log->runs[next]))
+			first = next + 1;
+		else if (log->runs[next].follows_gap)
+			first = next;
+		if (next + 1 - first >= end - start)
+		{
+			start = first;
+			end = next + 1;
+		}
 	}
-	return logged;
+	if (end - start < 2)
+		return;
+	start += bloomx_first_to_merge(log->runs + start, end - start - 1, log->runs[end - 1].bytes);
+
+	BloomxChanges changes =
+		bloomx_changes_of(log->runs + start, end - start, &(BloomxChanges){0});
+
+	bloomx_replace_runs(&work->table, log, start, end, work->head.layout.key_type, &changes);
+}
+
+/* Holding BLOOMX_LOCK_MERGE, folds once if that is due and nobody else is at it. */
+static bool
+try_fold(Work *work)
+{
+	if (!fold_is_due(work, 0) ||
+		!bloomx_try_lock(&work->table, BLOOMX_LOCK_FOLD, ExclusiveLock))
+		return false;
+
+	/* The lock's last holder may have committed since the head was read. */
+	read_latest_head(work);
+	if (!fold_is_due(work, 0) || !work->head.is_free)
+	{
+		bloomx_unlock(&work->table, BLOOMX_LOCK_FOLD, ExclusiveLock);
+		return false;
+	}
+
+	BloomxChanges changes = bloomx_take_log(&work->table, &work->head);
+
+	bloomx_unlock(&work->table, BLOOMX_LOCK_MERGE, ExclusiveLock);
+	bloomx_fold(&work->table, &work->head, &changes);
+	return true;
+}
+
+/* Merges or folds the log, if the last write found that due. */
+void
+bloomx_do_upkeep(BloomxHandle *handle)
+{
+	Work work;
+
+	while (handle->needs_upkeep && begin_work(&work, handle))
+	{
+		handle->needs_upkeep = false;
+		if (bloomx_try_lock(&work.table, BLOOMX_LOCK_MERGE, ExclusiveLock))
+		{
+			read_latest_head(&work);
+			if (try_fold(&work))
+				handle->needs_upkeep = bloomx_log_exceeds_one_fold(&work.head);
+			else
+			{
+				if (merge_is_due(&work, 0))
+					merge_runs(&work);
+				if (!bloomx_is_committing())
+					bloomx_unlock(&work.table, BLOOMX_LOCK_MERGE, ExclusiveLock);
+			}
+			bloomx_handle_written(handle);
+		}
+		end_work(&work);
+	}
 }
 
 /*
- * Adds distinct keys.  With `is_new`, claims them and says which were new.
- * Without, never waits for another transaction.
+ * Writes the pending changes if there are more than `limit`.  Those of enclosing
+ * subtransactions cannot be written yet, and do not count a second time.
  */
 void
-bloomx_log_routes(Oid relid, BloomxKeyType key_type, const uint64_t *sorted_routes,
-				  size_t count, bool *is_new)
+bloomx_limit_pending(BloomxHandle *handle, size_t limit)
 {
-	MemoryContext memory =
-		AllocSetContextCreate(CurrentMemoryContext, "bloomx log", ALLOCSET_DEFAULT_SIZES);
-	BloomxTable table;
+	if (handle->pending == NULL ||
+		likely(bloomx_pending_count(handle->pending) <= limit && !bloomx_is_committing()))
+		return;
+	if (limit > 0 && !bloomx_is_committing() &&
+		bloomx_pending_count(handle->pending) <= handle->unwritable + limit)
+		return;
+	bloomx_write_pending(handle);
+	handle->unwritable = bloomx_pending_count(handle->pending);
+	if (bloomx_is_committing())
+		return;
+	bloomx_do_upkeep(handle);
 
-	bloomx_open_for_keys(&table, relid, RowExclusiveLock, key_type);
-
-	MemoryContext caller = MemoryContextSwitchTo(memory);
-
-	for (size_t at = 0, size; at < count; at += size)
-	{
-		size = bloomx_group_size(sorted_routes + at, count - at, table.layout.segments);
-
-		size_t logged =
-			write_segment(&table, sorted_routes + at, size, is_new ? is_new + at : NULL);
-
-		bloomx_consider_folding(&table,
-								(int32) bloomx_scale(sorted_routes[at],
-													 table.layout.segments),
-								logged);
-		MemoryContextReset(memory);
-	}
-	MemoryContextSwitchTo(caller);
-	bloomx_table_close(&table);
-	MemoryContextDelete(memory);
+	/* What is not yet worth doing in the middle of a transaction may be at its end. */
+	handle->needs_upkeep = true;
 }
 
-/* The answer tells what the table holds, so remembering needs SELECT too. */
-static Oid
-writable_filter_argument(FunctionCallInfo fcinfo)
+/* Adds a key without a claim, as tracking does.  It checks no rights, and tells nothing. */
+void
+bloomx_add_key(BloomxHandle *handle, BloomxKeyType key_type, uint64_t hash)
 {
-	bloomx_require_argument(fcinfo, 0, "filter");
-	bloomx_check_access(PG_GETARG_OID(0), ACL_SELECT | ACL_INSERT);
-	PreventCommandIfReadOnly("bloom_remember()");
-	PreventCommandIfParallelMode("bloom_remember()");
-	return PG_GETARG_OID(0);
-}
-
-PG_FUNCTION_INFO_V1(bloomx_sql_remember);
-Datum
-bloomx_sql_remember(PG_FUNCTION_ARGS)
-{
-	const BloomxKeyKind *kind = bloomx_key_argument(fcinfo, 1);
-	Oid relid = writable_filter_argument(fcinfo);
-	bool is_new = true;
-
-	if (!PG_ARGISNULL(1))
-		bloomx_log_routes(relid, kind->key_type,
-						  &(uint64_t){bloomx_swap_halves(kind->hash(PG_GETARG_DATUM(1)))},
-						  1, &is_new);
-	PG_RETURN_BOOL(is_new);
-}
-
-PG_FUNCTION_INFO_V1(bloomx_sql_remember_each);
-Datum
-bloomx_sql_remember_each(PG_FUNCTION_ARGS)
-{
-	const BloomxKeyKind *kind = bloomx_key_argument(fcinfo, 1);
-	Oid relid = writable_filter_argument(fcinfo);
-
-	if (PG_ARGISNULL(1))
-		PG_RETURN_NULL();
-
-	BloomxKeyArray keys = bloomx_hash_array(kind, PG_GETARG_DATUM(1));
-	BloomxBatch batch = bloomx_make_batch(keys.hashes, keys.count);
-
-	if (batch.count > 0)
-		bloomx_log_routes(relid, kind->key_type, batch.routes, batch.count,
-						  batch.answers);
-	return bloomx_answer_array(&keys,
-							   bloomx_spread_answers(&batch, keys.hashes, keys.count,
-													 true),
-							   true);
+	if (unlikely(!handle->is_locked || handle->is_outdated))
+		bloomx_handle_lock(handle, AccessShareLock);
+	if (unlikely(handle->key_type == BLOOMX_KEY_NONE))
+		bloomx_lay_out(handle, key_type);
+	bloomx_require_key_type(handle, key_type);
+	bloomx_pending_add(bloomx_handle_pending(handle), hash, BLOOMX_ADDED);
+	bloomx_limit_pending(handle, BLOOMX_MAX_PENDING);
 }

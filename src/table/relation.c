@@ -1,26 +1,30 @@
 /*
  * relation.c
- *	  Opening a filter table: who may, and whether it is one.
+ *	  Opening a filter table: who may, whether it is one, and its locks.
  */
 #include "postgres.h"
 
+#include "access/genam.h"
 #include "access/htup_details.h"
 #include "access/relation.h"
-#include "access/tableam.h"
+#include "access/table.h"
 #include "access/xlog.h"
 #include "catalog/pg_am.h"
+#include "catalog/pg_namespace.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
+#include "storage/lock.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/rls.h"
-#include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
 #include "compat.h"
 #include "table/relation.h"
 
+/* `detail` is a sentence on what is wrong. */
 void
-bloomx_report_damage_by_oid(Oid relid, const char *detail)
+bloomx_report_damage(Oid relid, const char *detail)
 {
 	ereport(ERROR, errcode(ERRCODE_DATA_CORRUPTED),
 			errmsg("filter table \"%s\" is damaged", get_rel_name(relid)),
@@ -29,18 +33,13 @@ bloomx_report_damage_by_oid(Oid relid, const char *detail)
 				"If it tracks a table, call bloom_rebuild(). Otherwise restore it, or create and load it again."));
 }
 
+/* For a transaction whose snapshot is too old for what it asks. */
 void
-bloomx_report_damage(const BloomxTable *table, const char *detail)
-{
-	bloomx_report_damage_by_oid(RelationGetRelid(table->relation), detail);
-}
-
-void
-bloomx_report_concurrent_change(const BloomxTable *table)
+bloomx_report_concurrent_change(Oid relid)
 {
 	ereport(ERROR, errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 			errmsg("could not serialize access due to concurrent update of filter table \"%s\"",
-				   RelationGetRelationName(table->relation)),
+				   get_rel_name(relid)),
 			errhint("The transaction might succeed if retried."));
 }
 
@@ -53,6 +52,7 @@ check_exists(Oid relid)
 				errmsg("relation with OID %u does not exist", relid));
 }
 
+/* Requires that the current role owns the table. */
 void
 bloomx_check_owner(Oid relid)
 {
@@ -76,6 +76,34 @@ bloomx_check_access(Oid relid, AclMode rights)
 				errhint("Control access with GRANT."));
 }
 
+/*
+ * Citus keeps the rows of a table that it manages in other tables, and leaves an
+ * empty one under its name.  bloomx would read and write that empty one.
+ */
+void
+bloomx_check_not_distributed(Oid relid)
+{
+	Oid catalog_id = get_relname_relid("pg_dist_partition", PG_CATALOG_NAMESPACE);
+	ScanKeyData key;
+
+	if (!OidIsValid(catalog_id))
+		return;
+	ScanKeyInit(&key, get_attnum(catalog_id, "logicalrelid"), BTEqualStrategyNumber,
+				F_OIDEQ, ObjectIdGetDatum(relid));
+
+	Relation catalog = table_open(catalog_id, AccessShareLock);
+	SysScanDesc scan = systable_beginscan(catalog, InvalidOid, false, NULL, 1, &key);
+
+	if (systable_getnext(scan))
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("table \"%s\" is managed by Citus", get_rel_name(relid)),
+				errdetail("A filter table, and a table that one tracks, must be local."),
+				errhint(
+					"Call undistribute_table(), or keep a bloom value in a reference table."));
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+}
+
 /* Only a superuser can make a base type, so the name cannot be faked. */
 static bool
 is_bloom_type(Oid type)
@@ -94,8 +122,9 @@ is_bloom_type(Oid type)
 	return is_bloom;
 }
 
-static bool
-has_filter_columns(Relation relation)
+/* Is this a plain table with the columns that bloomx gives a filter table? */
+bool
+bloomx_is_filter_table(Relation relation)
 {
 	static const char *const names[COLUMNS] = {"segment",  "bucket", "entry",
 											   "checksum", "filter", "hashes"};
@@ -119,6 +148,22 @@ has_filter_columns(Relation relation)
 	return true;
 }
 
+/* Where bloomx is installed, going by the type of a filter table's column. */
+Oid
+bloomx_extension_schema(Oid filter_table)
+{
+	Oid type = get_atttype(filter_table, COLUMN_FILTER + 1);
+	HeapTuple tuple = SearchSysCache1(TYPEOID, ObjectIdGetDatum(type));
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for type %u", type);
+
+	Oid schema = ((Form_pg_type) GETSTRUCT(tuple))->typnamespace;
+
+	ReleaseSysCache(tuple);
+	return schema;
+}
+
 static bool
 is_like_primary_key(Relation index)
 {
@@ -136,43 +181,37 @@ is_like_primary_key(Relation index)
 
 /* There is a second index while REINDEX CONCURRENTLY runs. */
 static void
-open_indexes(BloomxTable *table, LOCKMODE lock)
+open_indexes(BloomxTable *table, bool for_writing)
 {
 	ListCell *cell;
 
 	foreach (cell, RelationGetIndexList(table->relation))
 	{
 		Relation index = index_open(lfirst_oid(cell),
-									lock == AccessShareLock ? lock : RowExclusiveLock);
+									for_writing ? RowExclusiveLock : AccessShareLock);
+		bool is_usable = is_like_primary_key(index);
 
-		if (lock != AccessShareLock && !is_like_primary_key(index))
+		if (for_writing && !is_usable)
 			ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 					errmsg("filter table \"%s\" cannot have index \"%s\"",
 						   RelationGetRelationName(table->relation),
 						   RelationGetRelationName(index)),
 					errhint("Drop the index: only the primary key is kept up to date."));
-		table->indexes = index->rd_index->indisprimary ? lcons(index, table->indexes)
-													   : lappend(table->indexes, index);
+		if (is_usable && index->rd_index->indisprimary && index->rd_index->indisvalid)
+			table->primary_key = index;
+		table->indexes = lappend(table->indexes, index);
 	}
-	if (table->indexes == NIL ||
-		!((Relation) linitial(table->indexes))->rd_index->indisprimary ||
-		!is_like_primary_key(linitial(table->indexes)))
-		bloomx_report_damage(table,
-							 "It lacks its primary key on (segment, bucket, entry).");
 }
 
 /*
- * Readers give their snapshot.  Writers give NULL, and see the latest committed
- * rows along with those of transactions in progress.  Locks stay until the
- * transaction ends.
+ * Readers give AccessShareLock, and writers a stronger lock.  It stays until the
+ * transaction ends.  Checks no rights.
  */
 void
-bloomx_table_open(BloomxTable *table, Oid relid, LOCKMODE lock, Snapshot snapshot)
+bloomx_table_open(BloomxTable *table, Oid relid, LOCKMODE lock)
 {
-	*table = (BloomxTable){.relation = relation_open(relid, lock),
-						   .snapshot = snapshot ? snapshot : &table->dirty};
-	InitDirtySnapshot(table->dirty);
-	if (!has_filter_columns(table->relation))
+	*table = (BloomxTable){.relation = relation_open(relid, lock)};
+	if (!bloomx_is_filter_table(table->relation))
 		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
 				errmsg("\"%s\" is not a filter table",
 					   RelationGetRelationName(table->relation)),
@@ -184,28 +223,53 @@ bloomx_table_open(BloomxTable *table, Oid relid, LOCKMODE lock, Snapshot snapsho
 	if (!RelationIsPermanent(table->relation) && RecoveryInProgress())
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("cannot access temporary or unlogged relations during recovery"));
-	open_indexes(table, lock);
-	table->slot = table_slot_create(table->relation, NULL);
+	open_indexes(table, lock != AccessShareLock);
 }
 
-/* Ends the scan, so that its pins hold up neither VACUUM nor pruning. */
-void
-bloomx_table_release_pages(BloomxTable *table)
-{
-	ExecClearTuple(table->slot);
-	if (table->scan)
-		index_endscan(table->scan);
-	table->scan = NULL;
-}
-
+/* Keeps the locks. */
 void
 bloomx_table_close(BloomxTable *table)
 {
 	ListCell *cell;
 
-	bloomx_table_release_pages(table);
-	ExecDropSingleTupleTableSlot(table->slot);
 	foreach (cell, table->indexes)
 		index_close(lfirst(cell), NoLock);
 	relation_close(table->relation, NoLock);
+}
+
+/* In pg_locks these are locks on objects, with the table's OID and the lock's number. */
+static LOCKTAG
+tag_for(const BloomxTable *table, BloomxLock lock)
+{
+	LOCKTAG tag;
+
+	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, RelationRelationId,
+					   RelationGetRelid(table->relation), lock);
+	return tag;
+}
+
+/* The lock stays until bloomx_unlock(), or else until the transaction ends. */
+void
+bloomx_lock(const BloomxTable *table, BloomxLock lock, LOCKMODE mode)
+{
+	LOCKTAG tag = tag_for(table, lock);
+
+	(void) LockAcquire(&tag, mode, false, false);
+}
+
+/* As bloomx_lock(), but returns false instead of waiting. */
+bool
+bloomx_try_lock(const BloomxTable *table, BloomxLock lock, LOCKMODE mode)
+{
+	LOCKTAG tag = tag_for(table, lock);
+
+	return LockAcquire(&tag, mode, false, true) != LOCKACQUIRE_NOT_AVAIL;
+}
+
+void
+bloomx_unlock(const BloomxTable *table, BloomxLock lock, LOCKMODE mode)
+{
+	LOCKTAG tag = tag_for(table, lock);
+
+	LockRelease(&tag, mode, false);
 }

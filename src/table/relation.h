@@ -1,20 +1,12 @@
 /*
  * relation.h
- *	  Opening a filter table: who may, and whether it is one.
+ *	  Opening a filter table: who may, whether it is one, and its locks.
  */
 #ifndef BLOOMX_TABLE_RELATION_H
 #define BLOOMX_TABLE_RELATION_H
 
-#include "access/genam.h"
-#include "executor/tuptable.h"
 #include "utils/acl.h"
 #include "utils/rel.h"
-
-#include "table/layout.h"
-
-#define BLOOMX_TABLE_COLUMNS                                                             \
-	"segment integer, bucket integer, entry bigint, checksum bigint NOT NULL, "          \
-	"filter %s.bloom, hashes bytea, PRIMARY KEY (segment, bucket, entry)"
 
 enum
 {
@@ -31,25 +23,31 @@ enum
 typedef struct BloomxTable
 {
 	Relation relation;
-	BloomxLayout layout; /* set by bloomx_read_layout() */
-
-	/* private */
-	List *indexes; /* the primary key first */
-	Snapshot snapshot;
-	SnapshotData dirty;
-	BlockNumber blocks; /* the heap has at least so many */
-	IndexScanDesc scan;
-	TupleTableSlot *slot;
+	Relation primary_key; /* NULL while a restore has yet to build it */
+	List *indexes;        /* all of them, if the table is open for writing */
 } BloomxTable;
+
+/* The locks within a filter table.  The README says what each protects. */
+typedef enum BloomxLock
+{
+	BLOOMX_LOCK_APPEND = 1,
+	BLOOMX_LOCK_MERGE,
+	BLOOMX_LOCK_FOLD
+} BloomxLock;
 
 extern void bloomx_check_owner(Oid relid);
 extern void bloomx_check_access(Oid relid, AclMode rights);
-extern void bloomx_table_open(BloomxTable *table, Oid relid, LOCKMODE lock,
-							  Snapshot snapshot);
-extern void bloomx_table_release_pages(BloomxTable *table);
+extern void bloomx_check_not_distributed(Oid relid);
+extern bool bloomx_is_filter_table(Relation relation);
+extern Oid bloomx_extension_schema(Oid filter_table);
+extern void bloomx_table_open(BloomxTable *table, Oid relid, LOCKMODE lock);
 extern void bloomx_table_close(BloomxTable *table);
-extern void bloomx_report_damage(const BloomxTable *table, const char *detail);
-extern void bloomx_report_damage_by_oid(Oid relid, const char *detail);
-extern void bloomx_report_concurrent_change(const BloomxTable *table);
+
+extern void bloomx_lock(const BloomxTable *table, BloomxLock lock, LOCKMODE mode);
+extern bool bloomx_try_lock(const BloomxTable *table, BloomxLock lock, LOCKMODE mode);
+extern void bloomx_unlock(const BloomxTable *table, BloomxLock lock, LOCKMODE mode);
+
+extern void bloomx_report_damage(Oid relid, const char *detail) __attribute__((noreturn));
+extern void bloomx_report_concurrent_change(Oid relid) __attribute__((noreturn));
 
 #endif

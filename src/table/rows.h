@@ -5,58 +5,76 @@
 #ifndef BLOOMX_TABLE_ROWS_H
 #define BLOOMX_TABLE_ROWS_H
 
+#include "access/genam.h"
+#include "executor/tuptable.h"
+#include "utils/resowner.h"
+
+#include "core/filter.h"
 #include "table/relation.h"
-#include "value/reader.h"
 
-/* Special values of the first two columns. */
-#define BLOOMX_METADATA (-1)
-#define BLOOMX_SEGMENT_ROW (-1)
+/* Values of the column "segment" that are no segment. */
+#define BLOOMX_HEAD (-1) /* the metadata and the log */
+#define BLOOMX_STAMPS (-2)
 
-/* Keeps a log row well under the size at which it would be TOASTed. */
-#define BLOOMX_MAX_ROW_HASHES 128
+/* Makes a scan find the rows of all real segments. */
+#define BLOOMX_ANY_SEGMENT PG_INT32_MIN
 
-/* `content` is valid until the table's next row is fetched. */
+/* Values of the column "bucket". */
+#define BLOOMX_LOG_BUCKET PG_INT32_MAX
+#define BLOOMX_SEGMENT_BUCKET (-1)
+
+/* What a row that a scan has found means to the scan's snapshot. */
+typedef enum BloomxRowState
+{
+	BLOOMX_ROW_FREE,   /* visible, and no other transaction holds or has removed it */
+	BLOOMX_ROW_TAKEN,  /* visible, but not free */
+	BLOOMX_ROW_FOREIGN /* written by a transaction that the snapshot does not see */
+} BloomxRowState;
+
 typedef struct BloomxRow
 {
 	int32 segment;
 	int32 bucket;
 	int64 entry;
-	uint64 digest; /* what the content's should be, going by the checksum */
-	Datum content; /* a bloom value, or in the log a bytea */
-	ItemPointerData tid;
 
-	/* The rest is for writers, who see other transactions' work in progress. */
-	TransactionId pending; /* the one that is still inserting the row, if any */
-	bool is_own;
-	bool is_too_new;       /* committed after a snapshot that we keep until we commit */
-	bool is_being_removed; /* by another transaction, which may yet roll back */
+	/* Either may be missing.  In a scan, both last until the next row is fetched. */
+	Datum filter;  /* a bloom value, or 0 */
+	uint64 digest; /* what the value's digest must be, going by the checksum */
+	const uint8 *bytes;
+	size_t size;
+
+	/* The rest is set by scans only. */
+	BloomxRowState state;
+	TransactionId writer;
+	ItemPointerData tid;
 } BloomxRow;
 
-extern void bloomx_scan_buckets(BloomxTable *table, int32 segment, int32 first,
-								int32 last);
-extern bool bloomx_next_row(BloomxTable *table, BloomxRow *row);
-extern bool bloomx_fetch_recent_row(BloomxTable *table, int32 segment, int32 bucket,
-									BloomxRow *row);
-extern void bloomx_fetch_segment(BloomxTable *table, int32 segment, BloomxRow *row);
-extern void bloomx_read_layout(BloomxTable *table, BloomxRow *row);
-extern size_t bloomx_row_hashes(const BloomxTable *table, const BloomxRow *row,
-								uint64_t *hashes);
-extern void bloomx_open_segment(BloomxReader **reader, Oid relid, const BloomxRow *row,
-								size_t probes);
-
-extern void bloomx_set_row_hashes(BloomxRow *row, const uint64_t *hashes, size_t count);
-extern void bloomx_set_row_filter(BloomxRow *row, const BloomxFilter *filter);
-extern void bloomx_insert_row(BloomxTable *table, const BloomxRow *row);
-extern bool bloomx_update_row(BloomxTable *table, const BloomxRow *row);
-extern bool bloomx_try_delete_row(BloomxTable *table, const BloomxRow *row);
-extern bool bloomx_try_lock_row(BloomxTable *table, const BloomxRow *row);
-
-/* Can a writer change this row without waiting, and without breaking its snapshot? */
-static inline bool
-bloomx_row_is_free(const BloomxRow *row)
+/* The rows that have one value in the column "segment", in the order of their keys. */
+typedef struct BloomxScan
 {
-	return !TransactionIdIsValid(row->pending) && !row->is_too_new &&
-		   !row->is_being_removed;
-}
+	const BloomxTable *table;
+	Snapshot snapshot;
+	SnapshotData not_dead;
+	int32 segment;
+	TupleTableSlot *slot;
+	IndexScanDesc in_index;
+	List *in_heap; /* without an index, the places of the rows that are still to come */
+} BloomxScan;
+
+extern void bloomx_scan_begin(BloomxScan *scan, const BloomxTable *table,
+							  Snapshot snapshot, int32 segment);
+extern bool bloomx_scan_next(BloomxScan *scan, BloomxRow *row);
+extern void bloomx_scan_skip_to(BloomxScan *scan, int32 bucket, int64 entry);
+extern void bloomx_scan_end(BloomxScan *scan);
+extern Snapshot bloomx_latest_snapshot(Oid relid, ResourceOwner owner);
+extern bool bloomx_is_foreign(TransactionId writer, Snapshot snapshot);
+extern bool bloomx_row_is_visible(const BloomxTable *table, ItemPointerData tid,
+								  Snapshot snapshot);
+
+extern void bloomx_set_row_filter(BloomxRow *row, const BloomxFilter *filter);
+extern void bloomx_insert_row(const BloomxTable *table, const BloomxRow *row);
+extern void bloomx_insert_row_as_of(const BloomxTable *table, const BloomxRow *row,
+									CommandId command);
+extern void bloomx_delete_row(const BloomxTable *table, ItemPointerData tid);
 
 #endif

@@ -43,10 +43,9 @@ is(sql($primary, $check), 't|t|t', 'every committed key is seen after a crash');
 sql($primary, sprintf $more, -1000, -1);
 is(sql($primary, $check), 't|t|t', 'tracking goes on');
 
-like(($primary->psql('postgres', q{SELECT bloom_seen('staging_key_bloom', 1)}))[2],
-	qr/bloom_rebuild/, 'an unlogged filter asks for a rebuild');
-is(sql($primary, q{SELECT FROM bloom_rebuild('staging_key_bloom'); SELECT bloom_seen('staging_key_bloom', 1)}),
-	'f', 'and is then as empty as its source');
+is(sql($primary, q{SELECT bloom_seen('staging_key_bloom', 1)}), 'f', 'an unlogged filter is as empty as its source');
+is(sql($primary, q{INSERT INTO staging VALUES (2); SELECT bloom_seen_each('staging_key_bloom', ARRAY[1, 2])}),
+	'{f,t}', 'and goes on tracking');
 
 $primary->wait_for_catchup($standby);
 is(sql($standby, $check), 't|t|t', 'the standby sees every key');

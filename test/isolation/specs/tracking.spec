@@ -49,7 +49,7 @@ permutation a_begin b_begin a_lock b_lock a_job a_commit b_job b_commit b_missed
 permutation a_begin a_insert b_begin_rr b_track a_commit a_more b_commit b_new_missed
 permutation a_begin a_insert b_begin b_rebuild a_commit a_missed a_more b_commit b_missed
 
-# Old snapshots keep their view, and cannot write into a filter that they cannot see.
+# Old snapshots keep their view, and cannot probe or rebuild a filter that they cannot see.
 permutation a_begin_rr b_insert b_rebuild a_missed a_more a_commit b_missed
 permutation a_begin_rr b_track a_new_seen a_commit
 permutation b_begin_rr a_insert b_rebuild b_commit b_missed

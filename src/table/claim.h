@@ -1,0 +1,15 @@
+/*
+ * claim.h
+ *	  Changing keys so that, of two transactions, only one is told that it did.
+ */
+#ifndef BLOOMX_TABLE_CLAIM_H
+#define BLOOMX_TABLE_CLAIM_H
+
+#include "table/handle.h"
+
+extern void bloomx_check_may_claim(Oid relid);
+extern void bloomx_begin_claims(BloomxHandle *handle, BloomxKeyType key_type);
+extern void bloomx_remember(BloomxHandle *handle, const uint64_t *hashes, size_t count,
+							bool *is_new);
+
+#endif

@@ -1,0 +1,154 @@
+/*
+ * functions.c
+ *	  The SQL functions that probe and change a filter table's keys.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/snapmgr.h"
+
+#include "core/host.h"
+#include "core/sort.h"
+#include "keys/keys.h"
+#include "table/call_site.h"
+#include "table/claim.h"
+#include "table/probe.h"
+#include "value/errors.h"
+
+/* A domain's check can run where no snapshot is active, as after COMMIT in PL/pgSQL. */
+static Datum
+call_with_snapshot(PGFunction function, FunctionCallInfo fcinfo)
+{
+	PushActiveSnapshot(GetTransactionSnapshot());
+
+	Datum result = function(fcinfo);
+
+	PopActiveSnapshot();
+	return result;
+}
+
+static BloomxHandle *
+filter_argument(FunctionCallInfo fcinfo)
+{
+	if (unlikely(PG_ARGISNULL(0)))
+		bloomx_require_argument(fcinfo, 0, "filter");
+	return bloomx_handle(PG_GETARG_OID(0));
+}
+
+/* Checks the caller's rights before it looks at a key, whose errors tell of the source. */
+static BloomxHandle *
+filter_to_probe(FunctionCallInfo fcinfo)
+{
+	BloomxHandle *handle = filter_argument(fcinfo);
+
+	bloomx_view_for(handle, BLOOMX_FOR_PROBES, GetActiveSnapshot());
+	return handle;
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_seen);
+Datum
+bloomx_sql_seen(PG_FUNCTION_ARGS)
+{
+	if (unlikely(!ActiveSnapshotSet()))
+		return call_with_snapshot(bloomx_sql_seen, fcinfo);
+
+	BloomxCallSite *site = bloomx_call_site(fcinfo);
+	BloomxHandle *handle = filter_to_probe(fcinfo);
+	uint64_t hash =
+		PG_ARGISNULL(1) ? 0 : bloomx_hash_key_for(site, handle->relid, PG_GETARG_DATUM(1));
+	bool found = false;
+
+	bloomx_probe_table(handle, BLOOMX_FOR_PROBES, GetActiveSnapshot(), site->kind->key_type,
+					   &hash, PG_ARGISNULL(1) ? 0 : 1, &found);
+	PG_RETURN_BOOL(found);
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_seen_each);
+Datum
+bloomx_sql_seen_each(PG_FUNCTION_ARGS)
+{
+	if (!ActiveSnapshotSet())
+		return call_with_snapshot(bloomx_sql_seen_each, fcinfo);
+
+	BloomxCallSite *site = bloomx_call_site(fcinfo);
+	BloomxHandle *handle = filter_to_probe(fcinfo);
+
+	if (PG_ARGISNULL(1))
+		PG_RETURN_NULL();
+
+	BloomxKeyArray keys = bloomx_hash_keys_for(site, handle->relid, PG_GETARG_DATUM(1));
+	bool *found = palloc(keys.count);
+
+	bloomx_probe_table(handle, BLOOMX_FOR_PROBES, GetActiveSnapshot(), site->kind->key_type,
+					   keys.hashes, keys.count, found);
+	return bloomx_answer_array(&keys, found, false);
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_remember);
+Datum
+bloomx_sql_remember(PG_FUNCTION_ARGS)
+{
+	if (unlikely(!ActiveSnapshotSet()))
+		return call_with_snapshot(bloomx_sql_remember, fcinfo);
+
+	BloomxCallSite *site = bloomx_call_site(fcinfo);
+	BloomxHandle *handle = filter_argument(fcinfo);
+	bool is_new;
+
+	if (PG_ARGISNULL(1))
+	{
+		bloomx_check_may_claim(handle->relid);
+		PG_RETURN_BOOL(true);
+	}
+	bloomx_begin_claims(handle, site->kind->key_type);
+	bloomx_remember(handle,
+					&(uint64_t){bloomx_hash_key_for(site, handle->relid, PG_GETARG_DATUM(1))},
+					1, &is_new);
+	PG_RETURN_BOOL(is_new);
+}
+
+/* Gives each key the answer of its sorted copy, but true only to the first of equal keys. */
+static bool *
+spread_answers(const BloomxKeyArray *keys, const uint64_t *sorted, size_t count,
+			   bool *sorted_answers)
+{
+	bool *answers = palloc(keys->count);
+
+	for (size_t i = 0; i < keys->count; i++)
+	{
+		bool *answer = &sorted_answers[bloomx_lower_bound(sorted, count, keys->hashes[i])];
+
+		CHECK_FOR_INTERRUPTS();
+		answers[i] = *answer;
+		*answer = false;
+	}
+	return answers;
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_remember_each);
+Datum
+bloomx_sql_remember_each(PG_FUNCTION_ARGS)
+{
+	if (unlikely(!ActiveSnapshotSet()))
+		return call_with_snapshot(bloomx_sql_remember_each, fcinfo);
+
+	BloomxCallSite *site = bloomx_call_site(fcinfo);
+	BloomxHandle *handle = filter_argument(fcinfo);
+
+	bloomx_check_may_claim(handle->relid);
+	if (PG_ARGISNULL(1))
+		PG_RETURN_NULL();
+
+	BloomxKeyArray keys = bloomx_hash_keys_for(site, handle->relid, PG_GETARG_DATUM(1));
+	size_t size = keys.count * sizeof(uint64);
+	uint64_t *sorted = memcpy(bloomx_host_alloc(size), keys.hashes, size);
+	size_t count = bloomx_sort_unique(sorted, keys.count);
+	bool *is_new = palloc(count);
+
+	if (count > 0)
+	{
+		bloomx_begin_claims(handle, site->kind->key_type);
+		bloomx_remember(handle, sorted, count, is_new);
+	}
+	return bloomx_answer_array(&keys, spread_answers(&keys, sorted, count, is_new), true);
+}

@@ -1,0 +1,199 @@
+/*
+ * handle.c
+ *	  What a connection keeps about each filter table that it uses, and what becomes of
+ *	  that when a transaction ends.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "storage/lmgr.h"
+#include "utils/inval.h"
+#include "utils/memutils.h"
+
+#include "table/handle.h"
+#include "table/log.h"
+#include "table/shared.h"
+
+/* Past this many, the handles that a transaction has not used are freed at its end. */
+#define MAX_IDLE_HANDLES 16
+
+/* In the order of their OIDs, which is the order in which a commit locks the tables. */
+static List *handles;
+static BloomxHandle *last_handle;
+static bool is_committing;
+
+/* The handle lasts at least until the transaction ends.  The table need not exist. */
+BloomxHandle *
+bloomx_handle(Oid relid)
+{
+	int place = 0;
+
+	if (likely(last_handle && last_handle->relid == relid))
+		return last_handle;
+	while (place < list_length(handles) &&
+		   ((BloomxHandle *) list_nth(handles, place))->relid < relid)
+		place++;
+	if (place == list_length(handles) ||
+		((BloomxHandle *) list_nth(handles, place))->relid != relid)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
+		MemoryContext memory =
+			AllocSetContextCreate(TopMemoryContext, "bloomx table", ALLOCSET_SMALL_SIZES);
+		BloomxHandle *handle = MemoryContextAlloc(memory, sizeof(BloomxHandle));
+
+		*handle = (BloomxHandle){.relid = relid, .memory = memory};
+		handles = list_insert_nth(handles, place, handle);
+		MemoryContextSwitchTo(caller);
+	}
+	last_handle = list_nth(handles, place);
+	last_handle->is_used = true;
+	return last_handle;
+}
+
+/* Locks the table, and forgets what a change to it has outdated. */
+void
+bloomx_handle_lock(BloomxHandle *handle, LOCKMODE lock)
+{
+	LockRelationOid(handle->relid, lock);
+	AcceptInvalidationMessages();
+	handle->is_locked = true;
+	if (handle->is_outdated)
+	{
+		handle->is_outdated = handle->is_local = false;
+		handle->key_type = BLOOMX_KEY_NONE;
+		for (int i = 0; i < BLOOMX_PURPOSES; i++)
+			bloomx_view_clear(&handle->views[i]);
+	}
+	if (!handle->is_local)
+		bloomx_check_not_distributed(handle->relid);
+	handle->is_local = true;
+}
+
+BloomxPending *
+bloomx_handle_pending(BloomxHandle *handle)
+{
+	if (unlikely(handle->pending == NULL))
+		handle->pending = bloomx_pending_create();
+	return handle->pending;
+}
+
+/* Call after writing rows, so that later commands and other writers look at them. */
+void
+bloomx_handle_written(BloomxHandle *handle)
+{
+	CommandCounterIncrement();
+	bloomx_announce_change(handle->relid);
+	handle->has_written = true;
+}
+
+/* Have the transaction's changes been written for the last time? */
+bool
+bloomx_is_committing(void)
+{
+	return is_committing;
+}
+
+/*
+ * All logs are written before any upkeep, which takes locks that it keeps until the
+ * commit: nobody may wait while holding those.  A prepared transaction does none.
+ */
+static void
+write_before_commit(bool is_prepare)
+{
+	List *written = NIL;
+	ListCell *cell;
+
+	is_committing = true;
+	foreach (cell, handles)
+		if (((BloomxHandle *) lfirst(cell))->pending)
+			written = lappend(written, lfirst(cell));
+	foreach (cell, written)
+		bloomx_write_pending(lfirst(cell));
+	foreach (cell, written)
+		if (!is_prepare)
+			bloomx_do_upkeep(lfirst(cell));
+	foreach (cell, handles)
+		for (int i = 0; i < BLOOMX_PURPOSES; i++)
+			bloomx_view_release(&((BloomxHandle *) lfirst(cell))->views[i]);
+}
+
+/* Runs once others can see the outcome, and before those who wait for us are woken. */
+static void
+end_transaction(void)
+{
+	bool is_crowded = list_length(handles) > MAX_IDLE_HANDLES;
+	ListCell *cell;
+
+	bloomx_settle_reservations(NULL);
+	foreach (cell, handles)
+	{
+		BloomxHandle *handle = lfirst(cell);
+
+		if (handle->has_written)
+			bloomx_announce_change(handle->relid);
+		if (handle->is_outdated || (is_crowded && !handle->is_used))
+		{
+			handles = foreach_delete_current(handles, cell);
+			MemoryContextDelete(handle->memory);
+			continue;
+		}
+		for (int i = 0; i < BLOOMX_PURPOSES; i++)
+			bloomx_view_end_transaction(&handle->views[i]);
+		handle->pending = NULL;
+		handle->unwritable = 0;
+		handle->is_used = handle->is_locked = handle->has_written = false;
+		handle->needs_upkeep = false;
+	}
+	bloomx_release_all_claims();
+	last_handle = NULL;
+	is_committing = false;
+}
+
+static void
+at_transaction_event(XactEvent event, void *arg)
+{
+	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
+		write_before_commit(event == XACT_EVENT_PRE_PREPARE);
+	else if (event != XACT_EVENT_PARALLEL_PRE_COMMIT)
+		end_transaction();
+}
+
+static void
+at_subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionId parent,
+						void *arg)
+{
+	ListCell *cell;
+
+	if (event != SUBXACT_EVENT_ABORT_SUB)
+		return;
+	bloomx_settle_reservations(NULL);
+	foreach (cell, handles)
+	{
+		BloomxHandle *handle = lfirst(cell);
+
+		if (handle->pending)
+			bloomx_pending_roll_back(handle->pending, id);
+		if (handle->has_written)
+			bloomx_announce_change(handle->relid);
+		handle->is_locked = false;
+		handle->unwritable = 0;
+	}
+}
+
+static void
+at_relation_change(Datum arg, Oid relid)
+{
+	ListCell *cell;
+
+	foreach (cell, handles)
+		if (!OidIsValid(relid) || ((BloomxHandle *) lfirst(cell))->relid == relid)
+			((BloomxHandle *) lfirst(cell))->is_outdated = true;
+}
+
+void
+bloomx_handles_init(void)
+{
+	RegisterXactCallback(at_transaction_event, NULL);
+	RegisterSubXactCallback(at_subtransaction_event, NULL);
+	CacheRegisterRelcacheCallback(at_relation_change, (Datum) 0);
+}

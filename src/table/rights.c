@@ -1,0 +1,83 @@
+/*
+ * rights.c
+ *	  Running code, and commands, under the right identity.
+ */
+#include "postgres.h"
+
+#include "executor/spi.h"
+#include "lib/stringinfo.h"
+#include "miscadmin.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+
+#include "table/rights.h"
+
+/* Until AtEOXact_GUC() is called with the result, no user's object can be found by name. */
+static int
+restrict_search_path(void)
+{
+	int level = NewGUCNestLevel();
+
+	set_config_option("search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION,
+					  GUC_ACTION_SAVE, true, 0, false);
+	return level;
+}
+
+/*
+ * Prepares to run code that belongs to a table, as building an index does: as the
+ * table's owner, and unable to leave anything behind in the session.  An error undoes
+ * this by itself, and otherwise bloomx_become_caller() must.
+ */
+BloomxCaller
+bloomx_become_owner(Relation relation)
+{
+	BloomxCaller caller;
+
+	GetUserIdAndSecContext(&caller.user, &caller.security_context);
+	SetUserIdAndSecContext(relation->rd_rel->relowner,
+						   caller.security_context | SECURITY_RESTRICTED_OPERATION);
+	caller.settings_level = restrict_search_path();
+	return caller;
+}
+
+void
+bloomx_become_caller(BloomxCaller caller)
+{
+	AtEOXact_GUC(false, caller.settings_level);
+	SetUserIdAndSecContext(caller.user, caller.security_context);
+}
+
+/* Runs a command with the caller's rights.  Every name in it must be quoted and qualified. */
+void
+bloomx_run_ddl(const char *format, ...)
+{
+	StringInfoData command;
+
+	initStringInfo(&command);
+	for (int needed = 1; needed > 0;)
+	{
+		va_list arguments;
+
+		enlargeStringInfo(&command, needed);
+		va_start(arguments, format);
+		needed = appendStringInfoVA(&command, format, arguments);
+		va_end(arguments);
+	}
+
+	int level = restrict_search_path();
+
+	SPI_connect();
+	if (SPI_execute(command.data, false, 0) != SPI_OK_UTILITY)
+		elog(ERROR, "could not run: %s", command.data);
+	SPI_finish();
+	AtEOXact_GUC(true, level);
+}
+
+/* A table's name as it goes into a command. */
+char *
+bloomx_qualified_name(Oid relid)
+{
+	return quote_qualified_identifier(get_namespace_name(get_rel_namespace(relid)),
+									  get_rel_name(relid));
+}

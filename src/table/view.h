@@ -1,0 +1,47 @@
+/*
+ * view.h
+ *	  A filter table's rows as one snapshot sees them, ready to be probed.
+ */
+#ifndef BLOOMX_TABLE_VIEW_H
+#define BLOOMX_TABLE_VIEW_H
+
+#include "table/head.h"
+
+/* Calls with equal viewpoints see the same rows, and have the same rights. */
+typedef struct BloomxViewpoint
+{
+	uint64 statement; /* 0 in a view that must be read again */
+	Oid user;
+	uint32 changes; /* announced so far, for those who must see uncommitted rows */
+	TransactionId xmin;
+	TransactionId xmax;
+	uint32 running; /* between those two, and only ever falling */
+	CommandId command;
+} BloomxViewpoint;
+
+typedef struct BloomxView
+{
+	Oid relid;
+	BloomxViewpoint viewpoint;
+	Snapshot snapshot; /* the caller's, which it must set for each call, or `latest` */
+	Snapshot latest;   /* registered for the transaction, or NULL */
+	BloomxHead head;
+
+	/* private */
+	MemoryContext head_memory;
+	MemoryContext segment_memory;
+	BloomxChain **segments; /* NULL, or a cell for each that is NULL until it is read */
+} BloomxView;
+
+extern void bloomx_view_use_latest(BloomxView *view, Oid relid, CommandId command);
+extern void bloomx_view_read(BloomxView *view, const BloomxTable *table,
+							 BloomxHeadScope scope, MemoryContext memory);
+extern void bloomx_view_probe(BloomxView *view, const uint64_t *hashes, size_t count,
+							  bool *found);
+extern void bloomx_view_probe_foreign(const BloomxView *view, const BloomxRun *run,
+									  const uint64_t *hashes, size_t count, bool *found);
+extern void bloomx_view_release(BloomxView *view);
+extern void bloomx_view_end_transaction(BloomxView *view);
+extern void bloomx_view_clear(BloomxView *view);
+
+#endif

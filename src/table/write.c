@@ -1,0 +1,186 @@
+/*
+ * write.c
+ *	  Inserting and deleting the rows of a filter table.  No row is ever updated.
+ *
+ * Tools such as pg_repack follow a table's changes by a trigger, so row triggers that
+ * are written in C are fired.  No other code that a user can attach to the table
+ * runs: a transaction writes most of its rows while it commits, on behalf of whoever
+ * inserted into a tracked table.
+ */
+#include "postgres.h"
+
+#include "access/heapam.h"
+#include "access/tableam.h"
+#include "access/xact.h"
+#include "catalog/index.h"
+#include "catalog/pg_language.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_trigger.h"
+#include "commands/trigger.h"
+#include "executor/executor.h"
+#include "miscadmin.h"
+#include "storage/bufmgr.h"
+#include "utils/guc.h"
+#include "utils/snapmgr.h"
+#include "utils/syscache.h"
+
+#include "compat.h"
+#include "table/checksum.h"
+#include "table/rights.h"
+#include "table/rows.h"
+#include "value/reader.h"
+#include "value/value.h"
+
+static bool
+is_written_in_c(Oid function)
+{
+	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
+
+	if (!HeapTupleIsValid(tuple))
+		elog(ERROR, "cache lookup failed for function %u", function);
+
+	bool is_c = ((Form_pg_proc) GETSTRUCT(tuple))->prolang == ClanguageId;
+
+	ReleaseSysCache(tuple);
+	return is_c;
+}
+
+static bool
+should_fire(const Trigger *trigger, int event_type)
+{
+	char in_this_role = SessionReplicationRole == SESSION_REPLICATION_ROLE_REPLICA
+							? TRIGGER_FIRES_ON_REPLICA
+							: TRIGGER_FIRES_ON_ORIGIN;
+
+	return TRIGGER_TYPE_MATCHES(trigger->tgtype, TRIGGER_TYPE_ROW, TRIGGER_TYPE_AFTER,
+								event_type) &&
+		   (trigger->tgenabled == TRIGGER_FIRES_ALWAYS ||
+			trigger->tgenabled == in_this_role) &&
+		   trigger->tgqual == NULL && is_written_in_c(trigger->tgfoid);
+}
+
+static void
+fire(Relation relation, Trigger *trigger, int event_type, HeapTuple tuple)
+{
+	LOCAL_FCINFO(call, 0);
+	TupleTableSlot *slot =
+		MakeSingleTupleTableSlot(RelationGetDescr(relation), &TTSOpsHeapTuple);
+	TriggerData data = {
+		.type = T_TriggerData,
+		.tg_event = TRIGGER_EVENT_ROW | TRIGGER_EVENT_AFTER |
+					(event_type == TRIGGER_TYPE_INSERT ? TRIGGER_EVENT_INSERT
+													   : TRIGGER_EVENT_DELETE),
+		.tg_relation = relation,
+		.tg_trigtuple = tuple,
+		.tg_trigger = trigger,
+		.tg_trigslot = ExecStoreHeapTuple(tuple, slot, false),
+	};
+	BloomxCaller caller = bloomx_become_owner(relation);
+	FmgrInfo function;
+
+	fmgr_info(trigger->tgfoid, &function);
+	InitFunctionCallInfoData(*call, &function, 0, InvalidOid, (Node *) &data, NULL);
+	PushActiveSnapshot(GetTransactionSnapshot());
+	FunctionCallInvoke(call);
+	PopActiveSnapshot();
+	bloomx_become_caller(caller);
+	ExecDropSingleTupleTableSlot(slot);
+}
+
+static void
+fire_triggers(Relation relation, int event_type, HeapTuple tuple)
+{
+	const TriggerDesc *current = relation->trigdesc;
+
+	if (current == NULL || !(current->trig_insert_after_row || current->trig_delete_after_row))
+		return;
+
+	TriggerDesc *triggers = CopyTriggerDesc(relation->trigdesc);
+
+	for (int i = 0; i < triggers->numtriggers; i++)
+		if (should_fire(&triggers->triggers[i], event_type))
+			fire(relation, &triggers->triggers[i], event_type, tuple);
+	FreeTriggerDesc(triggers);
+}
+
+/* The filter must be sealed, and its bytes allocated by the core. */
+void
+bloomx_set_row_filter(BloomxRow *row, const BloomxFilter *filter)
+{
+	row->filter = bloomx_filter_datum(filter);
+	row->digest = filter->digest;
+}
+
+static Datum
+bytes_datum(const BloomxRow *row)
+{
+	bytea *value = palloc(VARHDRSZ + row->size);
+
+	SET_VARSIZE(value, VARHDRSZ + row->size);
+	memcpy(VARDATA(value), row->bytes, row->size);
+	return PointerGetDatum(value);
+}
+
+/* Inserts a row that snapshots will take for the work of an earlier command of ours. */
+void
+bloomx_insert_row_as_of(const BloomxTable *table, const BloomxRow *row, CommandId command)
+{
+	Datum values[COLUMNS] = {
+		Int32GetDatum(row->segment),
+		Int32GetDatum(row->bucket),
+		Int64GetDatum(row->entry),
+		Int64GetDatum((int64) (row->digest ^ bloomx_checksum_mask(row))),
+		row->filter,
+		row->bytes ? bytes_datum(row) : 0,
+	};
+	bool nulls[COLUMNS] = {[COLUMN_FILTER] = row->filter == 0,
+						   [COLUMN_HASHES] = row->bytes == NULL};
+	HeapTuple tuple = heap_form_tuple(RelationGetDescr(table->relation), values, nulls);
+	ListCell *cell;
+
+	Assert(row->filter != 0 || (row->bytes && row->digest == 0));
+	heap_insert(table->relation, tuple, command, 0, NULL);
+	foreach (cell, table->indexes)
+	{
+		Relation index = lfirst(cell);
+
+		if (index->rd_index->indisready)
+			index_insert(index, values, nulls, &tuple->t_self, table->relation,
+						 index->rd_index->indisunique ? UNIQUE_CHECK_YES : UNIQUE_CHECK_NO,
+						 false, BuildIndexInfo(index));
+	}
+	fire_triggers(table->relation, TRIGGER_TYPE_INSERT, tuple);
+	heap_freetuple(tuple);
+}
+
+void
+bloomx_insert_row(const BloomxTable *table, const BloomxRow *row)
+{
+	bloomx_insert_row_as_of(table, row, GetCurrentCommandId(true));
+}
+
+/*
+ * Deletes a row of an earlier command, waiting if need be.  It is a serialization
+ * failure if another transaction deletes it first.
+ */
+void
+bloomx_delete_row(const BloomxTable *table, ItemPointerData tid)
+{
+	HeapTupleData tuple = {.t_self = tid};
+	TM_FailureData failure;
+	Buffer buffer;
+	bool is_null;
+
+	if (!heap_fetch(table->relation, SnapshotAny, &tuple, &buffer, false) ||
+		bloomx_heap_delete(table->relation, &tid, GetCurrentCommandId(true), &failure) !=
+			TM_Ok)
+		bloomx_report_concurrent_change(RelationGetRelid(table->relation));
+
+	Datum filter = heap_getattr(&tuple, COLUMN_FILTER + 1,
+								RelationGetDescr(table->relation), &is_null);
+
+	fire_triggers(table->relation, TRIGGER_TYPE_DELETE, &tuple);
+	if (!is_null)
+		bloomx_cache_forget(filter);
+	ReleaseBuffer(buffer);
+}

@@ -1,0 +1,30 @@
+/*
+ * key.h
+ *	  A tracker's key: an expression on the columns of one table.
+ */
+#ifndef BLOOMX_TRACK_KEY_H
+#define BLOOMX_TRACK_KEY_H
+
+#include "nodes/execnodes.h"
+
+#include "keys/keys.h"
+
+typedef struct BloomxKeyReader
+{
+	const BloomxKeyKind *kind;
+	ExprState *expression;
+	ExprContext *context;
+} BloomxKeyReader;
+
+extern Node *bloomx_column_field(Oid table, AttrNumber column);
+extern Node *bloomx_key_of_fields(List *fields, Oid extension_schema);
+extern List *bloomx_parse_fields(Relation source, const char *text);
+extern List *bloomx_fields_of(Node *key);
+extern const BloomxKeyKind *bloomx_kind_of(Node *key);
+extern char *bloomx_describe_key(Oid table, Node *key);
+extern char *bloomx_key_in_row(Oid table, Node *key, const char *row);
+
+extern BloomxKeyReader *bloomx_key_reader(Node *key);
+extern bool bloomx_hash_row(const BloomxKeyReader *reader, TupleTableSlot *row, uint64 *hash);
+
+#endif

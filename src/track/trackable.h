@@ -1,0 +1,12 @@
+/*
+ * trackable.h
+ *	  Refusing tables whose rows can come or go without a trigger firing.
+ */
+#ifndef BLOOMX_TRACK_TRACKABLE_H
+#define BLOOMX_TRACK_TRACKABLE_H
+
+extern void bloomx_note_emptied_on_commit(Oid table);
+extern void bloomx_check_no_heirs(Oid source);
+extern void bloomx_check_trackable(Oid source);
+
+#endif

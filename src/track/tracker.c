@@ -1,0 +1,238 @@
+/*
+ * tracker.c
+ *	  Reading trackers from the catalog.  Nothing here locks a table.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "catalog/pg_depend.h"
+#include "catalog/pg_trigger.h"
+#include "commands/trigger.h"
+#include "rewrite/rewriteManip.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/lsyscache.h"
+#include "utils/rel.h"
+
+#include "compat.h"
+#include "plan/calls.h"
+#include "track/key.h"
+#include "track/tracker.h"
+
+/* Copies of the catalog rows of the triggers that have this OID in that column. */
+static List *
+trigger_rows(Oid index, AttrNumber column, Oid value)
+{
+	Relation catalog = table_open(TriggerRelationId, AccessShareLock);
+	List *rows = NIL;
+	ScanKeyData key;
+	HeapTuple row;
+
+	ScanKeyInit(&key, column, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(value));
+
+	SysScanDesc scan = systable_beginscan(catalog, index, true, NULL, 1, &key);
+
+	while ((row = systable_getnext(scan)) != NULL)
+		rows = lappend(rows, heap_copytuple(row));
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return rows;
+}
+
+static List *
+triggers_on(Oid table)
+{
+	return trigger_rows(TriggerRelidNameIndexId, Anum_pg_trigger_tgrelid, table);
+}
+
+static Form_pg_trigger
+form_of(HeapTuple row)
+{
+	return (Form_pg_trigger) GETSTRUCT(row);
+}
+
+static bool
+is_row_trigger(Form_pg_trigger form)
+{
+	return OidIsValid(form->tgconstrrelid) && bloomx_function_is(form->tgfoid, "bloomx_track_row");
+}
+
+static BloomxTrigger *
+make_trigger(HeapTuple row, BloomxRole role)
+{
+	BloomxTrigger *trigger = palloc(sizeof(BloomxTrigger));
+
+	*trigger = (BloomxTrigger){.role = role,
+							   .oid = form_of(row)->oid,
+							   .name = NameStr(form_of(row)->tgname),
+							   .enabled = form_of(row)->tgenabled,
+							   .xmin = HeapTupleHeaderGetXmin(row->t_data),
+							   .version = HeapTupleHeaderGetRawXmin(row->t_data)};
+	return trigger;
+}
+
+/* A column of variable length as a string, or NULL.  Arguments end at the first one's end. */
+static char *
+column_text(HeapTuple row, AttrNumber column)
+{
+	Relation catalog = table_open(TriggerRelationId, AccessShareLock);
+	bool is_null;
+	Datum value = heap_getattr(row, column, RelationGetDescr(catalog), &is_null);
+
+	table_close(catalog, AccessShareLock);
+	return is_null ? NULL : TextDatumGetCString(value);
+}
+
+static Node *
+key_in_condition(HeapTuple row)
+{
+	char *text = column_text(row, Anum_pg_trigger_tgqual);
+	FuncExpr *call = text ? stringToNode(text) : NULL;
+
+	if (call == NULL || !IsA(call, FuncExpr) ||
+		!bloomx_function_is(call->funcid, "bloomx_track_key"))
+		return NULL;
+	ChangeVarNodes(lthird(call->args), PRS2_NEW_VARNO, 1, 0);
+	return lthird(call->args);
+}
+
+static Node *
+key_in_column_list(Form_pg_trigger form)
+{
+	List *fields = NIL;
+
+	for (int i = 0; i < form->tgattr.dim1; i++)
+		fields = lappend(fields, bloomx_column_field(form->tgrelid, form->tgattr.values[i]));
+	return bloomx_key_of_fields(fields, get_func_namespace(form->tgfoid));
+}
+
+static void
+take_row_trigger(BloomxTracker *tracker, HeapTuple row)
+{
+	Form_pg_trigger form = form_of(row);
+
+	tracker->is_inherited = OidIsValid(form->tgparentid);
+	if (TRIGGER_FOR_INSERT(form->tgtype))
+		tracker->on_insert = make_trigger(row, BLOOMX_ON_INSERT);
+	else
+		tracker->on_update = make_trigger(row, BLOOMX_ON_UPDATE);
+	if (tracker->key || form->tgnargs != 1)
+		return;
+	tracker->p = DatumGetFloat8(DirectFunctionCall1(
+		float8in, CStringGetDatum(column_text(row, Anum_pg_trigger_tgargs))));
+	tracker->lists_columns = form->tgattr.dim1 > 0;
+	tracker->key = tracker->lists_columns ? key_in_column_list(form) : key_in_condition(row);
+}
+
+static BloomxTracker *
+find_tracker(List *trackers, Oid filter)
+{
+	ListCell *cell;
+
+	foreach (cell, trackers)
+		if (((BloomxTracker *) lfirst(cell))->filter == filter)
+			return lfirst(cell);
+	return NULL;
+}
+
+/* A BloomxTracker for each filter that the table feeds. */
+List *
+bloomx_trackers_on(Oid table)
+{
+	List *trackers = NIL;
+	ListCell *cell;
+
+	foreach (cell, triggers_on(table))
+	{
+		Form_pg_trigger form = form_of(lfirst(cell));
+
+		if (!is_row_trigger(form))
+			continue;
+		if (find_tracker(trackers, form->tgconstrrelid) == NULL)
+		{
+			BloomxTracker *tracker = palloc(sizeof(BloomxTracker));
+
+			*tracker = (BloomxTracker){.table = table, .filter = form->tgconstrrelid};
+			trackers = lappend(trackers, tracker);
+		}
+		take_row_trigger(find_tracker(trackers, form->tgconstrrelid), lfirst(cell));
+	}
+	return trackers;
+}
+
+/* NULL if the table does not feed that filter. */
+BloomxTracker *
+bloomx_tracker_for(Oid table, Oid filter)
+{
+	return find_tracker(bloomx_trackers_on(table), filter);
+}
+
+/* A BloomxTrigger for each statement trigger and guard of bloomx on the table. */
+List *
+bloomx_helper_triggers(Oid table)
+{
+	List *triggers = NIL;
+	ListCell *cell;
+
+	foreach (cell, triggers_on(table))
+	{
+		Form_pg_trigger form = form_of(lfirst(cell));
+
+		if (bloomx_function_is(form->tgfoid, "bloomx_track_statement"))
+			triggers = lappend(triggers, make_trigger(lfirst(cell),
+													  TRIGGER_FOR_TRUNCATE(form->tgtype)
+														  ? BLOOMX_ON_TRUNCATE
+														  : BLOOMX_ON_BEGIN));
+		else if (bloomx_function_is(form->tgfoid, "bloomx_track_guard"))
+			triggers = lappend(triggers, make_trigger(lfirst(cell), BLOOMX_ON_FILTER));
+	}
+	return triggers;
+}
+
+static Oid
+source_by_trigger(Oid trigger, Oid filter)
+{
+	List *rows = trigger_rows(TriggerOidIndexId, Anum_pg_trigger_oid, trigger);
+	Form_pg_trigger form = rows != NIL ? form_of(linitial(rows)) : NULL;
+
+	return form && form->tgconstrrelid == filter && !OidIsValid(form->tgparentid) &&
+				   is_row_trigger(form)
+			   ? form->tgrelid
+			   : InvalidOid;
+}
+
+/* The table that a filter tracks, or InvalidOid. */
+Oid
+bloomx_source_of(Oid filter)
+{
+	Relation catalog = table_open(DependRelationId, AccessShareLock);
+	Oid source = InvalidOid;
+	ScanKeyData keys[2];
+	HeapTuple row;
+
+	ScanKeyInit(&keys[0], Anum_pg_depend_refclassid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(RelationRelationId));
+	ScanKeyInit(&keys[1], Anum_pg_depend_refobjid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(filter));
+
+	SysScanDesc scan =
+		systable_beginscan(catalog, DependReferenceIndexId, true, NULL, lengthof(keys), keys);
+
+	while (!OidIsValid(source) && (row = systable_getnext(scan)) != NULL)
+		if (((Form_pg_depend) GETSTRUCT(row))->classid == TriggerRelationId)
+			source = source_by_trigger(((Form_pg_depend) GETSTRUCT(row))->objid, filter);
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return source;
+}
+
+/* Does every key that now enters the table reach the filter?  The tracker may be NULL. */
+bool
+bloomx_tracker_fires(const BloomxTracker *tracker)
+{
+	return tracker && tracker->key && tracker->on_insert && tracker->on_update &&
+		   tracker->on_insert->enabled == TRIGGER_FIRES_ALWAYS &&
+		   tracker->on_update->enabled == TRIGGER_FIRES_ALWAYS;
+}

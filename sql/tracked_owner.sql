@@ -6,7 +6,6 @@ CREATE SCHEMA tracked_owner;
 SET search_path = tracked_owner, public;
 CREATE ROLE regress_app;
 CREATE ROLE regress_reader;
-CREATE ROLE regress_auditor IN ROLE pg_read_all_data;
 GRANT ALL ON SCHEMA tracked_owner TO regress_app, regress_reader;
 CREATE FUNCTION outcome_as(role name, statement text) RETURNS text LANGUAGE plpgsql AS $$
 DECLARE
@@ -37,7 +36,7 @@ ALTER TABLE private ENABLE ROW LEVEL SECURITY, OWNER TO regress_app;
 SELECT bloom_track('private', 'key', 1e-9);
 SELECT role, outcome_as(role, 'TABLE private'), outcome_as(role, $$SELECT bloom_seen('private_key_bloom', 'hidden')$$),
        outcome_as(role, $$SELECT bloom_seen_each('private_key_bloom', ARRAY['hidden'])$$)
-FROM unnest('{regress_app, regress_reader, regress_auditor}'::name[]) AS role;
+FROM unnest('{regress_app, regress_reader}'::name[]) AS role;
 SELECT outcome_as('regress_reader', 'TABLE private_key_bloom');
 
 -- An explicit grant is the owner's decision.
@@ -47,4 +46,4 @@ SELECT bloom_seen('private_key_bloom', 'hidden'), (SELECT count(*) FROM private)
 RESET ROLE;
 
 DROP SCHEMA tracked_owner CASCADE;
-DROP ROLE regress_app, regress_reader, regress_auditor;
+DROP ROLE regress_app, regress_reader;

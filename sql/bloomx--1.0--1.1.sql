@@ -6,7 +6,18 @@
 
 CREATE FUNCTION bloom_claim_support(internal) RETURNS internal
     AS 'MODULE_PATHNAME', 'bloomx_claim_support' LANGUAGE c STRICT;
-COMMENT ON FUNCTION bloom_claim_support(internal) IS 'planner support for bloom_remember';
+COMMENT ON FUNCTION bloom_claim_support(internal) IS 'planner support for bloom_remember and bloom_forget';
+
+-- Filter tables keep whole hashes unless they are asked not to.
+
+CREATE OR REPLACE FUNCTION bloom_create_table(
+    name text, n double precision, p double precision DEFAULT '0',
+    if_not_exists boolean DEFAULT false) RETURNS regclass
+    AS 'MODULE_PATHNAME', 'bloomx_sql_create_table' LANGUAGE c;
+
+CREATE OR REPLACE FUNCTION bloom_track(source regclass, key_columns text, p double precision DEFAULT '0')
+    RETURNS regclass
+    AS 'MODULE_PATHNAME', 'bloomx_sql_track' LANGUAGE c;
 
 -- Tracking
 
@@ -39,6 +50,22 @@ BEGIN
         EXECUTE pg_catalog.replace($overloads$
 
 ALTER FUNCTION bloom_remember(regclass, KEY) SUPPORT bloom_claim_support;
+
+CREATE FUNCTION bloom_remove(f bloom, key KEY) RETURNS bloom
+    AS 'MODULE_PATHNAME', 'bloomx_sql_remove' LANGUAGE c IMMUTABLE PARALLEL SAFE;
+COMMENT ON FUNCTION bloom_remove(bloom, KEY) IS 'the filter of whole hashes without a key';
+
+CREATE FUNCTION bloom_remove_all(f bloom, keys KEY[]) RETURNS bloom
+    AS 'MODULE_PATHNAME', 'bloomx_sql_remove_all' LANGUAGE c IMMUTABLE PARALLEL SAFE;
+COMMENT ON FUNCTION bloom_remove_all(bloom, KEY[]) IS 'the filter of whole hashes without the keys of an array';
+
+CREATE FUNCTION bloom_forget(filter regclass, key KEY) RETURNS boolean
+    AS 'MODULE_PATHNAME', 'bloomx_sql_forget' LANGUAGE c SUPPORT bloom_claim_support;
+COMMENT ON FUNCTION bloom_forget(regclass, KEY) IS 'remove a key from a filter table; true if it was there';
+
+CREATE FUNCTION bloom_forget_each(filter regclass, keys KEY[]) RETURNS boolean[]
+    AS 'MODULE_PATHNAME', 'bloomx_sql_forget_each' LANGUAGE c;
+COMMENT ON FUNCTION bloom_forget_each(regclass, KEY[]) IS 'bloom_forget for each key of an array';
 
         $overloads$, 'KEY', key_type);
     END LOOP;

@@ -103,7 +103,7 @@ SELECT trues(bloom_seen_each('grown', keys(1000001, 1200000))) <= 2000 AS keeps_
 FROM bloom_tables WHERE filter = 'grown'::regclass;
 
 -- Loading spills past maintenance_work_mem, and reports its progress.
-SELECT bloom_create_table('loaded', 200000);
+SELECT bloom_create_table('loaded', 200000, 0.0001);
 SET maintenance_work_mem = '1MB';
 SELECT bloom_load('loaded', 'SELECT nullif(i, 0) FROM generate_series(0, 100000) AS i;');
 PREPARE in_own_portal AS SELECT generate_series(-131072, -1);

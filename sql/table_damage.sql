@@ -5,7 +5,7 @@ SELECT outcome($$SELECT bloom_remember('cached', 1)$$) AS view, outcome($$SELECT
        outcome($$SELECT bloom_seen('pg_class_oid_index', 1)$$) AS index,
        outcome($$SELECT bloom_create_table('plain', 1, 0.1, true)$$) AS if_not_exists;
 
-SELECT bloom_create_table('f', 100000);
+SELECT bloom_create_table('f', 100000, 0.0001);
 SELECT bloom_load('f', 'SELECT generate_series(1, 100000)');
 SELECT bloom_remember_each('f', ARRAY(SELECT generate_series(-20, 0))) IS NOT NULL AS logged;
 

@@ -10,10 +10,12 @@
 #include <math.h>
 
 #include "access/xact.h"
+#include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "nodes/execnodes.h"
 
 #include "build/aggregate.h"
+#include "build/list.h"
 #include "core/host.h"
 #include "core/layer.h"
 #include "core/sizing.h"
@@ -127,7 +129,7 @@ bloomx_agg_hashes_outweigh_bits(const BloomxAggState *state, int factor)
 {
 	uint64 hashes = bloomx_collector_size(&state->collector);
 
-	return state->shape.n > 0 && hashes >= FEWEST_HASHES_FOR_BITS &&
+	return state->shape.n > 0 && state->shape.p > 0 && hashes >= FEWEST_HASHES_FOR_BITS &&
 		   hashes * sizeof(uint64) > factor * bloomx_estimate_bytes(state->shape);
 }
 
@@ -179,10 +181,10 @@ shape_arguments(FunctionCallInfo fcinfo)
 	if (!has_shape_arguments(fcinfo))
 		return (BloomxShape){.p = BLOOMX_DEFAULT_P};
 	bloomx_require_argument(fcinfo, ARG_P, "p");
-	if (!PG_ARGISNULL(ARG_N))
-		return bloomx_value_shape(PG_GETARG_FLOAT8(ARG_N), PG_GETARG_FLOAT8(ARG_P));
 	bloomx_check_p(PG_GETARG_FLOAT8(ARG_P));
-	return (BloomxShape){.p = PG_GETARG_FLOAT8(ARG_P)};
+	if (PG_ARGISNULL(ARG_N))
+		return (BloomxShape){.p = PG_GETARG_FLOAT8(ARG_P)};
+	return bloomx_value_shape(PG_GETARG_FLOAT8(ARG_N), PG_GETARG_FLOAT8(ARG_P));
 }
 
 static inline bool
@@ -272,6 +274,34 @@ build_from_hashes(BloomxFilter *filter, BloomxAggState *state)
 	bloomx_seal(filter);
 }
 
+/* Is p written as the constant 0?  With no rows, only the call itself can tell. */
+static bool
+asks_for_whole_hashes(FunctionCallInfo fcinfo)
+{
+	const Aggref *call = AggGetAggref(fcinfo);
+
+	if (call == NULL || list_length(call->args) < ARG_P)
+		return false;
+
+	const Const *p = (Const *) list_nth_node(TargetEntry, call->args, ARG_P - 1)->expr;
+
+	return IsA(p, Const) && p->consttype == FLOAT8OID && !p->constisnull &&
+		   DatumGetFloat8(p->constvalue) == 0;
+}
+
+static Datum
+empty_result(FunctionCallInfo fcinfo)
+{
+	BloomxKeyType key_type = bloomx_key_argument(fcinfo, ARG_KEY)->key_type;
+	BloomxFilter filter;
+
+	if (!asks_for_whole_hashes(fcinfo))
+		return bloomx_shapeless_datum(has_shape_arguments(fcinfo) ? 0 : BLOOMX_DEFAULT_P,
+									  key_type);
+	bloomx_make_hash_list(&filter, key_type, NULL, 0);
+	return bloomx_filter_datum(&filter);
+}
+
 /*
  * Takes the transition function's arguments as NULLs, for their types.  The
  * state keeps its meaning: a window adds to it and calls this again.
@@ -285,10 +315,12 @@ bloomx_agg_final(PG_FUNCTION_ARGS)
 
 	bloomx_agg_memory(fcinfo);
 	if (PG_ARGISNULL(ARG_STATE))
-		return bloomx_empty_datum((BloomxShape){.p = has_shape_arguments(fcinfo)
-														 ? 0
-														 : BLOOMX_DEFAULT_P},
-								  bloomx_key_argument(fcinfo, ARG_KEY)->key_type);
+		return empty_result(fcinfo);
+	if (state->shape.p == 0)
+	{
+		bloomx_build_list(&filter, &state->collector, state->key_type);
+		return bloomx_filter_datum(&filter);
+	}
 	if (state->bits == NULL)
 	{
 		build_from_hashes(&filter, state);

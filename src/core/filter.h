@@ -274,6 +274,12 @@ extern BloomxSummary bloomx_summarize(const BloomxFilter *filter);
 /* BLOOMX_OVER_RATE if any layer is over its share of p. */
 extern BloomxStatus bloomx_check_rate(const BloomxFilter *filter);
 
+/* list.c */
+
+/* Makes a sealed hash list without some sorted hashes, all of which the list holds. */
+extern void bloomx_remove(BloomxFilter *result, const BloomxFilter *filter,
+						  const uint64_t *sorted, size_t count);
+
 /* combine.c */
 
 /* Keeps the distinct hashes that the filter does not report, sorted, and counts them. */

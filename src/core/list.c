@@ -188,49 +188,119 @@ summarize(const BloomxFilter *filter)
 	return (BloomxSummary){.keys = filter->hash_count};
 }
 
-static uint64_t *
-decode(const BloomxFilter *filter)
+static uint64_t
+hash_at(const BloomxFilter *filter, size_t place)
 {
-	uint64_t *sorted = bloomx_host_alloc(bloomx_hash_count(filter) * sizeof(uint64_t));
+	uint64_t hash;
 
-	read_hashes(filter, sorted);
-	return sorted;
+	bloomx_list_read(filter, place, 1, &hash);
+	return hash;
 }
 
-/* Makes a list with the hashes added, some of which the filter may hold already. */
-static BloomxStatus
-merge(BloomxFilter *result, const BloomxFilter *filter, const uint64_t *sorted,
-	  size_t count)
-{
-	uint64_t *own = decode(filter);
-	uint64_t *all =
-		bloomx_host_alloc((bloomx_hash_count(filter) + count) * sizeof(uint64_t));
+typedef size_t (*Merge)(const uint64_t *a, size_t a_count, const uint64_t *b,
+						size_t b_count, uint64_t *target);
 
-	count = bloomx_merge_union(own, bloomx_hash_count(filter), sorted, count, all);
-	bloomx_host_free(own);
-	if (count <= BLOOMX_MAX_LIST_HASHES)
-		bloomx_make_hash_list(result, filter->key_type, all, count);
-	bloomx_host_free(all);
-	return count <= BLOOMX_MAX_LIST_HASHES ? BLOOMX_OK : BLOOMX_TOO_LARGE;
+/* Writes out a list merged with sorted hashes, without ever holding all of it decoded. */
+static void
+write_merged(BloomxListWriter *writer, const BloomxFilter *filter, const uint64_t *sorted,
+			 size_t count, Merge merge)
+{
+	uint64_t piece[PIECE_HASHES], merged[2 * PIECE_HASHES];
+	size_t own_count = bloomx_hash_count(filter);
+
+	for (size_t done = 0; done < own_count || count > 0;)
+	{
+		size_t own = own_count - done < PIECE_HASHES ? own_count - done : PIECE_HASHES;
+		size_t given = count < PIECE_HASHES ? count : PIECE_HASHES;
+
+		bloomx_host_poll();
+		bloomx_list_read(filter, done, own, piece);
+
+		/* Neither side may get ahead of what is still to come from the other. */
+		if (done + own < own_count && given > 0 && sorted[given - 1] > piece[own - 1])
+			given = bloomx_lower_bound(sorted, given, piece[own - 1] + 1);
+		if (given < count && given == PIECE_HASHES && own > 0 &&
+			piece[own - 1] > sorted[given - 1])
+			own = bloomx_lower_bound(piece, own, sorted[given - 1] + 1);
+		bloomx_list_append(writer, merged, merge(piece, own, sorted, given, merged));
+		done += own;
+		sorted += given;
+		count -= given;
+	}
+	bloomx_list_finish(writer);
 }
 
 static BloomxStatus
 add(BloomxFilter *result, const BloomxFilter *filter, uint64_t *sorted, size_t count,
 	uint32_t siblings, bool may_overwrite)
 {
+	size_t own = bloomx_hash_count(filter);
+	uint64_t lowest = sorted[0], highest = sorted[count - 1];
+	BloomxListWriter writer;
+
 	/* A list does not grow ahead of its keys, and is never changed in place. */
 	(void) siblings;
 	(void) may_overwrite;
-	return merge(result, filter, sorted, count);
+	if (own + count > BLOOMX_MAX_LIST_HASHES)
+		return BLOOMX_TOO_LARGE;
+	if (own > 0 && hash_at(filter, 0) < lowest)
+		lowest = hash_at(filter, 0);
+	if (own > 0 && hash_at(filter, own - 1) > highest)
+		highest = hash_at(filter, own - 1);
+	bloomx_list_begin(&writer, result, filter->key_type, own + count, lowest, highest);
+	write_merged(&writer, filter, sorted, count, bloomx_merge_union);
+	return BLOOMX_OK;
 }
 
+void
+bloomx_remove(BloomxFilter *result, const BloomxFilter *filter, const uint64_t *sorted,
+			  size_t count)
+{
+	size_t own = bloomx_hash_count(filter), first = 0, last = 0;
+	BloomxListWriter writer;
+
+	assert(bloomx_is_hash_list(filter) && count <= own);
+	if (count == own)
+	{
+		bloomx_make_hash_list(result, filter->key_type, NULL, 0);
+		return;
+	}
+
+	/* The removed hashes match the list's own up to the first that stays, from either
+	 * end. */
+	for (size_t step = BLOOMX_MAX_LIST_HASHES; step > 0; step /= 2)
+	{
+		if (first + step <= count &&
+			hash_at(filter, first + step - 1) == sorted[first + step - 1])
+			first += step;
+		if (last + step <= count &&
+			hash_at(filter, own - last - step) == sorted[count - last - step])
+			last += step;
+	}
+	bloomx_list_begin(&writer, result, filter->key_type, own - count,
+					  hash_at(filter, first), hash_at(filter, own - 1 - last));
+	write_merged(&writer, filter, sorted, count, bloomx_merge_difference);
+}
+
+/* Only the smaller list is decoded whole. */
 static BloomxStatus
 union_into(BloomxFilter *target, const BloomxFilter *other)
 {
-	uint64_t *sorted = decode(other);
-	BloomxFilter result;
-	BloomxStatus status = merge(&result, target, sorted, bloomx_hash_count(other));
+	BloomxFilter larger = other->hash_count > target->hash_count ? *other : *target,
+				 result;
+	const BloomxFilter *smaller = other->hash_count > target->hash_count ? target : other;
+	uint64_t *sorted = bloomx_host_alloc(bloomx_hash_count(smaller) * sizeof(uint64_t));
+	BloomxStatus status = BLOOMX_OK;
 
+	larger.key_type = target->key_type;
+	read_hashes(smaller, sorted);
+
+	size_t count = bloomx_keep_unreported(&larger, sorted, bloomx_hash_count(smaller));
+
+	if (count > 0)
+		status = add(&result, &larger, sorted, count, 1, false);
+	else
+		bloomx_copy(&result, &larger);
 	bloomx_host_free(sorted);
 	if (status == BLOOMX_OK)
 	{

@@ -67,6 +67,9 @@ extern void bloomx_list_finish(BloomxListWriter *writer);
 extern void bloomx_list_read(const BloomxFilter *filter, size_t first, size_t count,
 							 uint64_t *sorted);
 
+/* The size of a list of so many hashes, whether or not it fits in a value. */
+extern uint64_t bloomx_list_bytes(uint64_t count, int shared_bits);
+
 /* The rest is private to the list's own files. */
 
 /* Positions count bits from the start of the filter. */

@@ -7,29 +7,52 @@
 
 #define POLL_STEP_GROUPS 4096
 
+static int
+slot_bits_for(uint64_t count)
+{
+	return 63 - __builtin_clzll(count | 1);
+}
+
+static uint64_t
+directory_bytes(uint64_t count)
+{
+	uint64_t groups = (UINT64_C(1) << slot_bits_for(count)) / BLOOMX_GROUP_BUCKETS;
+
+	return count == 0 ? 0 : ((groups > 0 ? groups : 1) + 1) * BLOOMX_ENTRY_BYTES;
+}
+
+uint64_t
+bloomx_list_bytes(uint64_t count, int shared_bits)
+{
+	int slot_bits = slot_bits_for(count);
+	uint64_t bits =
+		count * (64 - shared_bits - slot_bits + 1) + (UINT64_C(1) << slot_bits);
+
+	return BLOOMX_FIXED_HEADER_BYTES + (count > 0 ? (bits + 7) / 8 : 0) +
+		   directory_bytes(count);
+}
+
 size_t
 bloomx_list_lay_out(BloomxFilter *filter, int shared_bits, uint64_t prefix)
 {
 	uint64_t count = bloomx_hash_count(filter);
-	int slot_bits = 63 - __builtin_clzll(count | 1);
+	int slot_bits = slot_bits_for(count);
 	int bucket_bits =
 		slot_bits < BLOOMX_MAX_BUCKET_BITS ? slot_bits : BLOOMX_MAX_BUCKET_BITS;
 	int low_bits = 64 - shared_bits - slot_bits;
-	uint64_t group_bytes = (count * (low_bits + 1) + (UINT64_C(1) << slot_bits) + 7) / 8;
+	size_t size = bloomx_list_bytes(count, shared_bits);
 
 	assert(low_bits >= 0 && low_bits < 64);
 	filter->list = (BloomxListGeometry){
 		.prefix = prefix,
 		.rest_mask = shared_bits < 64 ? UINT64_MAX >> shared_bits : 0,
-		.directory = (uint32_t) (BLOOMX_FIXED_HEADER_BYTES + group_bytes),
+		.directory = (uint32_t) (size - directory_bytes(count)),
 		.shared_bits = (uint8_t) shared_bits,
 		.group_bits = (uint8_t) (slot_bits - bucket_bits),
 		.bucket_bits = (uint8_t) bucket_bits,
 		.low_bits = (uint8_t) low_bits,
 	};
-	if (count == 0)
-		return BLOOMX_FIXED_HEADER_BYTES;
-	return bloomx_entry_offset(&filter->list, (1U << filter->list.group_bits) + 1);
+	return size;
 }
 
 void

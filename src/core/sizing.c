@@ -10,6 +10,7 @@
 #include <float.h>
 #include <math.h>
 
+#include "core/list.h"
 #include "core/sizing.h"
 
 #if FLT_EVAL_METHOD == 2 || defined(__FAST_MATH__)
@@ -151,6 +152,8 @@ bloomx_blocks_for(uint64_t keys, double budget)
 uint64_t
 bloomx_estimate_bytes(BloomxShape shape)
 {
+	if (shape.p == 0)
+		return bloomx_list_bytes(shape.n, shape.n > 1 ? 0 : 64);
 	if (shape.n <= BLOOMX_MAX_EXACT)
 		return BLOOMX_FIXED_HEADER_BYTES + shape.n * sizeof(uint64_t);
 	return BLOOMX_FIXED_HEADER_BYTES + BLOOMX_LAYER_HEADER_BYTES +
@@ -161,6 +164,8 @@ bloomx_estimate_bytes(BloomxShape shape)
 bool
 bloomx_shape_fits(BloomxShape shape)
 {
+	if (shape.p == 0)
+		return shape.n <= BLOOMX_MAX_LIST_HASHES;
 	return shape.n <= BLOOMX_MAX_BYTES / MAX_BYTES_PER_KEY ||
 		   bloomx_estimate_bytes(shape) <= BLOOMX_MAX_BYTES;
 }

@@ -48,7 +48,8 @@ find_claim(Node *node, void *context)
 	if (node == NULL)
 		return false;
 	if (IsA(node, FuncExpr) &&
-		bloomx_function_is(((FuncExpr *) node)->funcid, "bloomx_sql_remember"))
+		(bloomx_function_is(((FuncExpr *) node)->funcid, "bloomx_sql_remember") ||
+		 bloomx_function_is(((FuncExpr *) node)->funcid, "bloomx_sql_forget")))
 		return true;
 	return expression_tree_walker(node, find_claim, context);
 }

@@ -201,7 +201,8 @@ names_claim(Node *node, void *context)
 	if (node == NULL)
 		return false;
 	if (IsA(node, FuncCall) &&
-		strcmp(strVal(llast(((FuncCall *) node)->funcname)), "bloom_remember") == 0)
+		(strcmp(strVal(llast(((FuncCall *) node)->funcname)), "bloom_remember") == 0 ||
+		 strcmp(strVal(llast(((FuncCall *) node)->funcname)), "bloom_forget") == 0))
 		return true;
 	return raw_expression_tree_walker(node, names_claim, context);
 }

@@ -26,9 +26,7 @@
 #include "table/rights.h"
 #include "table/serializable.h"
 #include "track/refill.h"
-
-/* For a table whose defaults were not copied, as by a plain LIKE. */
-#define FALLBACK_N 100000
+#include "value/value.h"
 
 /* Writes the definition into the schema.  The caller must own the table. */
 void
@@ -38,7 +36,7 @@ bloomx_store_definition(Oid relid, const BloomxLayout *layout)
 				   "ALTER filter SET DEFAULT %s.bloom_new('%llu'::float8, '%s'::float8)",
 				   bloomx_qualified_name(relid), layout->segments,
 				   quote_identifier(get_namespace_name(bloomx_extension_schema(relid))),
-(unsigned long long) Max(layout->shape.n, 1),
+				   (unsigned long long) Max(layout->shape.n, 1),
 				   bloomx_format_p(layout->shape.p));
 }
 
@@ -47,22 +45,29 @@ BloomxLayout
 bloomx_read_definition(Relation relation)
 {
 	const Node *segments = build_column_default(relation, COLUMN_ENTRY + 1);
-	const FuncExpr *blank = (FuncExpr *) build_column_default(relation, COLUMN_FILTER + 1);
+	const FuncExpr *blank =
+		(FuncExpr *) build_column_default(relation, COLUMN_FILTER + 1);
 
+	/* A plain LIKE copies no defaults.  Whole hashes need no size, and keep any p. */
 	if (segments == NULL && blank == NULL)
-		return bloomx_plan_layout(FALLBACK_N, BLOOMX_DEFAULT_P);
+		return bloomx_plan_layout(1, 0);
 	if (segments && IsA(segments, Const) && blank && IsA(blank, FuncExpr) &&
-		bloomx_function_is(blank->funcid, "bloomx_sql_new") && list_length(blank->args) == 2 &&
-		IsA(linitial(blank->args), Const) && IsA(lsecond(blank->args), Const))
+		bloomx_function_is(blank->funcid, "bloomx_sql_new") &&
+		list_length(blank->args) == 2 && IsA(linitial(blank->args), Const) &&
+		IsA(lsecond(blank->args), Const))
 	{
 		int64 count = DatumGetInt64(((const Const *) segments)->constvalue);
 		const Const *n = linitial(blank->args), *p = lsecond(blank->args);
 
-		if (count >= 1 && count <= BLOOMX_MAX_SEGMENTS && !n->constisnull && !p->constisnull)
+		if (!p->constisnull && DatumGetFloat8(p->constvalue) == 0)
+			return bloomx_plan_layout(1, 0);
+		if (count >= 1 && count <= BLOOMX_MAX_SEGMENTS && !n->constisnull &&
+			!p->constisnull)
 			return (BloomxLayout){.version = BLOOMX_LAYOUT_VERSION,
 								  .segments = (uint32) count,
-								  .shape = bloomx_value_shape(DatumGetFloat8(n->constvalue),
-															  DatumGetFloat8(p->constvalue))};
+								  .shape =
+									  bloomx_value_shape(DatumGetFloat8(n->constvalue),
+														 DatumGetFloat8(p->constvalue))};
 	}
 	bloomx_report_damage(RelationGetRelid(relation),
 						 "The defaults of its columns do not define a filter.");
@@ -73,8 +78,8 @@ bloomx_read_definition(Relation relation)
  * up pruning.
  */
 Oid
-bloomx_create_relation(Oid extension_schema, Oid schema, const char *name, bool is_unlogged,
-					   const BloomxLayout *layout)
+bloomx_create_relation(Oid extension_schema, Oid schema, const char *name,
+					   bool is_unlogged, const BloomxLayout *layout)
 {
 	bloomx_run_ddl("CREATE %s TABLE %s (segment integer, bucket integer, entry bigint, "
 				   "checksum bigint NOT NULL, filter %s.bloom, hashes bytea, "
@@ -134,7 +139,8 @@ bloomx_delete_all_rows(BloomxHandle *handle, const BloomxTable *table,
 	{
 		CHECK_FOR_INTERRUPTS();
 		if (IsolationUsesXactSnapshot() &&
-			!table_tuple_satisfies_snapshot(table->relation, row, GetTransactionSnapshot()))
+			!table_tuple_satisfies_snapshot(table->relation, row,
+											GetTransactionSnapshot()))
 			bloomx_report_concurrent_change(handle->relid);
 		log.last_entry = Max(log.last_entry, last_log_entry(row));
 		bloomx_delete_row(table, row->tts_tid);
@@ -158,12 +164,13 @@ bloomx_write_blank(BloomxHandle *handle, const BloomxTable *table,
 
 	Assert(layout->key_type != BLOOMX_KEY_NONE);
 	bloomx_write_metadata(table, &(BloomxHead){0}, layout);
-	bloomx_make_blank(&blank, layout);
+	bloomx_make_empty(&blank, layout->shape, layout->key_type);
 	for (uint32 i = 0; i < layout->segments; i++)
 	{
 		CHECK_FOR_INTERRUPTS();
 		bloomx_replace_segment(table,
-							   &(BloomxChain){.segment = bloomx_first_segment(layout) + (int32) i},
+							   &(BloomxChain){.segment = bloomx_first_segment(layout) +
+														 (int32) i},
 							   &blank);
 	}
 
@@ -248,6 +255,6 @@ bloomx_sql_create_table(PG_FUNCTION_ARGS)
 				errmsg("filter table \"%s\" already exists, skipping", name->relname));
 		PG_RETURN_OID(relid);
 	}
-	PG_RETURN_OID(bloomx_create_relation(get_func_namespace(fcinfo->flinfo->fn_oid), schema,
-										 name->relname, false, &layout));
+	PG_RETURN_OID(bloomx_create_relation(get_func_namespace(fcinfo->flinfo->fn_oid),
+										 schema, name->relname, false, &layout));
 }

@@ -18,6 +18,8 @@ extern BloomxChanges bloomx_take_log(const BloomxTable *table, const BloomxHead 
 extern bool bloomx_log_exceeds_one_fold(const BloomxHead *head);
 extern void bloomx_change_segments(const BloomxTable *table, const BloomxLayout *layout,
 								   BloomxChanges changes, BloomxRewrite rewrite);
+extern void bloomx_split_segments(const BloomxTable *table, BloomxLayout *layout,
+								  uint64 more_keys);
 extern void bloomx_fold(const BloomxTable *table, const BloomxHead *head,
 						const BloomxChanges *changes);
 

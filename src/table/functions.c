@@ -54,12 +54,13 @@ bloomx_sql_seen(PG_FUNCTION_ARGS)
 
 	BloomxCallSite *site = bloomx_call_site(fcinfo);
 	BloomxHandle *handle = filter_to_probe(fcinfo);
-	uint64_t hash =
-		PG_ARGISNULL(1) ? 0 : bloomx_hash_key_for(site, handle->relid, PG_GETARG_DATUM(1));
+	uint64_t hash = PG_ARGISNULL(1)
+						? 0
+						: bloomx_hash_key_for(site, handle->relid, PG_GETARG_DATUM(1));
 	bool found = false;
 
-	bloomx_probe_table(handle, BLOOMX_FOR_PROBES, GetActiveSnapshot(), site->kind->key_type,
-					   &hash, PG_ARGISNULL(1) ? 0 : 1, &found);
+	bloomx_probe_table(handle, BLOOMX_FOR_PROBES, GetActiveSnapshot(),
+					   site->kind->key_type, &hash, PG_ARGISNULL(1) ? 0 : 1, &found);
 	PG_RETURN_BOOL(found);
 }
 
@@ -79,35 +80,34 @@ bloomx_sql_seen_each(PG_FUNCTION_ARGS)
 	BloomxKeyArray keys = bloomx_hash_keys_for(site, handle->relid, PG_GETARG_DATUM(1));
 	bool *found = palloc(keys.count);
 
-	bloomx_probe_table(handle, BLOOMX_FOR_PROBES, GetActiveSnapshot(), site->kind->key_type,
-					   keys.hashes, keys.count, found);
+	bloomx_probe_table(handle, BLOOMX_FOR_PROBES, GetActiveSnapshot(),
+					   site->kind->key_type, keys.hashes, keys.count, found);
 	return bloomx_answer_array(&keys, found, false);
 }
 
-PG_FUNCTION_INFO_V1(bloomx_sql_remember);
-Datum
-bloomx_sql_remember(PG_FUNCTION_ARGS)
+/* A null key equals no other, so it is always new, and never there to be removed. */
+static Datum
+claim_key(FunctionCallInfo fcinfo, BloomxChange change)
 {
-	if (unlikely(!ActiveSnapshotSet()))
-		return call_with_snapshot(bloomx_sql_remember, fcinfo);
-
 	BloomxCallSite *site = bloomx_call_site(fcinfo);
 	BloomxHandle *handle = filter_argument(fcinfo);
-	bool is_new;
+	bool changed;
 
 	if (PG_ARGISNULL(1))
 	{
-		bloomx_check_may_claim(handle->relid);
-		PG_RETURN_BOOL(true);
+		bloomx_check_may_claim(handle->relid, change);
+		PG_RETURN_BOOL(change == BLOOMX_ADDED);
 	}
-	bloomx_begin_claims(handle, site->kind->key_type);
-	bloomx_remember(handle,
-					&(uint64_t){bloomx_hash_key_for(site, handle->relid, PG_GETARG_DATUM(1))},
-					1, &is_new);
-	PG_RETURN_BOOL(is_new);
+	bloomx_begin_claims(handle, change, site->kind->key_type);
+	bloomx_claim(handle, change,
+				 &(uint64_t){
+					 bloomx_hash_key_for(site, handle->relid, PG_GETARG_DATUM(1))},
+				 1, &changed);
+	PG_RETURN_BOOL(changed);
 }
 
-/* Gives each key the answer of its sorted copy, but true only to the first of equal keys. */
+/* Gives each key the answer of its sorted copy, but true only to the first of equal keys.
+ */
 static bool *
 spread_answers(const BloomxKeyArray *keys, const uint64_t *sorted, size_t count,
 			   bool *sorted_answers)
@@ -116,7 +116,8 @@ spread_answers(const BloomxKeyArray *keys, const uint64_t *sorted, size_t count,
 
 	for (size_t i = 0; i < keys->count; i++)
 	{
-		bool *answer = &sorted_answers[bloomx_lower_bound(sorted, count, keys->hashes[i])];
+		bool *answer =
+			&sorted_answers[bloomx_lower_bound(sorted, count, keys->hashes[i])];
 
 		CHECK_FOR_INTERRUPTS();
 		answers[i] = *answer;
@@ -125,17 +126,13 @@ spread_answers(const BloomxKeyArray *keys, const uint64_t *sorted, size_t count,
 	return answers;
 }
 
-PG_FUNCTION_INFO_V1(bloomx_sql_remember_each);
-Datum
-bloomx_sql_remember_each(PG_FUNCTION_ARGS)
+static Datum
+claim_array(FunctionCallInfo fcinfo, BloomxChange change)
 {
-	if (unlikely(!ActiveSnapshotSet()))
-		return call_with_snapshot(bloomx_sql_remember_each, fcinfo);
-
 	BloomxCallSite *site = bloomx_call_site(fcinfo);
 	BloomxHandle *handle = filter_argument(fcinfo);
 
-	bloomx_check_may_claim(handle->relid);
+	bloomx_check_may_claim(handle->relid, change);
 	if (PG_ARGISNULL(1))
 		PG_RETURN_NULL();
 
@@ -143,12 +140,45 @@ bloomx_sql_remember_each(PG_FUNCTION_ARGS)
 	size_t size = keys.count * sizeof(uint64);
 	uint64_t *sorted = memcpy(bloomx_host_alloc(size), keys.hashes, size);
 	size_t count = bloomx_sort_unique(sorted, keys.count);
-	bool *is_new = palloc(count);
+	bool *changed = palloc(count);
 
 	if (count > 0)
 	{
-		bloomx_begin_claims(handle, site->kind->key_type);
-		bloomx_remember(handle, sorted, count, is_new);
+		bloomx_begin_claims(handle, change, site->kind->key_type);
+		bloomx_claim(handle, change, sorted, count, changed);
 	}
-	return bloomx_answer_array(&keys, spread_answers(&keys, sorted, count, is_new), true);
+	return bloomx_answer_array(&keys, spread_answers(&keys, sorted, count, changed),
+							   change == BLOOMX_ADDED);
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_remember);
+Datum
+bloomx_sql_remember(PG_FUNCTION_ARGS)
+{
+	return ActiveSnapshotSet() ? claim_key(fcinfo, BLOOMX_ADDED)
+							   : call_with_snapshot(bloomx_sql_remember, fcinfo);
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_remember_each);
+Datum
+bloomx_sql_remember_each(PG_FUNCTION_ARGS)
+{
+	return ActiveSnapshotSet() ? claim_array(fcinfo, BLOOMX_ADDED)
+							   : call_with_snapshot(bloomx_sql_remember_each, fcinfo);
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_forget);
+Datum
+bloomx_sql_forget(PG_FUNCTION_ARGS)
+{
+	return ActiveSnapshotSet() ? claim_key(fcinfo, BLOOMX_REMOVED)
+							   : call_with_snapshot(bloomx_sql_forget, fcinfo);
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_forget_each);
+Datum
+bloomx_sql_forget_each(PG_FUNCTION_ARGS)
+{
+	return ActiveSnapshotSet() ? claim_array(fcinfo, BLOOMX_REMOVED)
+							   : call_with_snapshot(bloomx_sql_forget_each, fcinfo);
 }

@@ -142,7 +142,7 @@ end_transaction(void)
 		handle->pending = NULL;
 		handle->unwritable = 0;
 		handle->is_used = handle->is_locked = handle->has_written = false;
-		handle->needs_upkeep = false;
+		handle->needs_upkeep = handle->has_unclaimed = false;
 	}
 	bloomx_release_all_claims();
 	last_handle = NULL;

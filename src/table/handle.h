@@ -33,6 +33,8 @@ typedef struct BloomxHandle
 	BloomxPending *pending; /* NULL until it is about to write */
 	size_t unwritable;      /* of those changes, when they were last written */
 	bool is_locked;         /* against TRUNCATE and DROP */
+	AclMode claim_rights;   /* checked for the statement of the claims' view */
+	bool has_unclaimed;     /* among its pending changes */
 	bool has_written;
 	bool needs_upkeep;
 } BloomxHandle;

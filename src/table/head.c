@@ -12,6 +12,9 @@
 #include "table/head.h"
 #include "value/value.h"
 
+/* The metadata's notes are this flag, above the ID of the transaction that wrote them. */
+#define HAS_FORGOTTEN (UINT64_C(1) << 32)
+
 static void
 take_metadata(BloomxHead *head, Oid relid, const BloomxRow *row)
 {
@@ -24,7 +27,7 @@ take_metadata(BloomxHead *head, Oid relid, const BloomxRow *row)
 					   get_rel_name(relid), row->bucket, BLOOMX_LAYOUT_VERSION));
 	if (row->filter != 0)
 		bloomx_read_header(&blank, row->filter, buffer);
-	if (row->filter == 0 || blank.digest != row->digest || blank.shape.n == 0 ||
+	if (row->filter == 0 || blank.digest != row->digest || bloomx_is_shapeless(&blank) ||
 		row->entry < 1 || row->entry > BLOOMX_MAX_SEGMENTS)
 		bloomx_report_damage(relid, "Its metadata does not match its checksum.");
 	if (head->has_metadata && TransactionIdIsCurrentTransactionId(head->writer))
@@ -39,8 +42,10 @@ take_metadata(BloomxHead *head, Oid relid, const BloomxRow *row)
 	head->tid = row->tid;
 	head->writer = row->writer;
 	head->is_free = row->state == BLOOMX_ROW_FREE;
-	head->is_copied =
-		row->size != sizeof(uint64) || bloomx_load64(row->bytes) != row->writer;
+	uint64 notes = row->size == sizeof(uint64) ? bloomx_load64(row->bytes) : 0;
+
+	head->is_copied = (TransactionId) notes != row->writer;
+	head->has_forgotten = (notes & HAS_FORGOTTEN) != 0;
 }
 
 static bool
@@ -79,6 +84,7 @@ bloomx_read_head(BloomxHead *head, const BloomxTable *table, Snapshot snapshot,
 			take_metadata(head, relid, &row);
 	}
 	bloomx_scan_end(&scan);
+	head->has_forgotten |= head->log.has_removals;
 	if (head->has_metadata)
 		return;
 	if (head->log.count > 0 && head->foreign_writers != NIL)
@@ -92,18 +98,19 @@ void
 bloomx_write_metadata(const BloomxTable *table, const BloomxHead *old,
 					  const BloomxLayout *layout)
 {
-	uint8 writer[sizeof(uint64)];
+	uint8 notes[sizeof(uint64)];
 	BloomxRow row = {.segment = BLOOMX_HEAD,
 					 .bucket = layout->version,
 					 .entry = layout->segments,
-					 .bytes = writer,
-					 .size = sizeof(writer)};
+					 .bytes = notes,
+					 .size = sizeof(notes)};
 	BloomxFilter blank;
 
 	if (old->has_metadata)
 		bloomx_delete_row(table, old->tid);
-	bloomx_store64(writer, GetCurrentTransactionId());
-	bloomx_make_blank(&blank, layout);
+	bloomx_store64(notes,
+				   GetCurrentTransactionId() | (old->has_forgotten ? HAS_FORGOTTEN : 0));
+	bloomx_make_empty(&blank, layout->shape, layout->key_type);
 	bloomx_set_row_filter(&row, &blank);
 	bloomx_insert_row(table, &row);
 }

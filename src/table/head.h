@@ -19,6 +19,7 @@ typedef struct BloomxHead
 	bool is_copied; /* by SQL, as in a restore, where the segments may come later */
 	bool is_free;   /* it can be replaced without waiting */
 
+	bool has_forgotten;    /* some key, since the table was last emptied */
 	List *foreign_writers; /* of metadata that the snapshot does not see, as OIDs */
 	BloomxChain log;
 } BloomxHead;

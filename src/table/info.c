@@ -64,14 +64,18 @@ summarize_segment(const BloomxLayout *layout, const BloomxChain *chain,
 {
 	BloomxChanges changes = bloomx_changes_of(chain->runs + 1, chain->count - 1, newer);
 	BloomxFilter base;
+	BloomxReader *reader = chain->runs[0].reader;
 
-	bloomx_reader_whole(chain->runs[0].reader, &base);
+	if (bloomx_has_whole_hashes(layout) && bloomx_change_count(&changes) == 0)
+		return bloomx_summarize(bloomx_reader_header(reader));
+	bloomx_reader_whole(reader, &base);
 	bloomx_routes_to_hashes(layout, changes.added, changes.added_count);
 
 	BloomxSummary summary = bloomx_summarize(&base);
 
 	summary.keys +=
-		(double) bloomx_keep_unreported(&base, changes.added, changes.added_count);
+		(double) bloomx_keep_unreported(&base, changes.added, changes.added_count) -
+		(double) bloomx_keep_reported(&base, changes.removed, changes.removed_count);
 	return summary;
 }
 
@@ -125,10 +129,12 @@ describe_content(Info *info, Oid relid)
 	bloomx_table_close(&table);
 
 	set(info, OUT_KEYS, Int64GetDatum(llround(total.keys)));
-	set(info, OUT_CAPACITY, Int64GetDatum((int64) total.capacity));
+	if (!bloomx_has_whole_hashes(&head.layout))
+		set(info, OUT_CAPACITY, Int64GetDatum((int64) total.capacity));
 	set(info, OUT_P, Float8GetDatum(head.layout.shape.p));
 	set(info, OUT_CURRENT_P,
-		Float8GetDatum(total.rate + total.keys / BLOOMX_HASH_VALUES));
+		Float8GetDatum((bloomx_has_whole_hashes(&head.layout) ? 0 : total.rate) +
+					   total.keys / BLOOMX_HASH_VALUES));
 	set(info, OUT_BYTES,
 		DirectFunctionCall1(pg_total_relation_size, ObjectIdGetDatum(relid)));
 	if (head.layout.key_type != BLOOMX_KEY_NONE)

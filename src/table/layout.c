@@ -4,8 +4,6 @@
  */
 #include "postgres.h"
 
-#include "port/pg_bitutils.h"
-
 #include "core/sizing.h"
 #include "core/sort.h"
 #include "table/layout.h"
@@ -44,6 +42,11 @@ BloomxLayout
 bloomx_plan_layout(double n, double p)
 {
 	BloomxShape whole = bloomx_make_shape(n, p, BLOOMX_MAX_TABLE_N);
+
+	/* Segments of whole hashes are split as the keys come, which costs less than a fold. */
+	if (p == 0)
+		return (BloomxLayout){.version = BLOOMX_LAYOUT_VERSION, .segments = 1};
+
 	uint32 segments =
 		Max(bloomx_estimate_bytes(whole) / (uint64) SEGMENT_BYTES, MIN_SEGMENTS);
 
@@ -55,13 +58,6 @@ bloomx_plan_layout(double n, double p)
 	return (BloomxLayout){.version = BLOOMX_LAYOUT_VERSION,
 						  .segments = segments,
 						  .shape = {.n = (whole.n + segments - 1) / segments, .p = p}};
-}
-
-/* Makes the filter that a segment starts as. */
-void
-bloomx_make_blank(BloomxFilter *blank, const BloomxLayout *layout)
-{
-	bloomx_make_exact(blank, layout->shape, layout->key_type, NULL, 0);
 }
 
 /* Converts in place. */

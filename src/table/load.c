@@ -56,7 +56,7 @@ bloomx_load_begin(BloomxLoad *load, Oid relid, const BloomxLayout *layout)
 												 ALLOCSET_DEFAULT_SIZES);
 
 	*load = (BloomxLoad){.name = get_rel_name(relid),
-.layout = *layout,
+						 .layout = *layout,
 						 .owner = CurrentResourceOwner,
 						 .reported_at = GetCurrentTimestamp()};
 	load->row_memory =
@@ -91,32 +91,27 @@ bloomx_load_distinct(BloomxLoad *load)
 	return bloomx_collector_distinct(&load->routes);
 }
 
-/* Folds until the log holds nothing that would override the loaded keys. */
+/* A pending removal of ours would override the segment that is about to get the key. */
 static void
-settle_log(BloomxHandle *handle, const BloomxTable *table, BloomxHead *head)
+undo_removals(BloomxHandle *handle, const BloomxLayout *layout,
+			  const BloomxChanges *changes)
 {
-	for (;;)
+	for (size_t i = 0; handle->pending && !bloomx_pending_only_adds(handle->pending) &&
+					   i < changes->added_count;
+		 i++)
 	{
-		Snapshot latest = bloomx_latest_snapshot(handle->relid, CurrentResourceOwner);
+		uint64 hash = bloomx_hash_of(layout, changes->added[i]);
 
-		bloomx_read_head(head, table, latest, BLOOMX_VISIBLE_RUNS);
-		if (!head->has_metadata || bloomx_head_is_too_new(head))
-			bloomx_report_concurrent_change(handle->relid);
-		if (head->layout.version == BLOOMX_LAYOUT_VERSION)
-		{
-			UnregisterSnapshot(latest);
-			return;
-		}
-
-		BloomxChanges changes = bloomx_take_log(table, head);
-
-		bloomx_fold(table, head, &changes);
-		bloomx_handle_written(handle);
-		UnregisterSnapshot(latest);
+		if (bloomx_pending_find(handle->pending, hash, InvalidCommandId) ==
+			BLOOMX_REMOVED)
+			bloomx_pending_add(handle->pending, hash, BLOOMX_ADDED);
 	}
 }
 
-/* Adds the collected keys to the segments of a table that is laid out. */
+/*
+ * Adds the collected keys to the segments, under whatever the log says.  The table must
+ * be laid out, and the caller must hold BLOOMX_LOCK_FOLD.
+ */
 void
 bloomx_load_write(BloomxLoad *load, BloomxHandle *handle, const BloomxTable *table)
 {
@@ -124,24 +119,29 @@ bloomx_load_write(BloomxLoad *load, BloomxHandle *handle, const BloomxTable *tab
 
 	if (load->keys == 0)
 		return;
+	bloomx_peek_head(&head, table);
+	if (!head.has_metadata ||
+		bloomx_has_whole_hashes(&head.layout) != bloomx_has_whole_hashes(&load->layout))
+		bloomx_report_concurrent_change(handle->relid);
 	bloomx_collector_settle(&load->routes);
-	bloomx_lock(table, BLOOMX_LOCK_FOLD, ExclusiveLock);
-	settle_log(handle, table, &head);
+	if (bloomx_has_whole_hashes(&head.layout))
+		bloomx_split_segments(table, &head.layout, bloomx_load_distinct(load));
 
-	int step = Max(BLOOMX_PARTITIONS / (int) head.layout.segments, 1);
+	int step = Max(BLOOMX_PARTITIONS / (int) pg_prevpower2_32(head.layout.segments), 1);
 
 	for (int first = 0; first < BLOOMX_PARTITIONS; first += step)
 	{
 		BloomxChanges changes = {0};
 
-		changes.added =
-			bloomx_collector_gather(&load->routes, first, Min(first + step, BLOOMX_PARTITIONS),
-									&changes.added_count);
+		changes.added = bloomx_collector_gather(&load->routes, first,
+												Min(first + step, BLOOMX_PARTITIONS),
+												&changes.added_count);
 		if (first % (BLOOMX_PARTITIONS / 8) == 0 && first > 0 && report_is_due(load))
 			ereport(NOTICE,
 					errmsg("filter table \"%s\": wrote %d%% of the segments", load->name,
 						   100 * first / BLOOMX_PARTITIONS),
 					errhidecontext(true));
+		undo_removals(handle, &head.layout, &changes);
 		bloomx_change_segments(table, &head.layout, changes, BLOOMX_REWRITE_ALWAYS);
 		pfree(changes.added);
 	}
@@ -221,6 +221,32 @@ run_query(const char *query, Receiver *receiver)
 	SPI_finish();
 }
 
+/* Folds until the log has no removal that would override a loaded key, and no old layout.
+ */
+static void
+settle_log(BloomxHandle *handle, const BloomxTable *table)
+{
+	for (bool is_settled = false; !is_settled;)
+	{
+		Snapshot latest = bloomx_latest_snapshot(handle->relid, CurrentResourceOwner);
+		BloomxHead head;
+
+		bloomx_read_head(&head, table, latest, BLOOMX_VISIBLE_RUNS);
+		is_settled =
+			head.layout.version == BLOOMX_LAYOUT_VERSION && !head.log.has_removals;
+		if (!head.has_metadata || bloomx_head_is_too_new(&head))
+			bloomx_report_concurrent_change(handle->relid);
+		if (!is_settled)
+		{
+			BloomxChanges changes = bloomx_take_log(table, &head);
+
+			bloomx_fold(table, &head, &changes);
+			bloomx_handle_written(handle);
+		}
+		UnregisterSnapshot(latest);
+	}
+}
+
 /* Returns the number of keys read, repeats included. */
 PG_FUNCTION_INFO_V1(bloomx_sql_load);
 Datum
@@ -255,6 +281,8 @@ bloomx_sql_load(PG_FUNCTION_ARGS)
 		bloomx_table_open(&table, relid, ExclusiveLock);
 		bloomx_lay_out(handle, receiver.kind->key_type);
 		bloomx_require_key_type(handle, receiver.kind->key_type);
+		bloomx_lock(&table, BLOOMX_LOCK_FOLD, ExclusiveLock);
+		settle_log(handle, &table);
 		bloomx_load_write(&receiver.load, handle, &table);
 		bloomx_table_close(&table);
 	}

@@ -14,13 +14,15 @@
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
+#include "table/claim.h"
 #include "table/create.h"
 #include "table/fold.h"
 #include "table/log.h"
 #include "table/serializable.h"
 #include "table/shared.h"
 
-/* Every probe asks every run.  While dead rows cannot be reused, fewer merges matter more. */
+/* Every probe asks every run.  While dead rows cannot be reused, fewer merges matter
+ * more. */
 #define MAX_RUNS 8
 #define MAX_RUNS_WHILE_HELD 20
 
@@ -28,7 +30,8 @@
 #define MIN_FOLD_HASHES 16384
 #define FOLD_HASHES_PER_SEGMENT 128
 
-/* A fold before the commit keeps others from folding, so only a huge transaction does one. */
+/* A fold before the commit keeps others from folding, so only a huge transaction does
+ * one. */
 #define EARLY_FOLD_HASHES ((size_t) 4 * 1024 * 1024)
 
 /* The state of one write or one round of upkeep. */
@@ -46,8 +49,9 @@ begin_work(Work *work, BloomxHandle *handle)
 {
 	if (get_rel_relkind(handle->relid) == '\0')
 		return false;
-	work->caller = MemoryContextSwitchTo(
-		AllocSetContextCreate(CurrentMemoryContext, "bloomx log", ALLOCSET_DEFAULT_SIZES));
+	work->caller =
+		MemoryContextSwitchTo(AllocSetContextCreate(CurrentMemoryContext, "bloomx log",
+													ALLOCSET_DEFAULT_SIZES));
 	work->snapshot = NULL;
 	bloomx_table_open(&work->table, handle->relid, RowExclusiveLock);
 	return true;
@@ -57,8 +61,8 @@ static void
 read_latest_head(Work *work)
 {
 	UnregisterSnapshot(work->snapshot);
-	work->snapshot =
-		bloomx_latest_snapshot(RelationGetRelid(work->table.relation), CurrentResourceOwner);
+	work->snapshot = bloomx_latest_snapshot(RelationGetRelid(work->table.relation),
+											CurrentResourceOwner);
 	bloomx_read_head(&work->head, &work->table, work->snapshot, BLOOMX_VISIBLE_RUNS);
 }
 
@@ -75,8 +79,8 @@ merge_is_due(const Work *work, int more_runs)
 {
 	int runs = work->head.log.count + more_runs;
 
-	return runs > MAX_RUNS &&
-		   (runs > MAX_RUNS_WHILE_HELD || !bloomx_space_is_held(&work->table, &work->head));
+	return runs > MAX_RUNS && (runs > MAX_RUNS_WHILE_HELD ||
+							   !bloomx_space_is_held(&work->table, &work->head));
 }
 
 static bool
@@ -87,7 +91,8 @@ fold_is_due(const Work *work, size_t more_hashes)
 
 	for (int i = 0; i < head->log.count; i++)
 		hashes += head->log.runs[i].hash_count;
-	if (!bloomx_is_committing() && (hashes < EARLY_FOLD_HASHES || bloomx_head_is_too_new(head)))
+	if (!bloomx_is_committing() &&
+		(hashes < EARLY_FOLD_HASHES || bloomx_head_is_too_new(head)))
 		return false;
 	return head->has_metadata &&
 		   (head->layout.version < BLOOMX_LAYOUT_VERSION ||
@@ -110,10 +115,45 @@ append_batches(Work *work, List *batches)
 
 		hashes += bloomx_change_count(&changes);
 		if (bloomx_change_count(&changes) > 0)
-			bloomx_append_changes(&work->table, &work->head.log, layout->key_type, &changes,
-								  batch->command);
+			bloomx_append_changes(&work->table, &work->head.log, layout->key_type,
+								  &changes, batch->command);
 	}
 	return merge_is_due(work, list_length(batches)) || fold_is_due(work, hashes);
+}
+
+static void
+append(Work *work, BloomxHandle *handle, List *batches)
+{
+	/* Without metadata, the table has been emptied since the changes were made. */
+	GetCurrentCommandId(true);
+	bloomx_lock(&work->table, BLOOMX_LOCK_APPEND, ExclusiveLock);
+	read_latest_head(work);
+	if (work->head.has_metadata)
+		handle->needs_upkeep = append_batches(work, batches);
+	bloomx_unlock(&work->table, BLOOMX_LOCK_APPEND, ExclusiveLock);
+	bloomx_handle_written(handle);
+}
+
+/*
+ * A key without a claim must not be overridden by a removal that never saw it.  While
+ * nobody is removing keys, there is none.  Otherwise the first copy makes later removals
+ * wait for us, and the second follows those that had begun.
+ */
+static void
+append_unclaimed(Work *work, BloomxHandle *handle, List *batches)
+{
+	bool is_alone = bloomx_try_lock(&work->table, BLOOMX_LOCK_FORGET, ShareLock);
+	ListCell *cell;
+
+	append(work, handle, batches);
+	if (is_alone)
+		bloomx_unlock(&work->table, BLOOMX_LOCK_FORGET, ShareLock);
+	if (is_alone || !work->head.has_metadata)
+		return;
+	foreach (cell, batches)
+		bloomx_await_removals(handle, ((BloomxBatch *) lfirst(cell))->added,
+							  ((BloomxBatch *) lfirst(cell))->added_count);
+	append(work, handle, batches);
 }
 
 /* Appends the current subtransaction's pending changes to the log. */
@@ -128,14 +168,10 @@ bloomx_write_pending(BloomxHandle *handle)
 
 	List *batches = bloomx_pending_batches(handle->pending, bloomx_is_committing());
 
-	/* Without metadata, the table has been emptied since the changes were made. */
-	GetCurrentCommandId(true);
-	bloomx_lock(&work.table, BLOOMX_LOCK_APPEND, ExclusiveLock);
-	read_latest_head(&work);
-	if (work.head.has_metadata)
-		handle->needs_upkeep = append_batches(&work, batches);
-	bloomx_unlock(&work.table, BLOOMX_LOCK_APPEND, ExclusiveLock);
-	bloomx_handle_written(handle);
+	if (handle->has_unclaimed)
+		append_unclaimed(&work, handle, batches);
+	else
+		append(&work, handle, batches);
 	foreach (cell, batches)
 		bloomx_check_readers(&work.table, lfirst(cell));
 	bloomx_pending_drop_written(handle->pending);
@@ -182,12 +218,14 @@ merge_runs(const Work *work)
 	}
 	if (end - start < 2)
 		return;
-	start += bloomx_first_to_merge(log->runs + start, end - start - 1, log->runs[end - 1].bytes);
+	start += bloomx_first_to_merge(log->runs + start, end - start - 1,
+								   log->runs[end - 1].bytes);
 
 	BloomxChanges changes =
 		bloomx_changes_of(log->runs + start, end - start, &(BloomxChanges){0});
 
-	bloomx_replace_runs(&work->table, log, start, end, work->head.layout.key_type, &changes);
+	bloomx_replace_runs(&work->table, log, start, end, work->head.layout.key_type,
+						&changes);
 }
 
 /* Holding BLOOMX_LOCK_MERGE, folds once if that is due and nobody else is at it. */
@@ -273,5 +311,6 @@ bloomx_add_key(BloomxHandle *handle, BloomxKeyType key_type, uint64_t hash)
 		bloomx_lay_out(handle, key_type);
 	bloomx_require_key_type(handle, key_type);
 	bloomx_pending_add(bloomx_handle_pending(handle), hash, BLOOMX_ADDED);
+	handle->has_unclaimed = true;
 	bloomx_limit_pending(handle, BLOOMX_MAX_PENDING);
 }

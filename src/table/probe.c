@@ -15,26 +15,34 @@
 #include "track/state.h"
 #include "value/errors.h"
 
+static inline bool
+needs_foreign_runs(BloomxPurpose purpose)
+{
+	return IsolationIsSerializable() || purpose == BLOOMX_FOR_TRANSACTION;
+}
+
 static BloomxViewpoint
-viewpoint_of(const BloomxHandle *handle, Snapshot snapshot)
+viewpoint_of(const BloomxHandle *handle, BloomxPurpose purpose, Snapshot snapshot)
 {
 	return (BloomxViewpoint){
 		.statement = bloomx_statement(),
 		.user = GetUserId(),
-		.changes = IsolationIsSerializable() ? bloomx_changes_announced(handle->relid) : 0,
+		.changes =
+			needs_foreign_runs(purpose) ? bloomx_changes_announced(handle->relid) : 0,
 		.xmin = snapshot->xmin,
 		.xmax = snapshot->xmax,
-		.running = snapshot->xcnt + (snapshot->takenDuringRecovery ? snapshot->subxcnt : 0),
+		.running =
+			snapshot->xcnt + (snapshot->takenDuringRecovery ? snapshot->subxcnt : 0),
 		.command = snapshot->curcid,
 	};
 }
 
 static void
-read_view(BloomxHandle *handle, BloomxView *view, BloomxPurpose purpose, Snapshot snapshot)
+read_view(BloomxHandle *handle, BloomxView *view, BloomxPurpose purpose,
+		  Snapshot snapshot)
 {
-	BloomxHeadScope scope = IsolationIsSerializable() || purpose == BLOOMX_FOR_TRANSACTION
-								? BLOOMX_FOREIGN_RUNS_TOO
-								: BLOOMX_VISIBLE_RUNS;
+	BloomxHeadScope scope =
+		needs_foreign_runs(purpose) ? BLOOMX_FOREIGN_RUNS_TOO : BLOOMX_VISIBLE_RUNS;
 	BloomxTable table;
 
 	bloomx_check_access(handle->relid, ACL_SELECT);
@@ -66,8 +74,10 @@ read_view(BloomxHandle *handle, BloomxView *view, BloomxPurpose purpose, Snapsho
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("filter table \"%s\" has changed too much since this query began",
 					   get_rel_name(handle->relid)),
-				errdetail("The keys that the transaction added before and after that have been written together."),
-				errhint("Fetch from a cursor before adding many keys, or open it afterwards."));
+				errdetail(
+					"The keys that the transaction added before and after that have been written together."),
+				errhint(
+					"Fetch from a cursor before adding many keys, or open it afterwards."));
 }
 
 /*
@@ -79,7 +89,7 @@ BloomxView *
 bloomx_view_for(BloomxHandle *handle, BloomxPurpose purpose, Snapshot snapshot)
 {
 	BloomxView *view = &handle->views[purpose];
-	BloomxViewpoint viewpoint = viewpoint_of(handle, snapshot);
+	BloomxViewpoint viewpoint = viewpoint_of(handle, purpose, snapshot);
 
 	Assert(purpose != BLOOMX_FOR_CLAIMS);
 	if (unlikely(handle->is_outdated ||
@@ -110,7 +120,8 @@ bloomx_apply_pending(BloomxHandle *handle, CommandId reader, const uint64_t *has
 /* Sets found[i] to whether the table reports hashes[i] under the snapshot. */
 void
 bloomx_probe_table(BloomxHandle *handle, BloomxPurpose purpose, Snapshot snapshot,
-				   BloomxKeyType key_type, const uint64_t *hashes, size_t count, bool *found)
+				   BloomxKeyType key_type, const uint64_t *hashes, size_t count,
+				   bool *found)
 {
 	BloomxView *view = bloomx_view_for(handle, purpose, snapshot);
 
@@ -124,7 +135,7 @@ bloomx_probe_table(BloomxHandle *handle, BloomxPurpose purpose, Snapshot snapsho
 	if (IsolationIsSerializable())
 	{
 		bloomx_lock_answers(handle->relid, snapshot, hashes, count, found);
-		bloomx_check_unseen_writes(bloomx_view_for(handle, purpose, snapshot), hashes, count,
-								   found);
+		bloomx_check_unseen_writes(bloomx_view_for(handle, purpose, snapshot), hashes,
+								   count, found);
 	}
 }

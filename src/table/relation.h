@@ -32,7 +32,8 @@ typedef enum BloomxLock
 {
 	BLOOMX_LOCK_APPEND = 1,
 	BLOOMX_LOCK_MERGE,
-	BLOOMX_LOCK_FOLD
+	BLOOMX_LOCK_FOLD,
+	BLOOMX_LOCK_FORGET
 } BloomxLock;
 
 extern void bloomx_check_owner(Oid relid);

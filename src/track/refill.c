@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "access/sysattr.h"
 #include "access/table.h"
 #include "access/tableam.h"
 #include "access/xact.h"
@@ -34,12 +35,26 @@
 
 typedef void (*KeySink)(const uint64_t *hashes, size_t count, void *arg);
 
+typedef enum Rows
+{
+	ALL_ROWS,
+	ROWS_AFTER_RESTORE /* not those of the transaction that wrote the table's first */
+} Rows;
+
+static TransactionId
+writer_of(TupleTableSlot *row)
+{
+	return DatumGetTransactionId(
+		slot_getsysattr(row, MinTransactionIdAttributeNumber, &(bool){false}));
+}
+
 /*
  * Gives the keys of one table to the sink.  It takes every row that the snapshot sees,
  * whatever the row security, since a row left out would be a false "absent" for someone.
  */
 static void
-scan_table(const BloomxTracker *tracker, Snapshot snapshot, KeySink sink, void *arg)
+scan_table(const BloomxTracker *tracker, Snapshot snapshot, Rows rows, KeySink sink,
+		   void *arg)
 {
 	if (get_rel_relkind(tracker->table) != RELKIND_RELATION)
 		return;
@@ -54,10 +69,15 @@ scan_table(const BloomxTracker *tracker, Snapshot snapshot, KeySink sink, void *
 	TupleTableSlot *row = table_slot_create(table, NULL);
 	uint64 hashes[KEYS_AT_ONCE];
 	size_t count = 0;
+	TransactionId restore = InvalidTransactionId;
 
 	while (table_scan_getnextslot(scan, ForwardScanDirection, row))
 	{
 		CHECK_FOR_INTERRUPTS();
+		if (rows == ROWS_AFTER_RESTORE && !TransactionIdIsValid(restore))
+			restore = writer_of(row);
+		if (rows == ROWS_AFTER_RESTORE && writer_of(row) == restore)
+			continue;
 		count += bloomx_hash_row(reader, row, &hashes[count]);
 		if (count == KEYS_AT_ONCE)
 		{
@@ -145,7 +165,7 @@ bloomx_refill(const BloomxTracker *source, BloomxSizing sizing)
 		BloomxTracker *tracker = bloomx_tracker_for(lfirst_oid(cell), source->filter);
 
 		if (tracker && tracker->key)
-			scan_table(tracker, snapshot, load_keys, &load);
+			scan_table(tracker, snapshot, ALL_ROWS, load_keys, &load);
 		if (fired_since(tracker, snapshot))
 			complete = lappend(complete, tracker);
 	}
@@ -202,7 +222,7 @@ add_missing_keys(const uint64_t *hashes, size_t count, void *arg)
  * safe only if no rebuild drops them before we commit, and if our own probes see them.
  */
 static void
-read_table(const BloomxTracker *tracker, const BloomxTable *filter)
+read_table(const BloomxTracker *tracker, const BloomxTable *filter, Rows rows)
 {
 	CatchUp catch_up = {bloomx_handle(tracker->filter),
 						bloomx_kind_of(tracker->key)->key_type};
@@ -218,14 +238,15 @@ read_table(const BloomxTracker *tracker, const BloomxTable *filter)
 	if (may_pass_over)
 		bloomx_view_read(&catch_up.view, filter, BLOOMX_VISIBLE_RUNS, memory);
 	PushActiveSnapshot(latest);
-	scan_table(tracker, latest, add_missing_keys, &catch_up);
+	scan_table(tracker, latest, rows, add_missing_keys, &catch_up);
 	PopActiveSnapshot();
 	UnregisterSnapshot(latest);
 	MemoryContextDelete(memory);
 }
 
 static void
-catch_up_table(Oid table, const BloomxTable *filter, List *stamps, BloomxTrust trust)
+catch_up_table(Oid table, const BloomxTable *filter, const BloomxHead *head, List *stamps,
+			   BloomxTrust trust)
 {
 	Oid filter_id = RelationGetRelid(filter->relation);
 	const BloomxTracker *tracker = bloomx_tracker_for(table, filter_id);
@@ -236,13 +257,20 @@ catch_up_table(Oid table, const BloomxTable *filter, List *stamps, BloomxTrust t
 
 	/* Triggers that are disabled and enabled in one transaction keep their version. */
 	foreach (cell, stamps)
-		if (((BloomxStamp *) lfirst(cell))->table == table)
+		if (((BloomxStamp *) lfirst(cell))->table == table &&
+			(bloomx_tracker_fires(tracker) ||
+			 bloomx_stamp_is_native(lfirst(cell), filter_id)))
 			bloomx_delete_stamp(filter_id, lfirst(cell));
 	if (!bloomx_tracker_fires(tracker))
 		return;
 	LockRelationOid(table, AccessShareLock);
+
+	/* Reading the rows that came with the filter would bring forgotten keys back. */
 	if (get_rel_relkind(table) == RELKIND_RELATION)
-		read_table(tracker, filter);
+		read_table(tracker, filter,
+				   head->has_forgotten && bloomx_was_dumped_with(stamps, tracker)
+					   ? ROWS_AFTER_RESTORE
+					   : ALL_ROWS);
 	bloomx_write_stamp(tracker);
 }
 
@@ -278,9 +306,13 @@ bloomx_catch_up(Oid table, Oid filter, BloomxTrust trust)
 	else
 	{
 		foreach (cell, tables)
-			catch_up_table(lfirst_oid(cell), &opened, stamps, trust);
+			catch_up_table(lfirst_oid(cell), &opened, &head, stamps, trust);
+
+		bool is_complete =
+			table == source && bloomx_tracker_fires(bloomx_tracker_for(source, filter));
+
 		foreach (cell, stamps)
-			if (table == source &&
+			if (is_complete &&
 				!list_member_oid(tables, ((BloomxStamp *) lfirst(cell))->table))
 				bloomx_delete_stamp(filter, lfirst(cell));
 	}

@@ -13,7 +13,9 @@
 #include "access/xlog.h"
 #include "common/pg_prng.h"
 #include "utils/inval.h"
+#include "utils/lsyscache.h"
 
+#include "core/hash.h"
 #include "track/stamps.h"
 
 enum
@@ -21,7 +23,8 @@ enum
 	AT_TRIGGERS = 0,
 	AT_CLUSTER = 8,
 	AT_FILTER = 16,
-	STAMP_BYTES = 24
+	AT_NAME = 24,
+	STAMP_BYTES = 32
 };
 
 static uint64
@@ -31,6 +34,14 @@ hash_of_triggers(const BloomxTracker *tracker)
 
 	return bloomx_mix(bloomx_mix((uint64) a->oid << 32 | a->version) +
 					  ((uint64) b->oid << 32 | b->version));
+}
+
+static uint64
+hash_of_name(Oid table)
+{
+	const char *name = get_rel_name(table);
+
+	return name ? bloomx_hash_bytes(name, strlen(name)) : 0;
 }
 
 /* The visible stamps, in the order of their tables' OIDs as signed numbers. */
@@ -53,6 +64,7 @@ bloomx_read_stamps(const BloomxTable *filter, Snapshot snapshot)
 							   .triggers = bloomx_load64(row.bytes + AT_TRIGGERS),
 							   .cluster = bloomx_load64(row.bytes + AT_CLUSTER),
 							   .filter = (Oid) bloomx_load64(row.bytes + AT_FILTER),
+							   .name = bloomx_load64(row.bytes + AT_NAME),
 							   .writer = row.writer,
 							   .is_free = row.state == BLOOMX_ROW_FREE,
 							   .tid = row.tid};
@@ -79,11 +91,33 @@ bloomx_find_stamp(List *stamps, const BloomxTracker *tracker, BloomxTrust trust)
 		if (stamp->table != tracker->table || stamp->filter != tracker->filter ||
 			trust == BLOOMX_TRUST_NONE)
 			continue;
-		if (stamp->cluster == GetSystemIdentifier() ? stamp->triggers == hash_of_triggers(tracker)
-													: trust == BLOOMX_TRUST_UPGRADED)
+		if (stamp->cluster == GetSystemIdentifier()
+				? stamp->triggers == hash_of_triggers(tracker)
+				: trust == BLOOMX_TRUST_UPGRADED)
 			return stamp;
 	}
 	return NULL;
+}
+
+/* Was the stamp written for this very filter table, and not brought by a restore? */
+bool
+bloomx_stamp_is_native(const BloomxStamp *stamp, Oid filter)
+{
+	return stamp->cluster == GetSystemIdentifier() && stamp->filter == filter;
+}
+
+/* Does the filter come from a dump in which it had the keys of a table of this name? */
+bool
+bloomx_was_dumped_with(List *stamps, const BloomxTracker *tracker)
+{
+	uint64 name = hash_of_name(tracker->table);
+	ListCell *cell;
+
+	foreach (cell, stamps)
+		if (((BloomxStamp *) lfirst(cell))->name == name &&
+			!bloomx_stamp_is_native(lfirst(cell), tracker->filter))
+			return true;
+	return false;
 }
 
 /* Every connection must judge the tracker's state anew. */
@@ -104,6 +138,7 @@ bloomx_write_stamp(const BloomxTracker *tracker)
 	bloomx_store64(bytes + AT_TRIGGERS, hash_of_triggers(tracker));
 	bloomx_store64(bytes + AT_CLUSTER, GetSystemIdentifier());
 	bloomx_store64(bytes + AT_FILTER, tracker->filter);
+	bloomx_store64(bytes + AT_NAME, hash_of_name(tracker->table));
 	bloomx_table_open(&filter, tracker->filter, RowExclusiveLock);
 	bloomx_insert_row(&filter, &(BloomxRow){.segment = BLOOMX_STAMPS,
 											.bucket = (int32) tracker->table,

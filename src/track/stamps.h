@@ -14,6 +14,7 @@ typedef struct BloomxStamp
 	uint64 triggers; /* a hash of which versions of them the table had */
 	uint64 cluster;
 	Oid filter;
+	uint64 name; /* a hash of the table's */
 	TransactionId writer;
 	bool is_free;
 	ItemPointerData tid;
@@ -30,6 +31,8 @@ typedef enum BloomxTrust
 extern List *bloomx_read_stamps(const BloomxTable *filter, Snapshot snapshot);
 extern const BloomxStamp *bloomx_find_stamp(List *stamps, const BloomxTracker *tracker,
 											BloomxTrust trust);
+extern bool bloomx_stamp_is_native(const BloomxStamp *stamp, Oid filter);
+extern bool bloomx_was_dumped_with(List *stamps, const BloomxTracker *tracker);
 extern void bloomx_write_stamp(const BloomxTracker *tracker);
 extern void bloomx_delete_stamp(Oid filter, BloomxStamp *stamp);
 

@@ -75,10 +75,10 @@ bloomx_filter_argument(FunctionCallInfo fcinfo, int argno)
 void
 bloomx_check_p(double p)
 {
-	if (!(p >= BLOOMX_MIN_P && p <= BLOOMX_MAX_P))
+	if (!(p == 0 || (p >= BLOOMX_MIN_P && p <= BLOOMX_MAX_P)))
 		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
 				errmsg("false-positive rate p = %s is out of range", bloomx_format_p(p)),
-				errhint("Give p as a fraction from %g to %g: 0.01 means one percent.",
+				errhint("Give p as a fraction from %g to %g, where 0.01 means one percent; or 0 to keep whole hashes.",
 						BLOOMX_MIN_P, BLOOMX_MAX_P));
 }
 
@@ -96,12 +96,18 @@ bloomx_make_shape(double n, double p, double max_n)
 				errhint("Give the expected number of distinct keys, from 1 to %g.",
 						max_n));
 	bloomx_check_p(p);
-	return (BloomxShape){.n = (uint64) ceil(n), .p = p};
+	return (BloomxShape){.n = (uint64) ceil(n), .p = p == 0 ? 0 : p};
 }
 
 void
 bloomx_check_shape_fits(BloomxShape shape)
 {
+	if (shape.p == 0 && !bloomx_shape_fits(shape))
+		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+				errmsg("bloom filter of whole hashes is too large"),
+				errdetail("One value holds at most %zu keys, which take up to 640 MiB.",
+						  BLOOMX_MAX_LIST_HASHES),
+				errhint("Use a filter table (bloom_create_table), or a p above 0."));
 	if (!bloomx_shape_fits(shape))
 		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 				errmsg("bloom filter for n = %llu and p = %s is too large",
@@ -154,11 +160,7 @@ bloomx_check_added(BloomxStatus status, const BloomxFilter *filter,
 				errhint(
 					"Give it a shape where it is built: bloom_agg(key, n, p) | bloom_new(n, p)."));
 	if (status != BLOOMX_OK && bloomx_is_hash_list(filter))
-		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-				errmsg("bloom filter is full"),
-				errdetail("One value holds at most %zu whole hashes.",
-						  BLOOMX_MAX_LIST_HASHES),
-				errhint("Use a filter table (bloom_create_table)."));
+		bloomx_check_shape_fits((BloomxShape){.n = BLOOMX_MAX_LIST_HASHES + 1});
 	if (status != BLOOMX_OK)
 		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
 				errmsg("bloom filter is full"),
@@ -166,4 +168,16 @@ bloomx_check_added(BloomxStatus status, const BloomxFilter *filter,
 						  bloomx_format_p(filter->shape.p), BLOOMX_MAX_LAYERS),
 				errhint(
 					"Build it again with a larger n, as a filter table if need be (bloom_create_table)."));
+}
+
+void
+bloomx_check_can_remove(double p)
+{
+	if (p != 0)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot remove keys from a bloom filter with p = %s",
+					   bloomx_format_p(p)),
+				errdetail(
+					"Its keys share their bits, so removing one would lose others."),
+				errhint("Build the filter with p = 0, which keeps whole hashes."));
 }

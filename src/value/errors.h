@@ -24,7 +24,7 @@ extern void bloomx_require_argument(FunctionCallInfo fcinfo, int argno, const ch
  */
 extern Datum bloomx_filter_argument(FunctionCallInfo fcinfo, int argno);
 
-/* Raises an error unless Bloom bits can have this false-positive rate. */
+/* Raises an error unless p is 0, or a rate that Bloom bits can have. */
 extern void bloomx_check_p(double p);
 
 /* Checks a user's n and p.  A fractional n, as from count(*) * 1.2, is rounded up. */
@@ -51,6 +51,9 @@ extern void bloomx_check_stored(BloomxStatus status);
 /* Raises the error for a status of bloomx_add() other than BLOOMX_OK. */
 extern void bloomx_check_added(BloomxStatus status, const BloomxFilter *filter,
 							   BloomxKeyType key_type);
+
+/* Raises an error unless a filter with this p can lose a key. */
+extern void bloomx_check_can_remove(double p);
 
 /* The largest n that is sized at all: far past any filter, and safe from overflow. */
 #define BLOOMX_MAX_N 1e15

@@ -12,6 +12,7 @@
 
 #include "core/host.h"
 #include "core/sizing.h"
+#include "core/sort.h"
 #include "keys/keys.h"
 #include "value/errors.h"
 #include "value/reader.h"
@@ -21,11 +22,18 @@ PG_FUNCTION_INFO_V1(bloomx_sql_new);
 Datum
 bloomx_sql_new(PG_FUNCTION_ARGS)
 {
-	bloomx_require_argument(fcinfo, 0, "n");
+	BloomxShape shape = {0};
+	BloomxFilter filter;
+
+	/* Whole hashes need no n. */
 	bloomx_require_argument(fcinfo, 1, "p");
-	return bloomx_empty_datum(bloomx_value_shape(PG_GETARG_FLOAT8(0),
-												 PG_GETARG_FLOAT8(1)),
-							  BLOOMX_KEY_NONE);
+	if (!PG_ARGISNULL(0) || PG_GETARG_FLOAT8(1) != 0)
+	{
+		bloomx_require_argument(fcinfo, 0, "n");
+		shape = bloomx_value_shape(PG_GETARG_FLOAT8(0), PG_GETARG_FLOAT8(1));
+	}
+	bloomx_make_empty(&filter, shape, BLOOMX_KEY_NONE);
+	return bloomx_filter_datum(&filter);
 }
 
 PG_FUNCTION_INFO_V1(bloomx_sql_estimate_bytes);
@@ -86,13 +94,13 @@ bloomx_sql_contains_each(PG_FUNCTION_ARGS)
 }
 
 static bool
-reports_all(BloomxReader *reader, const uint64_t *hashes, size_t count)
+all_answers_are(bool answer, BloomxReader *reader, const uint64_t *hashes, size_t count)
 {
-	bool found = true;
+	bool found = answer;
 
-	for (size_t i = 0; i < count && found; i++)
+	for (size_t i = 0; i < count && found == answer; i++)
 		bloomx_probe(reader, &hashes[i], 1, &found);
-	return found;
+	return found == answer;
 }
 
 /*
@@ -106,31 +114,48 @@ add(Datum value, const BloomxKeyKind *kind, uint64_t *hashes, size_t count)
 	BloomxFilter result;
 
 	bloomx_check_key_type(bloomx_reader_header(reader)->key_type, kind->key_type);
-	if (count <= BLOOMX_BULK_PROBES && reports_all(reader, hashes, count))
+	if (count <= BLOOMX_BULK_PROBES && all_answers_are(true, reader, hashes, count))
 		return value;
 	if (!bloomx_add_to_stored(&result, reader, kind->key_type, hashes, count, 1))
 		return value;
 	return bloomx_filter_datum(&result);
 }
 
-PG_FUNCTION_INFO_V1(bloomx_sql_add);
-Datum
-bloomx_sql_add(PG_FUNCTION_ARGS)
+/* As add() does, returns the argument itself if nothing changes. */
+static Datum
+remove_hashes(Datum value, const BloomxKeyKind *kind, uint64_t *hashes, size_t count)
+{
+	BloomxReader *reader = bloomx_reader_open(value, NULL);
+	BloomxFilter filter, result;
+
+	bloomx_check_can_remove(bloomx_reader_header(reader)->shape.p);
+	bloomx_check_key_type(bloomx_reader_header(reader)->key_type, kind->key_type);
+	if (count <= BLOOMX_BULK_PROBES && all_answers_are(false, reader, hashes, count))
+		return value;
+	bloomx_reader_whole(reader, &filter);
+	count = bloomx_keep_reported(&filter, hashes, bloomx_sort_unique(hashes, count));
+	if (count == 0)
+		return value;
+	bloomx_remove(&result, &filter, hashes, count);
+	return bloomx_filter_datum(&result);
+}
+
+typedef Datum (*Change)(Datum value, const BloomxKeyKind *kind, uint64_t *hashes,
+						size_t count);
+
+static Datum
+change_by_key(FunctionCallInfo fcinfo, Change change)
 {
 	const BloomxKeyKind *kind = bloomx_key_argument(fcinfo, 1);
 	Datum value = bloomx_filter_argument(fcinfo, 0);
 
 	if (PG_ARGISNULL(1))
 		return value;
-
-	uint64_t hash = kind->hash(PG_GETARG_DATUM(1));
-
-	return add(value, kind, &hash, 1);
+	return change(value, kind, &(uint64_t){kind->hash(PG_GETARG_DATUM(1))}, 1);
 }
 
-PG_FUNCTION_INFO_V1(bloomx_sql_add_all);
-Datum
-bloomx_sql_add_all(PG_FUNCTION_ARGS)
+static Datum
+change_by_array(FunctionCallInfo fcinfo, Change change)
 {
 	const BloomxKeyKind *kind = bloomx_key_argument(fcinfo, 1);
 	Datum value = bloomx_filter_argument(fcinfo, 0);
@@ -140,7 +165,44 @@ bloomx_sql_add_all(PG_FUNCTION_ARGS)
 
 	BloomxKeyArray keys = bloomx_hash_array(kind, PG_GETARG_DATUM(1));
 
-	return add(value, kind, keys.hashes, keys.count);
+	return change(value, kind, keys.hashes, keys.count);
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_add);
+Datum
+bloomx_sql_add(PG_FUNCTION_ARGS)
+{
+	return change_by_key(fcinfo, add);
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_add_all);
+Datum
+bloomx_sql_add_all(PG_FUNCTION_ARGS)
+{
+	return change_by_array(fcinfo, add);
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_remove);
+Datum
+bloomx_sql_remove(PG_FUNCTION_ARGS)
+{
+	return change_by_key(fcinfo, remove_hashes);
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_remove_all);
+Datum
+bloomx_sql_remove_all(PG_FUNCTION_ARGS)
+{
+	return change_by_array(fcinfo, remove_hashes);
+}
+
+/* A hash list has its count in its header, so no more of it is read. */
+static void
+read_for_summary(BloomxFilter *filter, Datum value)
+{
+	bloomx_read_header(filter, value, palloc(BLOOMX_MAX_HEADER_BYTES));
+	if (!bloomx_is_hash_list(filter))
+		bloomx_read_whole(filter, value);
 }
 
 PG_FUNCTION_INFO_V1(bloomx_sql_count);
@@ -149,7 +211,7 @@ bloomx_sql_count(PG_FUNCTION_ARGS)
 {
 	BloomxFilter filter;
 
-	bloomx_read_whole(&filter, PG_GETARG_DATUM(0));
+	read_for_summary(&filter, PG_GETARG_DATUM(0));
 	PG_RETURN_INT64(llround(bloomx_summarize(&filter).keys));
 }
 
@@ -170,7 +232,7 @@ bloomx_sql_info(PG_FUNCTION_ARGS)
 
 	if (get_call_result_type(fcinfo, NULL, &columns) != TYPEFUNC_COMPOSITE)
 		elog(ERROR, "return type must be a row type");
-	bloomx_read_whole(&filter, PG_GETARG_DATUM(0));
+	read_for_summary(&filter, PG_GETARG_DATUM(0));
 
 	BloomxSummary summary = bloomx_summarize(&filter);
 	Datum values[] = {

@@ -5,7 +5,9 @@
 #include "postgres.h"
 
 #include "fmgr.h"
+#include "nodes/pg_list.h"
 
+#include "core/host.h"
 #include "value/errors.h"
 #include "value/value.h"
 
@@ -116,13 +118,55 @@ bloomx_sql_intersect(PG_FUNCTION_ARGS)
 }
 
 /*
- * The state of bloom_union_agg is an unsealed filter that is changed in place.
- * It is internal, not bloom, so that an overfull one is never seen from SQL.
+ * The state of bloom_union_agg: unsealed filters that are changed in place.  It is
+ * internal, not bloom, so that an overfull one is never seen from SQL.
+ *
+ * Bloom bits are united at once.  Uniting hash lists rewrites both, so one waits until
+ * those after it are as large.  Each is then over twice the size of the next.
  */
+typedef struct Parts
+{
+	List *filters;
+} Parts;
+
+static void
+absorb_last(Parts *parts)
+{
+	BloomxFilter *last = llast(parts->filters);
+
+	parts->filters = list_delete_last(parts->filters);
+	unite(llast(parts->filters), last);
+	bloomx_host_free_value(last->bytes);
+	pfree(last);
+}
+
+static bool
+may_wait(const BloomxFilter *earlier, const BloomxFilter *later)
+{
+	return bloomx_is_hash_list(earlier) && bloomx_is_hash_list(later) &&
+		   earlier->size > 2 * later->size && earlier->key_type == later->key_type;
+}
+
+static void
+add_part(Parts *parts, const BloomxFilter *other)
+{
+	if (parts->filters != NIL && !may_wait(llast(parts->filters), other))
+		unite(llast(parts->filters), other);
+	else
+	{
+		parts->filters = lappend(parts->filters, palloc(sizeof(BloomxFilter)));
+		bloomx_copy(llast(parts->filters), other);
+	}
+	while (list_length(parts->filters) > 1 &&
+		   !may_wait(list_nth(parts->filters, list_length(parts->filters) - 2),
+					 llast(parts->filters)))
+		absorb_last(parts);
+}
+
 static Datum
 accumulate(FunctionCallInfo fcinfo, const BloomxFilter *other)
 {
-	BloomxFilter *state = PG_ARGISNULL(0) ? NULL : (BloomxFilter *) PG_GETARG_POINTER(0);
+	Parts *state = PG_ARGISNULL(0) ? NULL : (Parts *) PG_GETARG_POINTER(0);
 	MemoryContext memory;
 
 	if (!AggCheckCallContext(fcinfo, &memory))
@@ -130,13 +174,22 @@ accumulate(FunctionCallInfo fcinfo, const BloomxFilter *other)
 
 	MemoryContext caller = MemoryContextSwitchTo(memory);
 
-	if (other && state)
-		unite(state, other);
-	else if (other)
-		bloomx_copy(state = palloc(sizeof(BloomxFilter)), other);
+	if (other && state == NULL)
+		state = palloc0(sizeof(Parts));
+	if (other)
+		add_part(state, other);
 	MemoryContextSwitchTo(caller);
 	fcinfo->isnull = state == NULL;
 	PG_RETURN_POINTER(state);
+}
+
+/* Makes an unsealed union of the state's filters, and leaves the state as it is. */
+static void
+unite_parts(BloomxFilter *result, const Parts *parts)
+{
+	bloomx_copy(result, llast(parts->filters));
+	for (int i = list_length(parts->filters) - 2; i >= 0; i--)
+		unite(result, list_nth(parts->filters, i));
 }
 
 PG_FUNCTION_INFO_V1(bloomx_union_step);
@@ -151,6 +204,7 @@ bloomx_union_step(PG_FUNCTION_ARGS)
 	return accumulate(fcinfo, &other);
 }
 
+/* The second argument comes from bloomx_union_deserialize(). */
 PG_FUNCTION_INFO_V1(bloomx_union_combine);
 Datum
 bloomx_union_combine(PG_FUNCTION_ARGS)
@@ -163,11 +217,11 @@ PG_FUNCTION_INFO_V1(bloomx_union_serialize);
 Datum
 bloomx_union_serialize(PG_FUNCTION_ARGS)
 {
-	BloomxFilter copy;
+	BloomxFilter result;
 
-	bloomx_copy(&copy, (BloomxFilter *) PG_GETARG_POINTER(0));
-	bloomx_seal(&copy);
-	return bloomx_filter_datum(&copy);
+	unite_parts(&result, (Parts *) PG_GETARG_POINTER(0));
+	bloomx_seal(&result);
+	return bloomx_filter_datum(&result);
 }
 
 /* The result points into the bytea, which lasts until it has been combined. */
@@ -188,7 +242,7 @@ bloomx_union_final(PG_FUNCTION_ARGS)
 	BloomxFilter result;
 
 	if (PG_ARGISNULL(0))
-		return bloomx_empty_datum((BloomxShape){0}, BLOOMX_KEY_NONE);
-	bloomx_copy(&result, (BloomxFilter *) PG_GETARG_POINTER(0));
+		return bloomx_shapeless_datum(0, BLOOMX_KEY_NONE);
+	unite_parts(&result, (Parts *) PG_GETARG_POINTER(0));
 	return finish_union(&result);
 }

@@ -15,12 +15,21 @@
 #include "value/value.h"
 
 Datum
-bloomx_empty_datum(BloomxShape shape, BloomxKeyType key_type)
+bloomx_shapeless_datum(double p, BloomxKeyType key_type)
 {
 	BloomxFilter filter;
 
-	bloomx_make_exact(&filter, shape, key_type, NULL, 0);
+	bloomx_make_exact(&filter, (BloomxShape){.p = p}, key_type, NULL, 0);
 	return bloomx_filter_datum(&filter);
+}
+
+void
+bloomx_make_empty(BloomxFilter *filter, BloomxShape shape, BloomxKeyType key_type)
+{
+	if (shape.p == 0)
+		bloomx_make_hash_list(filter, key_type, NULL, 0);
+	else
+		bloomx_make_exact(filter, shape, key_type, NULL, 0);
 }
 
 size_t

@@ -23,8 +23,13 @@ bloomx_is_cacheable(Datum value)
 		   VARATT_IS_COMPRESSED(DatumGetPointer(value));
 }
 
-/* A new Bloom filter with no keys. */
-extern Datum bloomx_empty_datum(BloomxShape shape, BloomxKeyType key_type);
+/* An empty filter that takes n from its first keys; or, if p is 0, one that takes no
+ * keys. */
+extern Datum bloomx_shapeless_datum(double p, BloomxKeyType key_type);
+
+/* Makes a sealed, empty filter: of whole hashes if p is 0, and otherwise of that shape. */
+extern void bloomx_make_empty(BloomxFilter *filter, BloomxShape shape,
+							  BloomxKeyType key_type);
 
 /* The filter's size, without reading it. */
 extern size_t bloomx_datum_size(Datum value);

@@ -360,3 +360,103 @@ TEST(pairs_are_probed_as_one_by_one)
 		free(filters[i].bytes);
 	free(set.hashes);
 }
+
+#define UNIVERSE 30000
+
+/* A list and the exact set that it must equal, as marks on the hashes of a Set. */
+typedef struct Modelled
+{
+	BloomxFilter list;
+	bool holds[UNIVERSE];
+} Modelled;
+
+/* Makes the list of the marked hashes. */
+static BloomxFilter
+list_of(const Set *universe, const bool *marks)
+{
+	uint64_t *sorted = bloomx_host_alloc(universe->count * sizeof(uint64_t));
+	size_t count = 0;
+	BloomxFilter list;
+
+	for (size_t i = 0; i < universe->count; i++)
+		if (marks[i])
+			sorted[count++] = universe->hashes[i];
+	bloomx_make_hash_list(&list, BLOOMX_KEY_BIGINT, sorted, count);
+	free(sorted);
+	return list;
+}
+
+/* Adds or removes some hashes of a stretch, which is often at an end of the list. */
+static BloomxFilter
+change_some(Modelled *set, const Set *universe, bool adding)
+{
+	size_t size = random_below(universe->count + 1) >> random_below(12), count = 0;
+	size_t places[] = {0, universe->count - size,
+					   random_below(universe->count - size + 1)};
+	size_t first = places[random_below(lengthof(places))], stride = 1 + random_below(2);
+	uint64_t *sorted = bloomx_host_alloc(size * sizeof(uint64_t));
+	BloomxFilter result;
+
+	for (size_t i = first; i < first + size; i += stride)
+	{
+		sorted[count++] = universe->hashes[i];
+		set->holds[i] = adding;
+	}
+	count = (adding ? bloomx_keep_unreported : bloomx_keep_reported)(&set->list, sorted,
+																	 count);
+	if (count == 0)
+		bloomx_copy(&result, &set->list);
+	else if (adding)
+		CHECK(bloomx_add(&result, &set->list, BLOOMX_KEY_BIGINT, sorted, count, 1,
+						 false) == BLOOMX_OK);
+	else
+		bloomx_remove(&result, &set->list, sorted, count);
+	free(sorted);
+	return result;
+}
+
+static BloomxFilter
+combine_with(Modelled *set, const Modelled *other, bool uniting)
+{
+	BloomxFilter result;
+
+	CHECK((uniting ? unite : bloomx_intersect)(&result, &set->list, &other->list) ==
+		  BLOOMX_OK);
+	for (size_t i = 0; i < UNIVERSE; i++)
+		set->holds[i] =
+			uniting ? set->holds[i] || other->holds[i] : set->holds[i] && other->holds[i];
+	return result;
+}
+
+TEST(any_sequence_of_changes_gives_the_list_of_the_exact_set)
+{
+	static Modelled pool[2];
+
+	for (int trial = 0; trial < 60; trial++)
+	{
+		Set universe = trial % 2 ? random_set() : make_set(UNIVERSE, 0, 0, 0);
+
+		universe.count = universe.count < UNIVERSE ? universe.count : UNIVERSE;
+		memset(pool, 0, sizeof(pool));
+		pool[0].list = list_of(&universe, pool[0].holds);
+		pool[1].list = list_of(&universe, pool[1].holds);
+		for (int step = 0; step < 40; step++)
+		{
+			Modelled *set = &pool[random_below(2)];
+			uint64_t choice = random_below(8);
+			BloomxFilter result =
+				choice < 6 ? change_some(set, &universe, choice < 4)
+						   : combine_with(set, &pool[set == pool], choice == 6);
+			BloomxFilter expected = list_of(&universe, set->holds);
+
+			/* The next step works on the list as it is read back from its bytes. */
+			free(set->list.bytes);
+			CHECK(bloomx_validate(&set->list, result.bytes, result.size) == BLOOMX_OK);
+			CHECK(same_bytes(&result, &expected));
+			free(expected.bytes);
+		}
+		free(pool[0].list.bytes);
+		free(pool[1].list.bytes);
+		free_set(&universe);
+	}
+}

@@ -152,6 +152,21 @@ read_list(const BloomxFilter *list, bool is_valid)
 	free(hashes);
 }
 
+/* Taking out again the keys that were new must give the list that they were added to. */
+static void
+remove_keys(const BloomxFilter *list, const BloomxFilter *with_keys, uint64_t seed)
+{
+	uint64_t hashes[MAX_KEYS];
+	size_t count = bloomx_keep_new(list, hashes, make_hashes(hashes, seed));
+	BloomxFilter result;
+
+	bloomx_remove(&result, with_keys, hashes, count);
+	require_valid(&result);
+	REQUIRE(bloomx_hash_count(list) == 0 ? bloomx_hash_count(&result) == 0
+										 : result.digest == list->digest);
+	free(result.bytes);
+}
+
 static void
 exercise(const BloomxFilter *filter)
 {
@@ -178,6 +193,8 @@ exercise(const BloomxFilter *filter)
 		if (add_keys(&other, honest ? &blank : filter, seed))
 		{
 			combine(filter, &other, seed);
+			if (!honest && bloomx_is_hash_list(filter))
+				remove_keys(filter, &other, seed);
 			free(other.bytes);
 		}
 	free(blank.bytes);

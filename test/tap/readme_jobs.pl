@@ -13,7 +13,7 @@ my $tables = q{
 	CREATE TABLE incoming AS SELECT 'key' || i AS new_key FROM generate_series(901, 1100) AS i, generate_series(1, 2);
 };
 my $keys = 'SELECT count(*), count(DISTINCT key) FROM t';
-my $node = start_node('main', streaming => 'logical');
+my $node = start_node('main', streaming => 'logical', bare => 1);
 
 sql($node, $tables . $track);
 my $first = $node->background_psql('postgres');
@@ -25,7 +25,7 @@ is(finish_statement($second), q{}, 'the tracked insert runs in two connections a
 is(sql($node, $keys), '1100|1100', 'and inserts each key once');
 
 sql($node, 'CREATE DATABASE published');
-sql($node, "$tables CREATE PUBLICATION everything FOR ALL TABLES", 'published');
+sql($node, "$tables CREATE EXTENSION bloomx; CREATE PUBLICATION everything FOR ALL TABLES", 'published');
 is(($node->psql('published', $row_job))[2], q{}, 'the filter row is updated under a publication of all tables');
 is(sql($node, $keys, 'published'), '1100|1100', 'and the job inserts each key once');
 

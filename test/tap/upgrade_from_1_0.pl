@@ -73,6 +73,14 @@ sub opens_whole
 		"0\n0",
 		'values hold their keys and take more'
 	);
+	is(
+		sql(
+			$node, q{
+		SELECT f | bloom_add_all(bloom_new(5000, 1e-9), keys(1, 5000)) = f, p FROM stored, bloom_info(f) WHERE name = 'layered'}, $database
+		),
+		't|1e-09',
+		'a value keeps its p, and unites with a new one of its shape'
+	);
 	for my $probe (
 		q{'urls', 'key' || i},
 		q{'plain_key_bloom', 'key' || i},

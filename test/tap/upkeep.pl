@@ -22,7 +22,7 @@ my $SAMPLE = 200;
 # "columns" is what bloom_track gets, and "key" makes the same key from the number i.
 my $subjects = [
 	{ filter => 'plain_key_bloom', source => 'plain', columns => 'key', key => q{'key' || i}, p => 1e-9 },
-	{ filter => 'parted_id_bloom', source => 'parted', columns => 'id', key => 'i', p => 1e-9, parts => [] },
+	{ filter => 'parted_id_bloom', source => 'parted', columns => 'id', key => 'i', p => 0, parts => [] },
 	{
 		filter => 'paired_id_key_bloom',
 		source => 'paired',
@@ -32,6 +32,8 @@ my $subjects = [
 		parts => []
 	},
 	{ filter => 'small', n => 1000, key => q{'key' || i}, p => 1e-9 },
+	{ filter => 'whole_key_bloom', source => 'whole', columns => 'key', key => q{'key' || i}, p => 0 },
+	{ filter => 'hashes', n => 1, key => 'i', p => 0 },
 	{ filter => 'roomy', n => 200_000, key => 'i', p => 1e-9 }
 ];
 
@@ -229,6 +231,21 @@ sub remember_again
 	return remember($subject, $batch, $batch->{seen} ? 0 : size_of($batch));
 }
 
+# The rows go first, since reading the source again may bring their keys back.
+sub forget
+{
+	my ($subject) = @_;
+	my $batch = pick(grep { defined $_->{seen} } @{ $subject->{batches} });
+
+	return if !$batch || is_stale($subject);
+	delete $batch->{part};
+	run("DELETE FROM $subject->{source} WHERE id BETWEEN $batch->{first} AND $batch->{last}") if $subject->{source};
+	my $count = run('SELECT count(*) FROM ' . numbers($batch) . " WHERE bloom_forget('$subject->{filter}', $subject->{key})");
+
+	stop("$subject->{filter} forgets $count keys from $batch->{first}") if $count != $batch->{seen} * size_of($batch);
+	return $batch->{seen} = 0;
+}
+
 sub load
 {
 	my ($subject) = @_;
@@ -385,7 +402,8 @@ my %applies = (
 	any => sub { 1 },
 	tracked => sub { $_->{source} },
 	partitioned => sub { $_->{parts} },
-	untracked => sub { !$_->{source} }
+	untracked => sub { !$_->{source} },
+	whole => sub { $_->{p} == 0 }
 );
 my @operations = (
 	[ 10, tracked => sub { insert(@_, small_size()) } ],
@@ -397,6 +415,7 @@ my @operations = (
 	[ 1, untracked => sub { remember_new(@_, $LARGE_BATCH) } ],
 	[ 2, untracked => \&remember_again ],
 	[ 1, untracked => \&load ],
+	[ 5, whole => \&forget ],
 	[ 2, tracked => \&disable_triggers ],
 	[ 4, tracked => \&enable_triggers ],
 	[ 1, tracked => \&drop_trigger ],

@@ -30,6 +30,8 @@ SELECT result, remembered FROM unnest(ARRAY[
     $$SELECT k, status FROM (SELECT DISTINCT * FROM drafts) AS s WHERE @ AND lower(status) = 'final'$$,
     $$SELECT k, status FROM drafts GROUP BY k, status HAVING @ AND max(lower(status)) = 'final'$$,
     $$SELECT k, status FROM drafts WHERE status = 'final' AND @ LIMIT 1$$,
+    $$SELECT min(k) FILTER (WHERE @ AND status = 'final'), 'final' FROM drafts$$,
+    $$SELECT k, status FROM drafts WHERE @ AND status = 'final' UNION SELECT 'a', 'final'$$,
     $$SELECT k, status FROM drafts AS d (text), unnest(ARRAY[text]) AS k WHERE @ AND lower(status) = 'final'$$,
     $$SELECT k, status FROM (VALUES ('a', 'final')) AS v (k, status) WHERE @ AND random() < 2$$,
     $$WITH kept AS MATERIALIZED (SELECT k, status FROM drafts JOIN authors USING (author)) SELECT * FROM kept WHERE @$$
@@ -46,6 +48,8 @@ SELECT result FROM unnest(ARRAY[
     $$SELECT k FROM (SELECT * FROM drafts WHERE @ ORDER BY status) AS s LIMIT 1$$,
     $$SELECT k FROM (SELECT * FROM drafts WHERE @ LIMIT 9) AS s WHERE status = 'final'$$,
     $$SELECT DISTINCT ON (author) k FROM drafts WHERE @$$,
+    $$SELECT k FROM drafts WHERE @ EXCEPT SELECT 'a'$$,
+    $$SELECT k FROM (SELECT k, row_number() OVER () FROM drafts WHERE @) AS s WHERE row_number <= 1$$,
     $$SELECT k FROM drafts WHERE @ OFFSET 1$$,
     $$SELECT k FROM drafts WHERE @ GROUP BY k HAVING count(*) > 1$$,
     $$SELECT k FROM drafts WHERE @ FOR UPDATE SKIP LOCKED$$,
@@ -53,6 +57,14 @@ SELECT result FROM unnest(ARRAY[
 ]) AS query, try(query);
 \pset format aligned
 SELECT k FROM drafts JOIN authors USING (author) WHERE bloom_remember('urls', k);
+
+-- The conditions of MERGE and ON CONFLICT are put in order too.
+CREATE TABLE merged (k text PRIMARY KEY, status text);
+MERGE INTO merged USING drafts AS d ON false
+WHEN NOT MATCHED AND bloom_remember('urls', d.k || '!') AND lower(d.status) = 'final' THEN INSERT VALUES (d.k, d.status);
+INSERT INTO merged VALUES ('a', 'draft')
+ON CONFLICT (k) DO UPDATE SET status = 'changed' WHERE bloom_remember('urls', 'b') AND lower(excluded.status) = 'final';
+SELECT *, bloom_seen_each('urls', '{a!,b!,b}'::text[]) FROM merged;
 
 -- COPY runs its conditions as they are written.
 TRUNCATE drafts;
@@ -64,4 +76,4 @@ a	final	1
 TABLE drafts;
 
 DROP FUNCTION try, is_new;
-DROP TABLE urls, drafts, authors;
+DROP TABLE urls, drafts, authors, merged;

@@ -119,6 +119,10 @@ read_field(List *types, int number, Oid type, char *field)
 	volatile Datum value = 0;
 	Oid input, parameter;
 
+	/* bloom_key() wrote a timestamptz in UTC, and these types would drop that zone
+	 * unread. */
+	if ((type == TIMESTAMPOID || type == DATEOID) && strstr(field, "+00"))
+		report_mismatch(types, psprintf("Field %d has a time zone.", number + 1));
 	getTypeInputInfo(type, &input, &parameter);
 	PG_TRY();
 	{

@@ -36,6 +36,9 @@ refuse(const char *reason)
 static Node *
 null_as_false(Node *condition)
 {
+	if (IsA(condition, BooleanTest))
+		return condition;
+
 	BooleanTest *test = makeNode(BooleanTest);
 
 	test->arg = (Expr *) condition;
@@ -82,6 +85,16 @@ is_zero(const Node *offset)
 	return IsA(offset, Const) &&
 		   (((const Const *) offset)->constisnull ||
 			DatumGetInt64(((const Const *) offset)->constvalue) == 0);
+}
+
+static bool
+subtracts(const Node *operations)
+{
+	const SetOperationStmt *operation = (const SetOperationStmt *) operations;
+
+	return operations && IsA(operations, SetOperationStmt) &&
+		   (operation->op != SETOP_UNION || subtracts(operation->larg) ||
+			subtracts(operation->rarg));
 }
 
 static bool
@@ -134,8 +147,12 @@ check_later_steps(PlannerInfo *root)
 					   query->hasWindowFuncs;
 		if (level != root && has_join(level))
 			refuse("a join");
-		if (level != root && has_condition(level))
+		if (level != root && !query->setOperations && has_condition(level))
 			refuse("a condition in a query around it");
+		if (subtracts(query->setOperations))
+			refuse("EXCEPT or INTERSECT");
+		if (query->hasWindowFuncs && query_around(level))
+			refuse("a window function in a subquery");
 		if (query->hasDistinctOn)
 			refuse("DISTINCT ON");
 		if (query->limitCount && reads_ahead)
@@ -149,15 +166,46 @@ check_later_steps(PlannerInfo *root)
 	}
 }
 
-static void
-order_having(PlannerInfo *root)
+/* For conditions that the planner has made a list of, and that run in that order. */
+static Node *
+in_order(Node *conditions)
 {
-	List *conditions = (List *) root->parse->havingQual;
+	if (!bloomx_contains_claim(conditions))
+		return conditions;
 
-	check_later_steps(root);
-	if (list_length(conditions) > 1)
-		root->parse->havingQual = (Node *) list_make1(make_andclause(conditions));
-	defer_claims(linitial((List *) root->parse->havingQual));
+	Node *condition = (Node *) make_ands_explicit((List *) conditions);
+
+	defer_claims(condition);
+	return (Node *) list_make1(condition);
+}
+
+static bool
+order_aggregate_filters(Node *node, void *context)
+{
+	if (node && IsA(node, Aggref))
+		defer_claims((Node *) ((Aggref *) node)->aggfilter);
+	if (node && IsA(node, WindowFunc))
+		defer_claims((Node *) ((WindowFunc *) node)->aggfilter);
+	return node && expression_tree_walker(node, order_aggregate_filters, context);
+}
+
+/* Orders the conditions that belong to no table.  Doing it again changes nothing. */
+void
+bloomx_order_query_claims(PlannerInfo *root)
+{
+	Query *query = root->parse;
+	ListCell *cell;
+
+	if (bloomx_contains_claim(query->havingQual))
+		check_later_steps(root);
+	query->havingQual = in_order(query->havingQual);
+	if (query->onConflict)
+		query->onConflict->onConflictWhere = in_order(query->onConflict->onConflictWhere);
+	foreach (cell, query->mergeActionList)
+		lfirst_node(MergeAction, cell)->qual =
+			in_order(lfirst_node(MergeAction, cell)->qual);
+	if (query->hasAggs || query->hasWindowFuncs)
+		order_aggregate_filters((Node *) root->processed_tlist, NULL);
 }
 
 /*
@@ -169,8 +217,8 @@ bloomx_order_claims(PlannerInfo *root, RelOptInfo *rel)
 {
 	ListCell *cell;
 
-	if (bloomx_contains_claim(root->parse->havingQual))
-		order_having(root);
+	if (rel->reloptkind == RELOPT_BASEREL)
+		bloomx_order_query_claims(root);
 	if (any_claim(rel->joininfo))
 		refuse("a join");
 	if (!any_claim(rel->baserestrictinfo))

@@ -7,6 +7,7 @@
 
 #include "nodes/pathnodes.h"
 
+extern void bloomx_order_query_claims(PlannerInfo *root);
 extern void bloomx_order_claims(PlannerInfo *root, RelOptInfo *rel);
 extern void bloomx_check_copy_condition(void);
 

@@ -10,6 +10,7 @@
 #include "fmgr.h"
 #include "nodes/supportnodes.h"
 #include "optimizer/paths.h"
+#include "optimizer/planner.h"
 
 #include "plan/claim_order.h"
 #include "plan/hooks.h"
@@ -18,6 +19,7 @@
 #define COST_WITHOUT_TABLE 1000
 
 static set_rel_pathlist_hook_type previous_rel_hook;
+static create_upper_paths_hook_type previous_upper_hook;
 
 static void
 after_table_paths(PlannerInfo *root, RelOptInfo *rel, Index number, RangeTblEntry *entry)
@@ -27,11 +29,24 @@ after_table_paths(PlannerInfo *root, RelOptInfo *rel, Index number, RangeTblEntr
 	bloomx_order_claims(root, rel);
 }
 
+/* This one also runs for a query without tables. */
+static void
+after_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input,
+				  RelOptInfo *output, void *extra)
+{
+	if (previous_upper_hook)
+		previous_upper_hook(root, stage, input, output, extra);
+	if (stage == UPPERREL_FINAL && root->parse->onConflict)
+		bloomx_order_query_claims(root);
+}
+
 void
 bloomx_plan_init(void)
 {
 	previous_rel_hook = set_rel_pathlist_hook;
 	set_rel_pathlist_hook = after_table_paths;
+	previous_upper_hook = create_upper_paths_hook;
+	create_upper_paths_hook = after_upper_paths;
 }
 
 /* No hook runs for a query without tables, so there only its cost puts a call last. */

@@ -206,6 +206,7 @@ bloomx_lay_out(BloomxHandle *handle, BloomxKeyType key_type)
 	bloomx_table_close(&table);
 	if (head.layout.key_type == BLOOMX_KEY_NONE)
 	{
+		bloomx_lock_source(handle->relid);
 		bloomx_table_open(&table, handle->relid, RowExclusiveLock);
 		bloomx_lock(&table, BLOOMX_LOCK_FOLD, ExclusiveLock);
 		bloomx_peek_head(&head, &table);

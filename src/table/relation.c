@@ -80,28 +80,35 @@ bloomx_check_access(Oid relid, AclMode rights)
  * Citus keeps the rows of a table that it manages in other tables, and leaves an
  * empty one under its name.  bloomx would read and write that empty one.
  */
-void
-bloomx_check_not_distributed(Oid relid)
+bool
+bloomx_is_distributed(Oid relid)
 {
 	Oid catalog_id = get_relname_relid("pg_dist_partition", PG_CATALOG_NAMESPACE);
 	ScanKeyData key;
 
 	if (!OidIsValid(catalog_id))
-		return;
+		return false;
 	ScanKeyInit(&key, get_attnum(catalog_id, "logicalrelid"), BTEqualStrategyNumber,
 				F_OIDEQ, ObjectIdGetDatum(relid));
 
 	Relation catalog = table_open(catalog_id, AccessShareLock);
 	SysScanDesc scan = systable_beginscan(catalog, InvalidOid, false, NULL, 1, &key);
+	bool found = systable_getnext(scan) != NULL;
 
-	if (systable_getnext(scan))
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return found;
+}
+
+void
+bloomx_check_not_distributed(Oid relid)
+{
+	if (bloomx_is_distributed(relid))
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("table \"%s\" is managed by Citus", get_rel_name(relid)),
 				errdetail("A filter table, and a table that one tracks, must be local."),
 				errhint(
 					"Call undistribute_table(), or keep a bloom value in a reference table."));
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
 }
 
 /* Only a superuser can make a base type, so the name cannot be faked. */
@@ -181,17 +188,18 @@ is_like_primary_key(Relation index)
 
 /* There is a second index while REINDEX CONCURRENTLY runs. */
 static void
-open_indexes(BloomxTable *table, bool for_writing)
+open_indexes(BloomxTable *table)
 {
 	ListCell *cell;
 
 	foreach (cell, RelationGetIndexList(table->relation))
 	{
-		Relation index = index_open(lfirst_oid(cell),
-									for_writing ? RowExclusiveLock : AccessShareLock);
+		Relation index =
+			index_open(lfirst_oid(cell),
+					   table->is_for_writing ? RowExclusiveLock : AccessShareLock);
 		bool is_usable = is_like_primary_key(index);
 
-		if (for_writing && !is_usable)
+		if (table->is_for_writing && !is_usable)
 			ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 					errmsg("filter table \"%s\" cannot have index \"%s\"",
 						   RelationGetRelationName(table->relation),
@@ -223,17 +231,21 @@ bloomx_table_open(BloomxTable *table, Oid relid, LOCKMODE lock)
 	if (!RelationIsPermanent(table->relation) && RecoveryInProgress())
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("cannot access temporary or unlogged relations during recovery"));
-	open_indexes(table, lock != AccessShareLock);
+	table->is_for_writing = lock != AccessShareLock;
+	open_indexes(table);
 }
 
-/* Keeps the locks. */
+/*
+ * Keeps the table's lock.  A reader's locks on the indexes go, or its later write would
+ * deadlock with REINDEX.
+ */
 void
 bloomx_table_close(BloomxTable *table)
 {
 	ListCell *cell;
 
 	foreach (cell, table->indexes)
-		index_close(lfirst(cell), NoLock);
+		index_close(lfirst(cell), table->is_for_writing ? NoLock : AccessShareLock);
 	relation_close(table->relation, NoLock);
 }
 

@@ -24,7 +24,8 @@ typedef struct BloomxTable
 {
 	Relation relation;
 	Relation primary_key; /* NULL while a restore has yet to build it */
-	List *indexes;        /* all of them, if the table is open for writing */
+	List *indexes;
+	bool is_for_writing;
 } BloomxTable;
 
 /* The locks within a filter table.  The README says what each protects. */
@@ -38,6 +39,7 @@ typedef enum BloomxLock
 
 extern void bloomx_check_owner(Oid relid);
 extern void bloomx_check_access(Oid relid, AclMode rights);
+extern bool bloomx_is_distributed(Oid relid);
 extern void bloomx_check_not_distributed(Oid relid);
 extern bool bloomx_is_filter_table(Relation relation);
 extern Oid bloomx_extension_schema(Oid filter_table);

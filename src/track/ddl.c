@@ -125,16 +125,16 @@ for_own_trackers(Oid table, void (*action)(const BloomxTracker *tracker))
 static void
 read_again(const BloomxTracker *tracker)
 {
-	bloomx_catch_up(tracker->table, tracker->filter, BLOOMX_TRUST_NONE);
+	bloomx_catch_up(tracker->table, tracker->filter, BLOOMX_TRUST_EXACT);
 }
 
-/* SET EXPRESSION rewrites a generated column, in the table and in its partitions. */
+/* A generated column has changed, in the table and in its partitions. */
 static void
 follow_rewrite(Oid table)
 {
 	ListCell *cell;
 
-	catch_up(table, BLOOMX_TRUST_NONE);
+	catch_up(table, BLOOMX_TRUST_EXACT);
 	for_each_from(cell, find_all_inheritors(table, NoLock, NULL), 1)
 		for_own_trackers(lfirst_oid(cell), read_again);
 }
@@ -197,7 +197,8 @@ follow_alteration(Oid table, const AlterTableCmd *command)
 			check_parents(table);
 			break;
 		default:
-			if (bloomx_is_set_expression(command->subtype))
+			if (command->subtype == AT_DropExpression ||
+				bloomx_is_set_expression(command->subtype))
 				follow_rewrite(table);
 	}
 }

@@ -33,15 +33,16 @@ choose_filter_name(Relation source, List *fields)
 	initStringInfo(&words);
 	foreach (cell, fields)
 		appendStringInfo(&words, "%s%s", words.len > 0 ? "_" : "",
-						 get_attname(RelationGetRelid(source), lfirst_node(Var, cell)->varattno,
-									 false));
+						 get_attname(RelationGetRelid(source),
+									 lfirst_node(Var, cell)->varattno, false));
 
 	char *name = makeObjectName(RelationGetRelationName(source), words.data, "bloom");
 
 	if (OidIsValid(get_relname_relid(name, RelationGetNamespace(source))))
 		ereport(ERROR, errcode(ERRCODE_DUPLICATE_TABLE),
 				errmsg("relation \"%s\" already exists", name),
-				errhint("If it tracks these columns, bloom_rebuild() refills it. Otherwise drop or rename it."));
+				errhint(
+					"If it tracks these columns, bloom_rebuild() refills it. Otherwise drop or rename it."));
 	return name;
 }
 
@@ -59,7 +60,8 @@ revoke_default_privileges(Oid filter)
 	bloomx_run_ddl("REVOKE ALL ON %s FROM PUBLIC", bloomx_qualified_name(filter));
 	for (int i = aclmembers(DatumGetAclP(privileges), &roles) - 1; i >= 0; i--)
 		if (roles[i] != GetUserId())
-			bloomx_run_ddl("REVOKE ALL ON %s FROM %s CASCADE", bloomx_qualified_name(filter),
+			bloomx_run_ddl("REVOKE ALL ON %s FROM %s CASCADE",
+						   bloomx_qualified_name(filter),
 						   quote_identifier(GetUserNameFromId(roles[i], false)));
 }
 
@@ -90,9 +92,11 @@ create_tracker(FunctionCallInfo fcinfo)
 	/* An unlogged source is empty after a crash, and so must its filter be. */
 	BloomxLayout layout = bloomx_tracked_layout(&definition, 0);
 
-	definition.filter = bloomx_create_relation(
-		extension_schema, RelationGetNamespace(source), choose_filter_name(source, fields),
-		source->rd_rel->relpersistence == RELPERSISTENCE_UNLOGGED, &layout);
+	definition.filter =
+		bloomx_create_relation(extension_schema, RelationGetNamespace(source),
+							   choose_filter_name(source, fields),
+							   source->rd_rel->relpersistence == RELPERSISTENCE_UNLOGGED,
+							   &layout);
 	relation_close(source, NoLock);
 	revoke_default_privileges(definition.filter);
 	return bloomx_install(&definition);
@@ -132,7 +136,8 @@ tracker_argument(FunctionCallInfo fcinfo, LOCKMODE lock)
 	}
 	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg("\"%s\" does not track a table", get_rel_name(filter)),
-			errhint("Name a filter table made by bloom_track(); the view bloom_tables lists them."));
+			errhint(
+				"Name a filter table made by bloom_track(); the view bloom_tables lists them."));
 }
 
 /* Mends the triggers first, so that this one call ends every refusal. */
@@ -178,5 +183,9 @@ bloomx_sql_untrack(PG_FUNCTION_ARGS)
 	}
 	bloomx_table_close(&filter);
 	bloomx_uninstall(tracker);
+
+	/* Other extensions copy a table's triggers to tables of their own. */
+	for (Oid other; OidIsValid(other = bloomx_source_of(tracker->filter));)
+		bloomx_uninstall(bloomx_tracker_for(other, tracker->filter));
 	PG_RETURN_VOID();
 }

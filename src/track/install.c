@@ -15,6 +15,7 @@
 #include "catalog/pg_trigger.h"
 #include "commands/tablecmds.h"
 #include "commands/trigger.h"
+#include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
@@ -76,7 +77,8 @@ bloomx_enable_tracker(Oid table, Oid filter, BloomxEnabling enabling)
 static bool
 is_sibling(const BloomxTracker *tracker, const BloomxTrigger *helper)
 {
-	const char *name = (tracker->on_insert ? tracker->on_insert : tracker->on_update)->name;
+	const char *name =
+		(tracker->on_insert ? tracker->on_insert : tracker->on_update)->name;
 	const char *last_word = strrchr(name, '_');
 
 	return last_word && strncmp(name, helper->name, last_word + 1 - name) == 0;
@@ -117,13 +119,14 @@ bloomx_tie_helpers(const BloomxTracker *tracker)
 		return;
 	foreach (cell, helpers_of(tracker))
 	{
-		ObjectAddress helper = address_of(lfirst(cell)), owner = address_of(tracker->on_insert);
+		ObjectAddress helper = address_of(lfirst(cell)),
+					  owner = address_of(tracker->on_insert);
 
 		/* In a restore, another tracker's row triggers may be still to come. */
 		if (!is_sibling(tracker, lfirst(cell)))
 			continue;
-		deleteDependencyRecordsForClass(TriggerRelationId, helper.objectId, TriggerRelationId,
-										DEPENDENCY_AUTO);
+		deleteDependencyRecordsForClass(TriggerRelationId, helper.objectId,
+										TriggerRelationId, DEPENDENCY_AUTO);
 		recordDependencyOn(&helper, &owner, DEPENDENCY_AUTO);
 	}
 	CommandCounterIncrement();
@@ -134,9 +137,10 @@ static char *
 choose_prefix(const BloomxTracker *definition)
 {
 	for (Oid number = definition->filter;; number++)
-		if (!OidIsValid(get_trigger_oid(definition->table, psprintf("bloomx_%u_insert", number),
-										true)) &&
-			!OidIsValid(get_trigger_oid(definition->table, psprintf("bloomx_%u_end", number), true)))
+		if (!OidIsValid(get_trigger_oid(definition->table,
+										psprintf("bloomx_%u_insert", number), true)) &&
+			!OidIsValid(get_trigger_oid(definition->table,
+										psprintf("bloomx_%u_end", number), true)))
 			return psprintf("bloomx_%u", number);
 }
 
@@ -155,10 +159,11 @@ create_triggers(const BloomxTracker *definition)
 	char *action = psprintf("EXECUTE FUNCTION %s.bloom_track_row('%s')", schema,
 							bloomx_format_p(definition->p));
 
-	bloomx_run_ddl("CREATE CONSTRAINT TRIGGER %s_insert AFTER INSERT %s)) %s", prefix, each_row,
-				   action);
+	bloomx_run_ddl("CREATE CONSTRAINT TRIGGER %s_insert AFTER INSERT %s)) %s", prefix,
+				   each_row, action);
 	bloomx_run_ddl("CREATE CONSTRAINT TRIGGER %s_update AFTER UPDATE %s, %s)) %s", prefix,
-				   each_row, bloomx_key_in_row(definition->table, definition->key, "old"), action);
+				   each_row, bloomx_key_in_row(definition->table, definition->key, "old"),
+				   action);
 	bloomx_run_ddl("CREATE TRIGGER %s_end AFTER TRUNCATE ON %s "
 				   "EXECUTE FUNCTION %s.bloom_track_statement()",
 				   prefix, source, schema);
@@ -167,7 +172,11 @@ create_triggers(const BloomxTracker *definition)
 				   prefix, filter, schema);
 }
 
-/* Gives the filter to its source's owner, who needs a right on it to add a partition. */
+/*
+ * Gives the filter to its source's owner, who needs a right on it to add a partition.  A
+ * trigger can name any table that its creator has the TRIGGER right on, so only one that
+ * the caller owns is given away.
+ */
 void
 bloomx_copy_owner(const BloomxTracker *tracker)
 {
@@ -175,7 +184,8 @@ bloomx_copy_owner(const BloomxTracker *tracker)
 	Oid owner = source->rd_rel->relowner;
 
 	relation_close(source, NoLock);
-	ATExecChangeOwner(tracker->filter, owner, true, AccessExclusiveLock);
+	if (object_ownercheck(RelationRelationId, tracker->filter, GetUserId()))
+		ATExecChangeOwner(tracker->filter, owner, true, AccessExclusiveLock);
 	CommandCounterIncrement();
 }
 
@@ -189,8 +199,8 @@ bloomx_can_install(Oid extension_schema)
 }
 
 /*
- * Creates the triggers for a table, a filter, a key and p, and returns the tracker.  It is
- * stale until the filter has been filled.  The caller must own both tables.
+ * Creates the triggers for a table, a filter, a key and p, and returns the tracker.  It
+ * is stale until the filter has been filled.  The caller must own both tables.
  */
 BloomxTracker *
 bloomx_install(const BloomxTracker *definition)
@@ -249,7 +259,8 @@ bool
 bloomx_is_installed(const BloomxTracker *tracker)
 {
 	return !tracker->lists_columns && tracker->on_insert && tracker->on_update &&
-		   helper_for(tracker, BLOOMX_ON_TRUNCATE) && helper_for(tracker, BLOOMX_ON_FILTER);
+		   helper_for(tracker, BLOOMX_ON_TRUNCATE) &&
+		   helper_for(tracker, BLOOMX_ON_FILTER);
 }
 
 /*
@@ -262,7 +273,8 @@ bloomx_awaits_upgrade(const BloomxTracker *tracker)
 	int ready = 0;
 	ListCell *cell;
 
-	if (!tracker->lists_columns || tracker->is_inherited || !bloomx_tracker_fires(tracker) ||
+	if (!tracker->lists_columns || tracker->is_inherited ||
+		!bloomx_tracker_fires(tracker) ||
 		!bloomx_can_install(bloomx_extension_schema(tracker->filter)))
 		return false;
 	foreach (cell, bloomx_helper_triggers(tracker->table))

@@ -95,6 +95,19 @@ scan_table(const BloomxTracker *tracker, Snapshot snapshot, Rows rows, KeySink s
 	MemoryContextDelete(memory);
 }
 
+/* Locks the tables that a filter tracks, if any.  That comes before the filter's own
+ * locks. */
+void
+bloomx_lock_source(Oid filter)
+{
+	Oid source = bloomx_source_of(filter);
+
+	if (!OidIsValid(source))
+		return;
+	LockRelationOid(source, AccessShareLock);
+	find_all_inheritors(source, AccessShareLock, NULL);
+}
+
 /* The layout for a source that has so many keys. */
 BloomxLayout
 bloomx_tracked_layout(const BloomxTracker *tracker, uint64 keys)
@@ -149,7 +162,7 @@ bloomx_refill(const BloomxTracker *source, BloomxSizing sizing)
 
 	/* A table that is rewritten after the snapshot is taken would look empty to it. */
 	Assert(!source->is_inherited);
-	find_all_inheritors(source->table, AccessShareLock, NULL);
+	bloomx_lock_source(source->filter);
 	bloomx_handle_lock(handle, RowExclusiveLock);
 	bloomx_table_open(&filter, source->filter, RowExclusiveLock);
 

@@ -11,7 +11,9 @@
 
 #include "access/xact.h"
 #include "access/xlog.h"
+#include "catalog/pg_attrdef.h"
 #include "common/pg_prng.h"
+#include "optimizer/optimizer.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 
@@ -27,13 +29,21 @@ enum
 	STAMP_BYTES = 32
 };
 
+/* A new expression for a generated column changes the keys of all rows, and no trigger
+ * fires. */
 static uint64
 hash_of_triggers(const BloomxTracker *tracker)
 {
 	const BloomxTrigger *a = tracker->on_insert, *b = tracker->on_update;
+	uint64 hash = bloomx_mix(bloomx_mix((uint64) a->oid << 32 | a->version) +
+							 ((uint64) b->oid << 32 | b->version));
+	ListCell *cell;
 
-	return bloomx_mix(bloomx_mix((uint64) a->oid << 32 | a->version) +
-					  ((uint64) b->oid << 32 | b->version));
+	foreach (cell, pull_var_clause(tracker->key, 0))
+		if (get_attgenerated(tracker->table, lfirst_node(Var, cell)->varattno))
+			hash = bloomx_mix(hash + GetAttrDefaultOid(tracker->table,
+													   lfirst_node(Var, cell)->varattno));
+	return hash;
 }
 
 static uint64
@@ -88,8 +98,7 @@ bloomx_find_stamp(List *stamps, const BloomxTracker *tracker, BloomxTrust trust)
 	{
 		const BloomxStamp *stamp = lfirst(cell);
 
-		if (stamp->table != tracker->table || stamp->filter != tracker->filter ||
-			trust == BLOOMX_TRUST_NONE)
+		if (stamp->table != tracker->table || stamp->filter != tracker->filter)
 			continue;
 		if (stamp->cluster == GetSystemIdentifier()
 				? stamp->triggers == hash_of_triggers(tracker)

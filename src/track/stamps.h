@@ -24,8 +24,7 @@ typedef struct BloomxStamp
 typedef enum BloomxTrust
 {
 	BLOOMX_TRUST_UPGRADED, /* also those that pg_upgrade has brought from another cluster */
-	BLOOMX_TRUST_EXACT,
-	BLOOMX_TRUST_NONE
+	BLOOMX_TRUST_EXACT
 } BloomxTrust;
 
 extern List *bloomx_read_stamps(const BloomxTable *filter, Snapshot snapshot);

@@ -40,7 +40,7 @@ typedef struct Known
 	List *tables; /* the source and its partitions */
 	List *field_types;
 	bool is_current;
-	List *recent_writers; /* of stamps that some snapshot of ours may not see, as OIDs */
+	List *writers; /* of the stamps, as OIDs */
 } Known;
 
 static List *known_filters;
@@ -56,7 +56,8 @@ at_relation_change(Datum arg, Oid relid)
 		Known *known = lfirst(cell);
 
 		known->is_outdated |= !OidIsValid(relid) || relid == known->filter ||
-							  known->tables == NIL || list_member_oid(known->tables, relid);
+							  known->tables == NIL ||
+							  list_member_oid(known->tables, relid);
 	}
 }
 
@@ -153,12 +154,12 @@ has_rows(Oid table, Snapshot snapshot)
 }
 
 static bool
-follows_truncate(Oid source)
+has_helper(Oid table, BloomxRole role)
 {
 	ListCell *cell;
 
-	foreach (cell, bloomx_helper_triggers(source))
-		if (((BloomxTrigger *) lfirst(cell))->role == BLOOMX_ON_TRUNCATE &&
+	foreach (cell, bloomx_helper_triggers(table))
+		if (((BloomxTrigger *) lfirst(cell))->role == role &&
 			((BloomxTrigger *) lfirst(cell))->enabled == TRIGGER_FIRES_ALWAYS)
 			return true;
 	return false;
@@ -166,7 +167,8 @@ follows_truncate(Oid source)
 
 /* Release 1.0 wrote no stamps. */
 static bool
-predates_stamps(const BloomxTable *filter, Snapshot snapshot, const BloomxTracker *tracker)
+predates_stamps(const BloomxTable *filter, Snapshot snapshot,
+				const BloomxTracker *tracker)
 {
 	BloomxHead head;
 
@@ -192,18 +194,26 @@ judge(Known *known, const BloomxTable *filter, Snapshot snapshot)
 	bool will_last = true;
 	ListCell *cell;
 
-	if (!follows_truncate(known->source))
+	if (bloomx_is_distributed(known->source))
+		return psprintf("\"%s\" is managed by Citus.", get_rel_name(known->source));
+	if (!has_helper(known->source, BLOOMX_ON_TRUNCATE))
 		return describe_lapse(known->source);
 	foreach (cell, known->tables)
 	{
-		const BloomxTracker *tracker = bloomx_tracker_for(lfirst_oid(cell), known->filter);
+		const BloomxTracker *tracker =
+			bloomx_tracker_for(lfirst_oid(cell), known->filter);
 
-		if (!bloomx_tracker_fires(tracker) || (!tracker->is_inherited && tracker->table != known->source))
+		if (!bloomx_tracker_fires(tracker) ||
+			(!tracker->is_inherited && tracker->table != known->source))
 			return describe_lapse(lfirst_oid(cell));
+		if (!tracker->is_inherited && !tracker->lists_columns &&
+			!has_helper(known->filter, BLOOMX_ON_FILTER))
+			return describe_lapse(known->filter);
 
-		const BloomxStamp *stamp = bloomx_find_stamp(stamps, tracker, BLOOMX_TRUST_UPGRADED);
+		const BloomxStamp *stamp =
+			bloomx_find_stamp(stamps, tracker, BLOOMX_TRUST_UPGRADED);
 
-		if (stamp && !TransactionIdPrecedes(stamp->writer, TransactionXmin))
+		if (stamp && TransactionIdIsNormal(stamp->writer))
 			writers = list_append_unique_oid(writers, stamp->writer);
 		if (stamp || (stamps == NIL && predates_stamps(filter, snapshot, tracker)))
 			continue;
@@ -216,8 +226,8 @@ judge(Known *known, const BloomxTable *filter, Snapshot snapshot)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(known->memory);
 
-		list_free(known->recent_writers);
-		known->recent_writers = list_copy(writers);
+		list_free(known->writers);
+		known->writers = list_copy(writers);
 		known->is_current = true;
 		MemoryContextSwitchTo(caller);
 	}
@@ -257,9 +267,10 @@ sees_all(Snapshot snapshot, List *writers)
 	ListCell *cell;
 
 	foreach (cell, writers)
-		if (TransactionIdIsCurrentTransactionId(lfirst_oid(cell))
-				? snapshot->curcid < GetCurrentCommandId(false)
-				: XidInMVCCSnapshot(lfirst_oid(cell), snapshot))
+		if (TransactionIdFollowsOrEquals(lfirst_oid(cell), snapshot->xmin) &&
+			(TransactionIdIsCurrentTransactionId(lfirst_oid(cell))
+				 ? snapshot->curcid < GetCurrentCommandId(false)
+				 : XidInMVCCSnapshot(lfirst_oid(cell), snapshot)))
 			return false;
 	return true;
 }
@@ -274,7 +285,7 @@ bloomx_check_current(const BloomxTable *filter, Snapshot snapshot)
 	Known *known = known_about(RelationGetRelid(filter->relation));
 
 	if (!OidIsValid(known->source) ||
-		(known->is_current && sees_all(snapshot, known->recent_writers)) ||
+		(known->is_current && sees_all(snapshot, known->writers)) ||
 		judge(known, filter, snapshot) == NULL)
 		return true;
 
@@ -285,7 +296,8 @@ bloomx_check_current(const BloomxTable *filter, Snapshot snapshot)
 				errmsg("filter table \"%s\" is stale",
 					   RelationGetRelationName(filter->relation)),
 				errdetail("%s", reason),
-				errhint("Enable the triggers if they are disabled, or call bloom_rebuild()."));
+				errhint(
+					"Enable the triggers if they are disabled, or call bloom_rebuild()."));
 	return false;
 }
 

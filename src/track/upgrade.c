@@ -31,7 +31,7 @@ bloomx_upgrade_tracker(const BloomxTracker *tracker)
 {
 	bloomx_reinstall(tracker);
 	copy_definition(tracker->filter);
-	bloomx_catch_up(tracker->table, tracker->filter, BLOOMX_TRUST_NONE);
+	bloomx_catch_up(tracker->table, tracker->filter, BLOOMX_TRUST_EXACT);
 }
 
 /* For the update script only, which finds the tables and drops this function again. */
@@ -48,7 +48,8 @@ bloomx_upgrade_table(PG_FUNCTION_ARGS)
 		PG_RETURN_VOID();
 
 	Oid source = bloomx_source_of(filter);
-	const BloomxTracker *tracker = OidIsValid(source) ? bloomx_tracker_for(source, filter) : NULL;
+	const BloomxTracker *tracker =
+		OidIsValid(source) ? bloomx_tracker_for(source, filter) : NULL;
 
 	if (tracker && tracker->key)
 		bloomx_upgrade_tracker(tracker);

@@ -66,7 +66,8 @@ bloomx_hash_key_for(BloomxCallSite *site, Oid filter, Datum key)
 {
 	List *types = field_types(site, filter);
 
-	return site->kind->hash(unlikely(types != NIL) ? bloomx_retype_fields(key, types) : key);
+	return site->kind->hash(unlikely(types != NIL) ? bloomx_retype_fields(key, types)
+												   : key);
 }
 
 BloomxKeyArray
@@ -74,6 +75,7 @@ bloomx_hash_keys_for(BloomxCallSite *site, Oid filter, Datum array)
 {
 	List *types = field_types(site, filter);
 
-	return bloomx_hash_array(site->kind,
-							 types != NIL ? bloomx_retype_fields_in_array(array, types) : array);
+	return bloomx_hash_array(site->kind, types != NIL
+											 ? bloomx_retype_fields_in_array(array, types)
+											 : array);
 }

@@ -120,7 +120,7 @@ add_bucket_run(BloomxChain *chain, StringInfo routes, BloomxKeyType key_type)
 		(BloomxRun){.entry = 1,
 					.last_entry = chain->last_entry = 1,
 					.bytes = list.size,
-.hash_count = bloomx_hash_count(&list),
+					.hash_count = bloomx_hash_count(&list),
 					.reader = bloomx_reader_open(bloomx_filter_datum(&list), NULL)};
 	bloomx_host_free_value(list.bytes);
 }
@@ -211,9 +211,11 @@ bloomx_append_changes(const BloomxTable *table, BloomxChain *chain,
 									   key_type, changes, command);
 }
 
-/* Writes an empty run at the last entry of a deleted chain, so that no number is used again. */
+/* Writes an empty run at the last entry of a deleted chain, so that no number is used
+ * again. */
 void
-bloomx_mark_end(const BloomxTable *table, const BloomxChain *chain, BloomxKeyType key_type)
+bloomx_mark_end(const BloomxTable *table, const BloomxChain *chain,
+				BloomxKeyType key_type)
 {
 	insert_changes(table, chain->segment, chain->last_entry, chain->last_entry, key_type,
 				   &(BloomxChanges){0}, GetCurrentCommandId(true));
@@ -253,7 +255,8 @@ bloomx_replace_runs(const BloomxTable *table, const BloomxChain *chain, int firs
 				   GetCurrentCommandId(true));
 }
 
-/* Replaces all the runs of a segment, if it has any, by a base; or with NULL, by nothing. */
+/* Replaces all the runs of a segment, if it has any, by a base; or with NULL, by nothing.
+ */
 void
 bloomx_replace_segment(const BloomxTable *table, const BloomxChain *chain,
 					   const BloomxFilter *base)

@@ -33,13 +33,15 @@ bloomx_changes_in(const BloomxLayout *layout, const BloomxBatch *batch)
 {
 	BloomxChanges changes;
 
-	changes.added_count = sorted_routes(&changes.added, layout, batch->added, batch->added_count);
+	changes.added_count =
+		sorted_routes(&changes.added, layout, batch->added, batch->added_count);
 	changes.removed_count =
 		sorted_routes(&changes.removed, layout, batch->removed, batch->removed_count);
 	return changes;
 }
 
-/* Splits off the changes that belong to a segment, which must be the first that any does. */
+/* Splits off the changes that belong to a segment, which must be the first that any does.
+ */
 BloomxChanges
 bloomx_take_share(BloomxChanges *changes, const BloomxLayout *layout, int32 segment)
 {
@@ -47,7 +49,8 @@ bloomx_take_share(BloomxChanges *changes, const BloomxLayout *layout, int32 segm
 		changes->added,
 		bloomx_routes_in_segment(layout, segment, changes->added, changes->added_count),
 		changes->removed,
-		bloomx_routes_in_segment(layout, segment, changes->removed, changes->removed_count),
+		bloomx_routes_in_segment(layout, segment, changes->removed,
+								 changes->removed_count),
 	};
 
 	changes->added += share.added_count;
@@ -59,7 +62,8 @@ bloomx_take_share(BloomxChanges *changes, const BloomxLayout *layout, int32 segm
 
 /* Puts the keys of an older run under the changes, which keep their say. */
 static void
-put_under(BloomxChanges *changes, const BloomxRun *run, bool owns_added, bool owns_removed)
+put_under(BloomxChanges *changes, const BloomxRun *run, bool owns_added,
+		  bool owns_removed)
 {
 	BloomxRoute **same = run->removes ? &changes->removed : &changes->added;
 	size_t *same_count = run->removes ? &changes->removed_count : &changes->added_count;

@@ -15,7 +15,8 @@
 static inline uint64
 bloomx_checksum_mask(const BloomxRow *row)
 {
-	uint64 place = bloomx_mix((uint64) (uint32) row->segment << 32 | (uint32) row->bucket);
+	uint64 place =
+		bloomx_mix((uint64) (uint32) row->segment << 32 | (uint32) row->bucket);
 
 	return bloomx_mix(place + (uint64) row->entry) ^
 		   (row->bytes ? bloomx_hash_bytes(row->bytes, row->size) : 0);

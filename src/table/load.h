@@ -26,7 +26,8 @@ extern void bloomx_load_init(void);
 extern void bloomx_load_begin(BloomxLoad *load, Oid relid, const BloomxLayout *layout);
 extern void bloomx_load_hash(BloomxLoad *load, uint64 hash);
 extern uint64 bloomx_load_distinct(BloomxLoad *load);
-extern void bloomx_load_write(BloomxLoad *load, BloomxHandle *handle, const BloomxTable *table);
+extern void bloomx_load_write(BloomxLoad *load, BloomxHandle *handle,
+							  const BloomxTable *table);
 extern void bloomx_load_end(BloomxLoad *load);
 
 #endif

@@ -128,8 +128,9 @@ append_entry(BloomxPending *pending, Entry entry)
 void
 bloomx_pending_add(BloomxPending *pending, uint64_t hash, BloomxChange change)
 {
-	append_entry(pending,
-				 (Entry){.hash = hash, .command = GetCurrentCommandId(true), .change = change});
+	append_entry(pending, (Entry){.hash = hash,
+								  .command = GetCurrentCommandId(true),
+								  .change = change});
 }
 
 /* Undoes all changes so far, for when the table has been emptied. */
@@ -156,11 +157,13 @@ cell_for(const BloomxPending *pending, uint64 hash)
 static void
 update_index(BloomxPending *pending)
 {
-	if (pending->index_size < 4 * (size_t) pending->count && pending->index_size < PG_INT32_MAX)
+	if (pending->index_size < 4 * (size_t) pending->count &&
+		pending->index_size < PG_INT32_MAX)
 	{
 		uint32 size = Min(pending->capacity, MAX_ENTRIES / 2) * 4;
-		uint32 *index = MemoryContextAllocExtended(TopTransactionContext, size * sizeof(uint32),
-												   MCXT_ALLOC_HUGE | MCXT_ALLOC_ZERO);
+		uint32 *index =
+			MemoryContextAllocExtended(TopTransactionContext, size * sizeof(uint32),
+									   MCXT_ALLOC_HUGE | MCXT_ALLOC_ZERO);
 
 		if (pending->index)
 			pfree(pending->index);
@@ -223,7 +226,8 @@ bloomx_pending_can_answer(BloomxPending *pending, CommandId reader)
 	if (reader < GetCurrentCommandId(false))
 		note_old_reader(pending, reader);
 	foreach (cell, pending->blurs)
-		if (reader > ((Blur *) lfirst(cell))->first && reader <= ((Blur *) lfirst(cell))->last)
+		if (reader > ((Blur *) lfirst(cell))->first &&
+			reader <= ((Blur *) lfirst(cell))->last)
 			return false;
 	return true;
 }
@@ -252,9 +256,11 @@ make_batch(BloomxPending *pending, uint32 start, uint32 end)
 	BloomxBatch *batch = palloc(sizeof(BloomxBatch));
 	size_t size = (end - start) * sizeof(uint64);
 
-	*batch = (BloomxBatch){.command = start < end ? pending->entries[start].command : InvalidCommandId,
-						   .added = bloomx_host_alloc(size),
-						   .removed = pending->only_adds ? NULL : bloomx_host_alloc(size)};
+	*batch =
+		(BloomxBatch){.command = start < end ? pending->entries[start].command
+											 : InvalidCommandId,
+					  .added = bloomx_host_alloc(size),
+					  .removed = pending->only_adds ? NULL : bloomx_host_alloc(size)};
 	for (uint32 number = start; number < end; number++)
 	{
 		const Entry *entry = &pending->entries[number];
@@ -304,7 +310,8 @@ bloomx_pending_batches(BloomxPending *pending, bool is_last)
 	{
 		if (end <= pending->count &&
 			(is_last || entries[end].command == entries[end - 1].command ||
-			 !is_old_reader_between(pending, entries[end - 1].command, entries[end].command)))
+			 !is_old_reader_between(pending, entries[end - 1].command,
+									entries[end].command)))
 			continue;
 		batches = lappend(batches, make_batch(pending, start, end));
 		if (entries[end - 1].command > entries[start].command)
@@ -317,7 +324,8 @@ bloomx_pending_batches(BloomxPending *pending, bool is_last)
 	return batches;
 }
 
-/* Keys leave the index in the reverse of the order in which they came, which restores it. */
+/* Keys leave the index in the reverse of the order in which they came, which restores it.
+ */
 void
 bloomx_pending_roll_back(BloomxPending *pending, SubTransactionId aborted)
 {
@@ -333,7 +341,8 @@ bloomx_pending_roll_back(BloomxPending *pending, SubTransactionId aborted)
 
 		*cell_for(pending, entry->hash) = entry->previous;
 	}
-	while (pending->marks != NIL && ((Mark *) llast(pending->marks))->subtransaction >= aborted)
+	while (pending->marks != NIL &&
+		   ((Mark *) llast(pending->marks))->subtransaction >= aborted)
 	{
 		pfree(llast(pending->marks));
 		pending->marks = list_delete_last(pending->marks);

@@ -29,7 +29,8 @@ typedef struct BloomxPending BloomxPending;
 extern BloomxPending *bloomx_pending_create(void);
 extern size_t bloomx_pending_count(const BloomxPending *pending);
 extern bool bloomx_pending_only_adds(const BloomxPending *pending);
-extern void bloomx_pending_add(BloomxPending *pending, uint64_t hash, BloomxChange change);
+extern void bloomx_pending_add(BloomxPending *pending, uint64_t hash,
+							   BloomxChange change);
 extern void bloomx_pending_void(BloomxPending *pending);
 extern BloomxChange bloomx_pending_find(BloomxPending *pending, uint64_t hash,
 										CommandId reader);

@@ -90,9 +90,10 @@ static inline Shared *
 attach(void)
 {
 	if (unlikely(shared == NULL))
-		shared = bloomx_shared_memory("bloomx claims",
-									  sizeof(Shared) + MaxBackends * sizeof(pg_atomic_uint32),
-									  initialize);
+		shared =
+			bloomx_shared_memory("bloomx claims",
+								 sizeof(Shared) + MaxBackends * sizeof(pg_atomic_uint32),
+								 initialize);
 	return shared;
 }
 
@@ -186,9 +187,11 @@ free_slots(Bucket *bucket)
 	return slots_with(bucket, 0);
 }
 
-/* False if the key is not to be had now; *rival is then its holder's transaction, if any. */
+/* False if the key is not to be had now; *rival is then its holder's transaction, if any.
+ */
 static bool
-reserve_one(Reservation *reservation, uint64 seeded_hash, TransactionId ended, Claim *rival)
+reserve_one(Reservation *reservation, uint64 seeded_hash, TransactionId ended,
+			Claim *rival)
 {
 	Bucket *bucket = bucket_of(seeded_hash);
 	uint32 tag = tag_of(seeded_hash);
@@ -213,8 +216,9 @@ reserve_one(Reservation *reservation, uint64 seeded_hash, TransactionId ended, C
 		slots = free_slots(bucket);
 	if (slots != 0)
 	{
-		*reservation = (Reservation){bucket, __builtin_ctz(slots),
-									 .is_last_slot = !is_known && (slots & (slots - 1)) == 0};
+		*reservation =
+			(Reservation){bucket, __builtin_ctz(slots),
+						  .is_last_slot = !is_known && (slots & (slots - 1)) == 0};
 		bucket->tags[reservation->slot] = tag;
 		bucket->claims[reservation->slot] = (Claim){.holder = own_holder()};
 	}

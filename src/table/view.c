@@ -31,7 +31,8 @@ void
 bloomx_view_use_latest(BloomxView *view, Oid relid, CommandId command)
 {
 	bloomx_view_release(view);
-	view->snapshot = view->latest = bloomx_latest_snapshot(relid, TopTransactionResourceOwner);
+	view->snapshot = view->latest =
+		bloomx_latest_snapshot(relid, TopTransactionResourceOwner);
 	view->latest->curcid = command;
 }
 
@@ -70,7 +71,8 @@ bloomx_view_read(BloomxView *view, const BloomxTable *table, BloomxHeadScope sco
 	bloomx_read_head(&view->head, table, view->snapshot, scope);
 	MemoryContextSwitchTo(caller);
 	if (segments && view->head.has_metadata && !view->head.is_copied &&
-		view->head.writer == before.writer && ItemPointerEquals(&view->head.tid, &before.tid))
+		view->head.writer == before.writer &&
+		ItemPointerEquals(&view->head.tid, &before.tid))
 		view->segments = segments;
 	else
 		forget_segments(view);

@@ -92,7 +92,8 @@ fire_triggers(Relation relation, int event_type, HeapTuple tuple)
 {
 	const TriggerDesc *current = relation->trigdesc;
 
-	if (current == NULL || !(current->trig_insert_after_row || current->trig_delete_after_row))
+	if (current == NULL ||
+		!(current->trig_insert_after_row || current->trig_delete_after_row))
 		return;
 
 	TriggerDesc *triggers = CopyTriggerDesc(relation->trigdesc);
@@ -133,8 +134,8 @@ bloomx_insert_row_as_of(const BloomxTable *table, const BloomxRow *row, CommandI
 		row->filter,
 		row->bytes ? bytes_datum(row) : 0,
 	};
-	bool nulls[COLUMNS] = {[COLUMN_FILTER] = row->filter == 0,
-						   [COLUMN_HASHES] = row->bytes == NULL};
+	bool nulls[COLUMNS] =
+		{[COLUMN_FILTER] = row->filter == 0, [COLUMN_HASHES] = row->bytes == NULL};
 	HeapTuple tuple = heap_form_tuple(RelationGetDescr(table->relation), values, nulls);
 	ListCell *cell;
 
@@ -146,7 +147,8 @@ bloomx_insert_row_as_of(const BloomxTable *table, const BloomxRow *row, CommandI
 
 		if (index->rd_index->indisready)
 			index_insert(index, values, nulls, &tuple->t_self, table->relation,
-						 index->rd_index->indisunique ? UNIQUE_CHECK_YES : UNIQUE_CHECK_NO,
+						 index->rd_index->indisunique ? UNIQUE_CHECK_YES
+													  : UNIQUE_CHECK_NO,
 						 false, BuildIndexInfo(index));
 	}
 	fire_triggers(table->relation, TRIGGER_TYPE_INSERT, tuple);

@@ -25,6 +25,7 @@ extern char *bloomx_describe_key(Oid table, Node *key);
 extern char *bloomx_key_in_row(Oid table, Node *key, const char *row);
 
 extern BloomxKeyReader *bloomx_key_reader(Node *key);
-extern bool bloomx_hash_row(const BloomxKeyReader *reader, TupleTableSlot *row, uint64 *hash);
+extern bool bloomx_hash_row(const BloomxKeyReader *reader, TupleTableSlot *row,
+							uint64 *hash);
 
 #endif

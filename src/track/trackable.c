@@ -39,7 +39,8 @@ bloomx_check_no_heirs(Oid source)
 	if (get_rel_relkind(source) == RELKIND_RELATION &&
 		find_inheritance_children(source, NoLock) != NIL)
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("\"%s\" cannot be both tracked and inherited from", get_rel_name(source)),
+				errmsg("\"%s\" cannot be both tracked and inherited from",
+					   get_rel_name(source)),
 				errdetail("The filter would miss the rows of the inheriting table."),
 				errhint("Use declarative partitioning."));
 }
@@ -97,7 +98,8 @@ bloomx_check_trackable(Oid source)
 	if (list_member_oid(emptied_on_commit, source))
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("cannot track \"%s\"", get_rel_name(source)),
-				errdetail("ON COMMIT DELETE ROWS would empty the table but not its filter."),
+				errdetail(
+					"ON COMMIT DELETE ROWS would empty the table but not its filter."),
 				errhint("Create it without that clause, and use TRUNCATE."));
 	bloomx_check_not_distributed(source);
 	bloomx_check_no_heirs(source);

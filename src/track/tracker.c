@@ -56,7 +56,8 @@ form_of(HeapTuple row)
 static bool
 is_row_trigger(Form_pg_trigger form)
 {
-	return OidIsValid(form->tgconstrrelid) && bloomx_function_is(form->tgfoid, "bloomx_track_row");
+	return OidIsValid(form->tgconstrrelid) &&
+		   bloomx_function_is(form->tgfoid, "bloomx_track_row");
 }
 
 static BloomxTrigger *
@@ -73,7 +74,8 @@ make_trigger(HeapTuple row, BloomxRole role)
 	return trigger;
 }
 
-/* A column of variable length as a string, or NULL.  Arguments end at the first one's end. */
+/* A column of variable length as a string, or NULL.  Arguments end at the first one's
+ * end. */
 static char *
 column_text(HeapTuple row, AttrNumber column)
 {
@@ -104,7 +106,8 @@ key_in_column_list(Form_pg_trigger form)
 	List *fields = NIL;
 
 	for (int i = 0; i < form->tgattr.dim1; i++)
-		fields = lappend(fields, bloomx_column_field(form->tgrelid, form->tgattr.values[i]));
+		fields =
+			lappend(fields, bloomx_column_field(form->tgrelid, form->tgattr.values[i]));
 	return bloomx_key_of_fields(fields, get_func_namespace(form->tgfoid));
 }
 
@@ -120,10 +123,12 @@ take_row_trigger(BloomxTracker *tracker, HeapTuple row)
 		tracker->on_update = make_trigger(row, BLOOMX_ON_UPDATE);
 	if (tracker->key || form->tgnargs != 1)
 		return;
-	tracker->p = DatumGetFloat8(DirectFunctionCall1(
-		float8in, CStringGetDatum(column_text(row, Anum_pg_trigger_tgargs))));
+	tracker->p = DatumGetFloat8(
+		DirectFunctionCall1(float8in,
+							CStringGetDatum(column_text(row, Anum_pg_trigger_tgargs))));
 	tracker->lists_columns = form->tgattr.dim1 > 0;
-	tracker->key = tracker->lists_columns ? key_in_column_list(form) : key_in_condition(row);
+	tracker->key =
+		tracker->lists_columns ? key_in_column_list(form) : key_in_condition(row);
 }
 
 static BloomxTracker *
@@ -217,8 +222,8 @@ bloomx_source_of(Oid filter)
 	ScanKeyInit(&keys[1], Anum_pg_depend_refobjid, BTEqualStrategyNumber, F_OIDEQ,
 				ObjectIdGetDatum(filter));
 
-	SysScanDesc scan =
-		systable_beginscan(catalog, DependReferenceIndexId, true, NULL, lengthof(keys), keys);
+	SysScanDesc scan = systable_beginscan(catalog, DependReferenceIndexId, true, NULL,
+										  lengthof(keys), keys);
 
 	while (!OidIsValid(source) && (row = systable_getnext(scan)) != NULL)
 		if (((Form_pg_depend) GETSTRUCT(row))->classid == TriggerRelationId)

@@ -47,7 +47,7 @@ typedef struct BloomxTracker
 	bool is_inherited;
 	bool lists_columns; /* as release 1.0 did */
 	double p;
-	Node *key;               /* on the table's columns; NULL if a needed trigger is gone */
+	Node *key; /* on the table's columns; NULL if a needed trigger is gone */
 	BloomxTrigger *on_insert; /* either is NULL if it has been dropped */
 	BloomxTrigger *on_update;
 } BloomxTracker;

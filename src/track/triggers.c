@@ -46,9 +46,11 @@ feeds(Oid table, Oid filter)
 	Relation relation = table_open(table, NoLock);
 	bool found = false;
 
-	for (int i = 0; !found && relation->trigdesc && i < relation->trigdesc->numtriggers; i++)
+	for (int i = 0; !found && relation->trigdesc && i < relation->trigdesc->numtriggers;
+		 i++)
 		found = relation->trigdesc->triggers[i].tgconstrrelid == filter &&
-				bloomx_function_is(relation->trigdesc->triggers[i].tgfoid, "bloomx_track_row");
+				bloomx_function_is(relation->trigdesc->triggers[i].tgfoid,
+								   "bloomx_track_row");
 	table_close(relation, NoLock);
 	return found;
 }
@@ -62,8 +64,9 @@ static pg_noinline const Condition *
 check_condition(FunctionCallInfo fcinfo)
 {
 	FmgrInfo *call = fcinfo->flinfo;
-	List *arguments =
-		call->fn_expr && IsA(call->fn_expr, FuncExpr) ? ((FuncExpr *) call->fn_expr)->args : NIL;
+	List *arguments = call->fn_expr && IsA(call->fn_expr, FuncExpr)
+						  ? ((FuncExpr *) call->fn_expr)->args
+						  : NIL;
 	const Var *table = arguments != NIL ? lsecond(arguments) : NULL;
 
 	if (table == NULL || !IsA(table, Var) || table->varno != OUTER_VAR ||
@@ -71,7 +74,8 @@ check_condition(FunctionCallInfo fcinfo)
 		!feeds(PG_GETARG_OID(1), PG_GETARG_OID(0)))
 		report_misuse();
 
-	Condition condition = {bloomx_kind_of(lthird(arguments)), PG_GETARG_OID(1), PG_GETARG_OID(0)};
+	Condition condition = {bloomx_kind_of(lthird(arguments)), PG_GETARG_OID(1),
+						   PG_GETARG_OID(0)};
 
 	if (PG_NARGS() > 3 && bloomx_kind_of(lfourth(arguments)) != condition.kind)
 		report_misuse();
@@ -87,7 +91,8 @@ bloomx_track_key(PG_FUNCTION_ARGS)
 {
 	const Condition *condition = fcinfo->flinfo->fn_extra;
 
-	/* A row that moves between partitions is shown once more, converted and without a table. */
+	/* A row that moves between partitions is shown once more, converted and without a
+	 * table. */
 	if (PG_ARGISNULL(2) || PG_ARGISNULL(1) || !OidIsValid(PG_GETARG_OID(1)))
 		PG_RETURN_BOOL(false);
 	if (unlikely(condition == NULL || condition->table != PG_GETARG_OID(1) ||
@@ -96,7 +101,8 @@ bloomx_track_key(PG_FUNCTION_ARGS)
 
 	uint64 hash = condition->kind->hash(PG_GETARG_DATUM(2));
 
-	if (PG_NARGS() == 3 || PG_ARGISNULL(3) || hash != condition->kind->hash(PG_GETARG_DATUM(3)))
+	if (PG_NARGS() == 3 || PG_ARGISNULL(3) ||
+		hash != condition->kind->hash(PG_GETARG_DATUM(3)))
 		bloomx_add_key(bloomx_handle(condition->filter), condition->kind->key_type, hash);
 	PG_RETURN_BOOL(false);
 }
@@ -108,7 +114,8 @@ trigger_data(FunctionCallInfo fcinfo, int level, int timing)
 	TriggerData *data = (TriggerData *) fcinfo->context;
 
 	if (!CALLED_AS_TRIGGER(fcinfo) ||
-		(data->tg_trigger->tgtype & (TRIGGER_TYPE_LEVEL_MASK | TRIGGER_TYPE_TIMING_MASK)) != (level | timing))
+		(data->tg_trigger->tgtype &
+		 (TRIGGER_TYPE_LEVEL_MASK | TRIGGER_TYPE_TIMING_MASK)) != (level | timing))
 		report_misuse();
 	return data;
 }
@@ -150,14 +157,15 @@ bloomx_track_row(PG_FUNCTION_ARGS)
 	const BloomxKeyReader *reader = fcinfo->flinfo->fn_extra;
 
 	if (bloomx_hash_row(reader, is_update ? data->tg_newslot : data->tg_trigslot, &hash))
-		bloomx_add_key(bloomx_handle(data->tg_trigger->tgconstrrelid), reader->kind->key_type,
-					   hash);
+		bloomx_add_key(bloomx_handle(data->tg_trigger->tgconstrrelid),
+					   reader->kind->key_type, hash);
 	return PointerGetDatum(NULL);
 }
 
 /*
  * Refills, and does not just empty, since an earlier trigger of the TRUNCATE may have
- * inserted rows.  A filter of the table's parent has other partitions' keys too, and stays.
+ * inserted rows.  A filter of the table's parent has other partitions' keys too, and
+ * stays.
  */
 PG_FUNCTION_INFO_V1(bloomx_track_statement);
 Datum
@@ -196,13 +204,16 @@ bloomx_track_guard(PG_FUNCTION_ARGS)
 	bool is_null;
 
 	if (!bloomx_is_tracked(RelationGetRelid(data->tg_relation)))
-		return PointerGetDatum(TRIGGER_FIRED_BY_UPDATE(data->tg_event) ? data->tg_newtuple
-																	   : data->tg_trigtuple);
+		return PointerGetDatum(TRIGGER_FIRED_BY_UPDATE(data->tg_event)
+								   ? data->tg_newtuple
+								   : data->tg_trigtuple);
 
 	/* The metadata row stands for them all, so that this is said once. */
 	if (!IsLogicalWorker() && bloomx_is_filter_table(data->tg_relation) &&
-		DatumGetInt32(slot_getattr(data->tg_trigslot, COLUMN_SEGMENT + 1, &is_null)) == BLOOMX_HEAD &&
-		DatumGetInt32(slot_getattr(data->tg_trigslot, COLUMN_BUCKET + 1, &is_null)) != BLOOMX_LOG_BUCKET)
+		DatumGetInt32(slot_getattr(data->tg_trigslot, COLUMN_SEGMENT + 1, &is_null)) ==
+			BLOOMX_HEAD &&
+		DatumGetInt32(slot_getattr(data->tg_trigslot, COLUMN_BUCKET + 1, &is_null)) !=
+			BLOOMX_LOG_BUCKET)
 		ereport(NOTICE,
 				errmsg("leaving the rows of tracked filter table \"%s\" as they are",
 					   RelationGetRelationName(data->tg_relation)),

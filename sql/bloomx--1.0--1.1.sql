@@ -19,6 +19,11 @@ CREATE OR REPLACE FUNCTION bloom_track(source regclass, key_columns text, p doub
     RETURNS regclass
     AS 'MODULE_PATHNAME', 'bloomx_sql_track' LANGUAGE c;
 
+-- A literal name is looked up only when the call runs, so the same statement can create the table.
+CREATE FUNCTION bloom_load(filter text, query text) RETURNS bigint
+    AS 'MODULE_PATHNAME', 'bloomx_sql_load' LANGUAGE c;
+COMMENT ON FUNCTION bloom_load(text, text) IS 'add the keys that a query returns to a filter table';
+
 -- Tracking
 
 CREATE FUNCTION bloom_track_key(filter regclass, source oid, key "any") RETURNS boolean

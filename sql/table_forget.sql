@@ -93,3 +93,8 @@ SELECT outcome($$SELECT bloom_forget('f', 1)$$) AS forget, outcome($$SELECT bloo
 RESET ROLE;
 DROP TABLE f;
 DROP ROLE regress_forgetter;
+
+-- One statement can create a filter table and load it.
+SELECT bloom_create_table('at_once', 10), bloom_load('at_once', 'SELECT generate_series(1, 3)');
+SELECT bloom_seen('at_once', 3), bloom_seen('at_once', 4);
+DROP TABLE at_once;

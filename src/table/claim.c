@@ -240,8 +240,8 @@ probe_snapshot(BloomxHandle *handle, const uint64_t *hashes, size_t count, bool 
 {
 	Snapshot snapshot = RegisterSnapshot(GetTransactionSnapshot());
 
-	bloomx_probe_table(handle, BLOOMX_FOR_TRANSACTION, snapshot, handle->key_type, hashes,
-					   count, found);
+	bloomx_probe_table(handle, bloomx_view_for(handle, BLOOMX_FOR_TRANSACTION, snapshot),
+					   handle->key_type, hashes, count, found);
 	bloomx_apply_pending(handle, InvalidCommandId, hashes, count, found);
 	UnregisterSnapshot(snapshot);
 	return &handle->views[BLOOMX_FOR_TRANSACTION];

@@ -35,14 +35,12 @@ filter_argument(FunctionCallInfo fcinfo)
 	return bloomx_handle(PG_GETARG_OID(0));
 }
 
-/* Checks the caller's rights before it looks at a key, whose errors tell of the source. */
-static BloomxHandle *
-filter_to_probe(FunctionCallInfo fcinfo)
+/* Checks the caller's rights.  Do so before looking at a key, whose errors tell of the
+ * source. */
+static BloomxView *
+view_to_probe(BloomxHandle *handle)
 {
-	BloomxHandle *handle = filter_argument(fcinfo);
-
-	bloomx_view_for(handle, BLOOMX_FOR_PROBES, GetActiveSnapshot());
-	return handle;
+	return bloomx_view_for(handle, BLOOMX_FOR_PROBES, GetActiveSnapshot());
 }
 
 PG_FUNCTION_INFO_V1(bloomx_sql_seen);
@@ -53,14 +51,15 @@ bloomx_sql_seen(PG_FUNCTION_ARGS)
 		return call_with_snapshot(bloomx_sql_seen, fcinfo);
 
 	BloomxCallSite *site = bloomx_call_site(fcinfo);
-	BloomxHandle *handle = filter_to_probe(fcinfo);
+	BloomxHandle *handle = filter_argument(fcinfo);
+	BloomxView *view = view_to_probe(handle);
 	uint64_t hash = PG_ARGISNULL(1)
 						? 0
 						: bloomx_hash_key_for(site, handle->relid, PG_GETARG_DATUM(1));
 	bool found = false;
 
-	bloomx_probe_table(handle, BLOOMX_FOR_PROBES, GetActiveSnapshot(),
-					   site->kind->key_type, &hash, PG_ARGISNULL(1) ? 0 : 1, &found);
+	bloomx_probe_table(handle, view, site->kind->key_type, &hash, PG_ARGISNULL(1) ? 0 : 1,
+					   &found);
 	PG_RETURN_BOOL(found);
 }
 
@@ -72,7 +71,8 @@ bloomx_sql_seen_each(PG_FUNCTION_ARGS)
 		return call_with_snapshot(bloomx_sql_seen_each, fcinfo);
 
 	BloomxCallSite *site = bloomx_call_site(fcinfo);
-	BloomxHandle *handle = filter_to_probe(fcinfo);
+	BloomxHandle *handle = filter_argument(fcinfo);
+	BloomxView *view = view_to_probe(handle);
 
 	if (PG_ARGISNULL(1))
 		PG_RETURN_NULL();
@@ -80,8 +80,8 @@ bloomx_sql_seen_each(PG_FUNCTION_ARGS)
 	BloomxKeyArray keys = bloomx_hash_keys_for(site, handle->relid, PG_GETARG_DATUM(1));
 	bool *found = palloc(keys.count);
 
-	bloomx_probe_table(handle, BLOOMX_FOR_PROBES, GetActiveSnapshot(),
-					   site->kind->key_type, keys.hashes, keys.count, found);
+	bloomx_probe_table(handle, view, site->kind->key_type, keys.hashes, keys.count,
+					   found);
 	return bloomx_answer_array(&keys, found, false);
 }
 

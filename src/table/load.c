@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_type.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
 #include "tcop/utility.h"
@@ -247,6 +248,17 @@ settle_log(BloomxHandle *handle, const BloomxTable *table)
 	}
 }
 
+static Oid
+filter_argument(FunctionCallInfo fcinfo)
+{
+	bloomx_require_argument(fcinfo, 0, "filter");
+	if (get_fn_expr_argtype(fcinfo->flinfo, 0) != TEXTOID)
+		return PG_GETARG_OID(0);
+	return DatumGetObjectId(
+		DirectFunctionCall1(regclassin,
+							CStringGetDatum(TextDatumGetCString(PG_GETARG_DATUM(0)))));
+}
+
 /* Returns the number of keys read, repeats included. */
 PG_FUNCTION_INFO_V1(bloomx_sql_load);
 Datum
@@ -254,12 +266,11 @@ bloomx_sql_load(PG_FUNCTION_ARGS)
 {
 	Receiver receiver = {.base = {receive_row, start_receiving, stop_receiving,
 								  stop_receiving, DestTuplestore}};
-	Oid relid = PG_GETARG_OID(0);
+	Oid relid = filter_argument(fcinfo);
 	BloomxHandle *handle = bloomx_handle(relid);
 	BloomxTable table;
 	BloomxHead head;
 
-	bloomx_require_argument(fcinfo, 0, "filter");
 	bloomx_require_argument(fcinfo, 1, "query");
 	/* UPDATE is the right that LOCK TABLE asks for a lock this strong. */
 	bloomx_check_access(relid, ACL_INSERT | ACL_UPDATE);

@@ -99,6 +99,7 @@ bloomx_view_for(BloomxHandle *handle, BloomxPurpose purpose, Snapshot snapshot)
 		viewpoint.statement = bloomx_statement();
 		view->viewpoint = viewpoint;
 	}
+	view->asked = snapshot;
 	view->snapshot = view->latest ? view->latest : snapshot;
 	return view;
 }
@@ -117,13 +118,12 @@ bloomx_apply_pending(BloomxHandle *handle, CommandId reader, const uint64_t *has
 	}
 }
 
-/* Sets found[i] to whether the table reports hashes[i] under the snapshot. */
+/* Sets found[i] to whether a view from bloomx_view_for() reports hashes[i]. */
 void
-bloomx_probe_table(BloomxHandle *handle, BloomxPurpose purpose, Snapshot snapshot,
-				   BloomxKeyType key_type, const uint64_t *hashes, size_t count,
-				   bool *found)
+bloomx_probe_table(BloomxHandle *handle, BloomxView *view, BloomxKeyType key_type,
+				   const uint64_t *hashes, size_t count, bool *found)
 {
-	BloomxView *view = bloomx_view_for(handle, purpose, snapshot);
+	Snapshot snapshot = view->asked;
 
 	if (unlikely(view->head.layout.key_type != key_type))
 		bloomx_check_key_type(view->head.layout.key_type, key_type);
@@ -135,7 +135,8 @@ bloomx_probe_table(BloomxHandle *handle, BloomxPurpose purpose, Snapshot snapsho
 	if (IsolationIsSerializable())
 	{
 		bloomx_lock_answers(handle->relid, snapshot, hashes, count, found);
-		bloomx_check_unseen_writes(bloomx_view_for(handle, purpose, snapshot), hashes,
-								   count, found);
+		bloomx_check_unseen_writes(bloomx_view_for(handle, view - handle->views,
+												   snapshot),
+								   hashes, count, found);
 	}
 }

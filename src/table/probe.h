@@ -9,9 +9,9 @@
 
 extern BloomxView *bloomx_view_for(BloomxHandle *handle, BloomxPurpose purpose,
 								   Snapshot snapshot);
-extern void bloomx_probe_table(BloomxHandle *handle, BloomxPurpose purpose,
-							   Snapshot snapshot, BloomxKeyType key_type,
-							   const uint64_t *hashes, size_t count, bool *found);
+extern void bloomx_probe_table(BloomxHandle *handle, BloomxView *view,
+							   BloomxKeyType key_type, const uint64_t *hashes,
+							   size_t count, bool *found);
 extern void bloomx_apply_pending(BloomxHandle *handle, CommandId reader,
 								 const uint64_t *hashes, size_t count, bool *found);
 

@@ -17,6 +17,8 @@
 /* Keys are probed so many at a time, which keeps the arrays below in the CPU's cache. */
 #define STEP 1024
 
+#define MAX_RUNS_AT_ONCE 32
+
 /* The keys of a step that no run has answered for yet. */
 typedef struct Undecided
 {
@@ -93,23 +95,29 @@ read_segment(BloomxView *view, BloomxTable *table, int32 segment)
 	return view->segments[segment - bloomx_first_segment(layout)] = chain;
 }
 
-static void
-find_segments(BloomxView *view, const Undecided *keys, const BloomxChain **chains)
+static inline const BloomxChain *
+segment_for(BloomxView *view, BloomxTable *table, BloomxRoute route)
 {
 	const BloomxLayout *layout = &view->head.layout;
-	BloomxTable table = {0};
+	int32 segment = bloomx_segment_of(layout, route);
 
-	if (view->segments == NULL)
+	if (unlikely(view->segments == NULL))
 		view->segments = MemoryContextAllocZero(view->segment_memory,
 												layout->segments * sizeof(BloomxChain *));
-	for (size_t i = 0; i < keys->count; i++)
-	{
-		int32 segment = bloomx_segment_of(layout, keys->routes[i]);
 
-		chains[i] = view->segments[segment - bloomx_first_segment(layout)];
-		if (unlikely(chains[i] == NULL))
-			chains[i] = read_segment(view, &table, segment);
-	}
+	const BloomxChain *chain = view->segments[segment - bloomx_first_segment(layout)];
+
+	return likely(chain) ? chain : read_segment(view, table, segment);
+}
+
+static void
+find_segments(BloomxView *view, const BloomxRoute *routes, size_t count,
+			  const BloomxChain **chains)
+{
+	BloomxTable table = {0};
+
+	for (size_t i = 0; i < count; i++)
+		chains[i] = segment_for(view, &table, routes[i]);
 	if (table.relation)
 		bloomx_table_close(&table);
 }
@@ -152,7 +160,7 @@ probe_segments(BloomxView *view, Undecided *keys, bool *found)
 	BloomxReader *readers[STEP];
 	uint64_t words[STEP];
 
-	find_segments(view, keys, chains);
+	find_segments(view, keys->routes, keys->count, chains);
 	for (int round = 0; keys->count > 0; round++)
 	{
 		size_t kept = 0;
@@ -181,6 +189,36 @@ probe_segments(BloomxView *view, Undecided *keys, bool *found)
 	}
 }
 
+/* A single key asks all its runs at once instead.  False if there are too many. */
+static bool
+probe_one(BloomxView *view, uint64_t hash, bool *found)
+{
+	BloomxRoute route = bloomx_route_of(&view->head.layout, hash);
+	const BloomxChain *chains[2] = {NULL, &view->head.log};
+	BloomxReader *readers[MAX_RUNS_AT_ONCE];
+	uint64_t words[MAX_RUNS_AT_ONCE];
+	bool removes[MAX_RUNS_AT_ONCE], hits[MAX_RUNS_AT_ONCE];
+	int count = 0;
+
+	find_segments(view, &route, 1, chains);
+	if (chains[0]->count + chains[1]->count > MAX_RUNS_AT_ONCE)
+		return false;
+	for (size_t i = 0; i < lengthof(chains); i++)
+		for (int run = 0; run < chains[i]->count; run++)
+		{
+			if (count > 0 && chains[i]->runs[run].hash_count == 0)
+				continue;
+			readers[count] = chains[i]->runs[run].reader;
+			removes[count] = chains[i]->runs[run].removes;
+			words[count] = count == 0 ? hash : route;
+			count++;
+		}
+	bloomx_probe_pairs(readers, words, count, hits);
+	for (int i = 0; i < count; i++)
+		*found = hits[i] ? !removes[i] : *found;
+	return true;
+}
+
 /* Sets found[i] to whether the visible rows report hashes[i]. */
 void
 bloomx_view_probe(BloomxView *view, const uint64_t *hashes, size_t count, bool *found)
@@ -188,7 +226,9 @@ bloomx_view_probe(BloomxView *view, const uint64_t *hashes, size_t count, bool *
 	Undecided keys;
 
 	memset(found, false, count);
-	for (size_t done = 0; done < count && view->head.has_metadata; done += STEP)
+	if (!view->head.has_metadata || (count == 1 && probe_one(view, *hashes, found)))
+		return;
+	for (size_t done = 0; done < count; done += STEP)
 	{
 		CHECK_FOR_INTERRUPTS();
 		keys.count = Min(count - done, STEP);

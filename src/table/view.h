@@ -23,7 +23,8 @@ typedef struct BloomxView
 {
 	Oid relid;
 	BloomxViewpoint viewpoint;
-	Snapshot snapshot; /* the caller's, which it must set for each call, or `latest` */
+	Snapshot asked;    /* the caller's, which it must set for each call */
+	Snapshot snapshot; /* that one, or `latest` */
 	Snapshot latest;   /* registered for the transaction, or NULL */
 	BloomxHead head;
 

@@ -164,6 +164,11 @@ void
 bloomx_probe_pairs(BloomxReader *const *readers, const uint64_t *hashes, size_t count,
 				   bool *found)
 {
+	if (count == 1)
+	{
+		bloomx_probe(*readers, hashes, 1, found);
+		return;
+	}
 	for (size_t done = 0; done < count; done += BLOOMX_MAX_PAIRS)
 	{
 		CHECK_FOR_INTERRUPTS();

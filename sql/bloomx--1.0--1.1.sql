@@ -4,6 +4,18 @@
 -- that others can write to.  It therefore names the schema of every built-in
 -- function that it calls, and defines no function that looks names up later.
 
+-- Planner support
+
+CREATE FUNCTION bloom_probe_support(internal) RETURNS internal
+    AS 'MODULE_PATHNAME', 'bloomx_probe_support' LANGUAGE c STRICT;
+CREATE FUNCTION bloom_probe_sel(internal, oid, internal, integer) RETURNS double precision
+    AS 'MODULE_PATHNAME', 'bloomx_probe_sel' LANGUAGE c STABLE STRICT;
+CREATE FUNCTION bloom_probe_joinsel(internal, oid, internal, smallint, internal) RETURNS double precision
+    AS 'MODULE_PATHNAME', 'bloomx_probe_joinsel' LANGUAGE c STABLE STRICT;
+COMMENT ON FUNCTION bloom_probe_support(internal) IS 'planner support for bloom_contains and bloom_seen';
+COMMENT ON FUNCTION bloom_probe_sel(internal, oid, internal, integer) IS 'restriction selectivity of @> and <@';
+COMMENT ON FUNCTION bloom_probe_joinsel(internal, oid, internal, smallint, internal) IS 'join selectivity of @> and <@';
+
 CREATE FUNCTION bloom_claim_support(internal) RETURNS internal
     AS 'MODULE_PATHNAME', 'bloomx_claim_support' LANGUAGE c STRICT;
 COMMENT ON FUNCTION bloom_claim_support(internal) IS 'planner support for bloom_remember and bloom_forget';
@@ -54,7 +66,15 @@ BEGIN
     FOREACH key_type IN ARRAY ARRAY['text', 'bigint', 'uuid', 'bytea'] LOOP
         EXECUTE pg_catalog.replace($overloads$
 
-ALTER FUNCTION bloom_remember(regclass, KEY) SUPPORT bloom_claim_support;
+ALTER FUNCTION bloom_contains(bloom, KEY) COST 4 SUPPORT bloom_probe_support;
+ALTER FUNCTION bloom_contained(KEY, bloom) COST 4 SUPPORT bloom_probe_support;
+ALTER FUNCTION bloom_seen(regclass, KEY) COST 8 SUPPORT bloom_probe_support;
+ALTER FUNCTION bloom_remember(regclass, KEY) COST 16 SUPPORT bloom_claim_support;
+ALTER FUNCTION bloom_contains_each(bloom, KEY[]) COST 100;
+ALTER FUNCTION bloom_seen_each(regclass, KEY[]) COST 200;
+ALTER FUNCTION bloom_remember_each(regclass, KEY[]) COST 400;
+ALTER OPERATOR @> (bloom, KEY) SET (RESTRICT = bloom_probe_sel, JOIN = bloom_probe_joinsel);
+ALTER OPERATOR <@ (KEY, bloom) SET (RESTRICT = bloom_probe_sel, JOIN = bloom_probe_joinsel);
 
 CREATE FUNCTION bloom_remove(f bloom, key KEY) RETURNS bloom
     AS 'MODULE_PATHNAME', 'bloomx_sql_remove' LANGUAGE c IMMUTABLE PARALLEL SAFE;
@@ -65,11 +85,11 @@ CREATE FUNCTION bloom_remove_all(f bloom, keys KEY[]) RETURNS bloom
 COMMENT ON FUNCTION bloom_remove_all(bloom, KEY[]) IS 'the filter of whole hashes without the keys of an array';
 
 CREATE FUNCTION bloom_forget(filter regclass, key KEY) RETURNS boolean
-    AS 'MODULE_PATHNAME', 'bloomx_sql_forget' LANGUAGE c SUPPORT bloom_claim_support;
+    AS 'MODULE_PATHNAME', 'bloomx_sql_forget' LANGUAGE c COST 16 SUPPORT bloom_claim_support;
 COMMENT ON FUNCTION bloom_forget(regclass, KEY) IS 'remove a key from a filter table; true if it was there';
 
 CREATE FUNCTION bloom_forget_each(filter regclass, keys KEY[]) RETURNS boolean[]
-    AS 'MODULE_PATHNAME', 'bloomx_sql_forget_each' LANGUAGE c;
+    AS 'MODULE_PATHNAME', 'bloomx_sql_forget_each' LANGUAGE c COST 400;
 COMMENT ON FUNCTION bloom_forget_each(regclass, KEY[]) IS 'bloom_forget for each key of an array';
 
         $overloads$, 'KEY', key_type);

@@ -11,6 +11,8 @@
 
 #if PG_VERSION_NUM >= 160000
 #include "varatt.h"
+#define bloomx_function_aclcheck(function, role)                                         \
+	object_aclcheck(ProcedureRelationId, function, role, ACL_EXECUTE)
 #define bloomx_enable_trigger_always(rel, name)                                          \
 	EnableDisableTrigger(rel, name, InvalidOid, TRIGGER_FIRES_ALWAYS, false, false,      \
 						 ShareRowExclusiveLock)
@@ -22,6 +24,8 @@
 		(void) (context);                                                                \
 		ereport(ERROR, __VA_ARGS__);                                                     \
 	} while (0)
+#define bloomx_function_aclcheck(function, role)                                         \
+	pg_proc_aclcheck(function, role, ACL_EXECUTE)
 #define object_ownercheck(class, relid, role) pg_class_ownercheck(relid, role)
 #define bloomx_enable_trigger_always(rel, name)                                          \
 	EnableDisableTriggerNew(rel, name, TRIGGER_FIRES_ALWAYS, false, false,               \
@@ -38,11 +42,19 @@
 #endif
 
 #if PG_VERSION_NUM >= 180000
+#include "commands/explain_format.h"
+#include "commands/explain_state.h"
+#define BLOOMX_EXECUTOR_RUN_PARAMETERS                                                   \
+	QueryDesc *query, ScanDirection direction, uint64 count
+#define BLOOMX_EXECUTOR_RUN_ARGUMENTS query, direction, count
 #define BLOOMX_MODULE_MAGIC                                                              \
 	PG_MODULE_MAGIC_EXT(.name = "bloomx", .version = BLOOMX_VERSION)
 #define bloomx_index_beginscan(rel, index, snapshot, nkeys)                              \
 	index_beginscan(rel, index, snapshot, NULL, nkeys, 0)
 #else
+#define BLOOMX_EXECUTOR_RUN_PARAMETERS                                                   \
+	QueryDesc *query, ScanDirection direction, uint64 count, bool only_once
+#define BLOOMX_EXECUTOR_RUN_ARGUMENTS query, direction, count, only_once
 #define BLOOMX_MODULE_MAGIC PG_MODULE_MAGIC
 #define bloomx_index_beginscan(rel, index, snapshot, nkeys)                              \
 	index_beginscan(rel, index, snapshot, nkeys, 0)

@@ -18,38 +18,90 @@
 #include "compat.h"
 #include "plan/calls.h"
 
+/* The symbol of a function in C that is not built in, or NULL. */
+static char *
+symbol_of(Oid function)
+{
+	HeapTuple tuple = function >= FirstNormalObjectId
+						  ? SearchSysCache1(PROCOID, ObjectIdGetDatum(function))
+						  : NULL;
+	char *symbol = NULL;
+
+	if (!HeapTupleIsValid(tuple))
+		return NULL;
+	if (((Form_pg_proc) GETSTRUCT(tuple))->prolang == ClanguageId)
+		symbol = TextDatumGetCString(
+			SysCacheGetAttr(PROCOID, tuple, Anum_pg_proc_prosrc, &(bool){false}));
+	ReleaseSysCache(tuple);
+	return symbol;
+}
+
 /* Is this the SQL function, of any key type, that the C symbol implements? */
 bool
 bloomx_function_is(Oid function, const char *symbol)
 {
-	if (function < FirstNormalObjectId)
-		return false;
+	const char *own = symbol_of(function);
 
-	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
-	bool matches = false;
+	return own && strcmp(own, symbol) == 0;
+}
 
-	if (!HeapTupleIsValid(tuple))
-		return false;
-	if (((Form_pg_proc) GETSTRUCT(tuple))->prolang == ClanguageId)
+/* False if the function is no probe of one key.  Leaves `call` unset. */
+bool
+bloomx_parse_call(Oid function, List *arguments, BloomxProbe *probe)
+{
+	static const struct
 	{
-		text *source = DatumGetTextPP(
-			SysCacheGetAttr(PROCOID, tuple, Anum_pg_proc_prosrc, &(bool){false}));
+		const char *symbol;
+		BloomxProbeKind kind;
+		int key_argno;
+	} probes[] = {
+		{"bloomx_sql_contains", BLOOMX_CALL_CONTAINS, 1},
+		{"bloomx_sql_contained", BLOOMX_CALL_CONTAINS, 0},
+		{"bloomx_sql_seen", BLOOMX_CALL_SEEN, 1},
+		{"bloomx_sql_remember", BLOOMX_CALL_REMEMBER, 1},
+		{"bloomx_sql_forget", BLOOMX_CALL_FORGET, 1},
+	};
+	const char *symbol = list_length(arguments) == 2 ? symbol_of(function) : NULL;
 
-		matches = VARSIZE_ANY_EXHDR(source) == strlen(symbol) &&
-				  memcmp(VARDATA_ANY(source), symbol, strlen(symbol)) == 0;
-	}
-	ReleaseSysCache(tuple);
-	return matches;
+	for (size_t i = 0; symbol && i < lengthof(probes); i++)
+		if (strcmp(symbol, probes[i].symbol) == 0)
+		{
+			*probe = (BloomxProbe){.kind = probes[i].kind,
+								   .wanted = true,
+								   .function = function,
+								   .filter = list_nth(arguments, 1 - probes[i].key_argno),
+								   .key = list_nth(arguments, probes[i].key_argno),
+								   .key_argno = probes[i].key_argno};
+			return true;
+		}
+	return false;
+}
+
+/* False if the condition is anything else than a probe or its negation. */
+bool
+bloomx_parse_condition(Node *condition, BloomxProbe *probe)
+{
+	Node *call =
+		is_notclause(condition) ? (Node *) get_notclausearg(condition) : condition;
+
+	if (!(IsA(call, FuncExpr) && bloomx_parse_call(((FuncExpr *) call)->funcid,
+												   ((FuncExpr *) call)->args, probe)) &&
+		!(IsA(call, OpExpr) &&
+		  bloomx_parse_call(((OpExpr *) call)->opfuncid, ((OpExpr *) call)->args, probe)))
+		return false;
+	probe->call = call;
+	probe->wanted = call == condition;
+	return true;
 }
 
 static bool
 find_claim(Node *node, void *context)
 {
+	BloomxProbe probe;
+
 	if (node == NULL)
 		return false;
-	if (IsA(node, FuncExpr) &&
-		(bloomx_function_is(((FuncExpr *) node)->funcid, "bloomx_sql_remember") ||
-		 bloomx_function_is(((FuncExpr *) node)->funcid, "bloomx_sql_forget")))
+	if (bloomx_parse_condition(node, &probe) && bloomx_is_claim(&probe))
 		return true;
 	return expression_tree_walker(node, find_claim, context);
 }

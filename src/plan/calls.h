@@ -7,7 +7,35 @@
 
 #include "nodes/primnodes.h"
 
+typedef enum BloomxProbeKind
+{
+	BLOOMX_CALL_CONTAINS, /* or either operator */
+	BLOOMX_CALL_SEEN,
+	BLOOMX_CALL_REMEMBER,
+	BLOOMX_CALL_FORGET
+} BloomxProbeKind;
+
+/* A condition that is one call with a filter and a key, or the negation of one. */
+typedef struct BloomxProbe
+{
+	BloomxProbeKind kind;
+	bool wanted; /* the call's result for the rows that pass */
+	Oid function;
+	Node *call;
+	Node *filter;
+	Node *key;
+	int key_argno;
+} BloomxProbe;
+
+static inline bool
+bloomx_is_claim(const BloomxProbe *probe)
+{
+	return probe->kind == BLOOMX_CALL_REMEMBER || probe->kind == BLOOMX_CALL_FORGET;
+}
+
 extern bool bloomx_function_is(Oid function, const char *symbol);
+extern bool bloomx_parse_call(Oid function, List *arguments, BloomxProbe *probe);
+extern bool bloomx_parse_condition(Node *condition, BloomxProbe *probe);
 extern bool bloomx_contains_claim(Node *expression);
 
 #endif

@@ -25,6 +25,9 @@
 /* Another's reservation lasts for one lookup, and there is no lock to wait on. */
 #define RESERVATION_NAP_MICROSECONDS 50
 
+#define CLAIMS_AHEAD 4
+#define NO_FORESIGHT ((BloomxForesight){0})
+
 /* The answer tells what the table holds, so changing it needs SELECT too. */
 static AclMode
 rights_for(BloomxChange change)
@@ -122,16 +125,31 @@ catch_up(BloomxHandle *handle)
 		bloomx_report_concurrent_change(handle->relid);
 }
 
-/* Says which keys are present, going by all that has committed and all our own changes. */
-static void
-look_up(BloomxHandle *handle, const uint64_t *hashes, size_t count, bool *is_present)
+static inline BloomxView *
+latest_view(BloomxHandle *handle)
 {
 	BloomxView *view = &handle->views[BLOOMX_FOR_CLAIMS];
 
 	if (view->latest == NULL ||
 		view->viewpoint.changes != bloomx_changes_announced(handle->relid))
 		catch_up(handle);
-	bloomx_view_probe(view, hashes, count, is_present);
+	return view;
+}
+
+/*
+ * Says which keys are present, going by all that has committed and all our own changes.
+ * Foresight is for a single key.
+ */
+static inline void
+look_up(BloomxHandle *handle, const uint64_t *hashes, size_t count,
+		BloomxForesight foresight, bool *is_present)
+{
+	BloomxView *view = latest_view(handle);
+
+	if (foresight.reading == view->reading)
+		*is_present = foresight.is_present;
+	else
+		bloomx_view_probe(view, hashes, count, is_present);
 	bloomx_apply_pending(handle, InvalidCommandId, hashes, count, is_present);
 }
 
@@ -179,13 +197,13 @@ count_undisputed(const BloomxView *view, BloomxChange change, const uint64_t *ha
  */
 static size_t
 claim_some(BloomxHandle *handle, BloomxChange change, const uint64_t *hashes,
-		   size_t count, bool *changed, TransactionId *rival)
+		   size_t count, BloomxForesight foresight, bool *changed, TransactionId *rival)
 {
 	bool is_present[BLOOMX_MAX_RESERVATIONS];
 	size_t reserved = bloomx_reserve(handle->relid, hashes, count, *rival, rival);
 	bool is_claimed = TransactionIdIsValid(*rival);
 
-	look_up(handle, hashes, reserved + is_claimed, is_present);
+	look_up(handle, hashes, reserved + is_claimed, foresight, is_present);
 	if (is_claimed && change != BLOOMX_ADDED && !is_present[reserved])
 	{
 		*rival = InvalidTransactionId;
@@ -213,14 +231,14 @@ claim_some(BloomxHandle *handle, BloomxChange change, const uint64_t *hashes,
 
 static void
 claim_step(BloomxHandle *handle, BloomxChange change, const uint64_t *hashes,
-		   size_t count, bool *changed)
+		   size_t count, BloomxForesight foresight, bool *changed)
 {
 	TransactionId rival = InvalidTransactionId;
 
 	for (size_t done = 0, step; done < count; done += step)
 	{
-		step = claim_some(handle, change, hashes + done, count - done, changed + done,
-						  &rival);
+		step = claim_some(handle, change, hashes + done, count - done, foresight,
+						  changed + done, &rival);
 		if (TransactionIdIsValid(rival))
 		{
 			XactLockTableWait(rival, NULL, NULL, XLTW_None);
@@ -263,12 +281,12 @@ select_hashes(uint64_t *selected, const uint64_t *hashes, size_t count, const bo
 /* As ON CONFLICT DO NOTHING does, refuse to act on a key that our snapshot lacks. */
 static void
 add_under_snapshot(BloomxHandle *handle, const uint64_t *hashes, size_t count,
-				   bool *is_new)
+				   BloomxForesight foresight, bool *is_new)
 {
 	uint64_t old[BLOOMX_MAX_RESERVATIONS];
 	bool found[BLOOMX_MAX_RESERVATIONS];
 
-	claim_step(handle, BLOOMX_ADDED, hashes, count, is_new);
+	claim_step(handle, BLOOMX_ADDED, hashes, count, foresight, is_new);
 	count = select_hashes(old, hashes, count, is_new, false);
 	if (count > 0)
 		probe_snapshot(handle, old, count, found);
@@ -287,7 +305,7 @@ remove_under_snapshot(BloomxHandle *handle, const uint64_t *hashes, size_t count
 
 	probe_snapshot(handle, hashes, count, was_present);
 	count = select_hashes(present, hashes, count, was_present, true);
-	claim_step(handle, BLOOMX_REMOVED, present, count, hits);
+	claim_step(handle, BLOOMX_REMOVED, present, count, NO_FORESIGHT, hits);
 	if (memchr(hits, false, count))
 		bloomx_report_concurrent_change(handle->relid);
 
@@ -306,6 +324,28 @@ remove_under_snapshot(BloomxHandle *handle, const uint64_t *hashes, size_t count
 	}
 }
 
+static inline void
+claim_at_isolation_level(BloomxHandle *handle, BloomxChange change,
+						 const uint64_t *hashes, size_t count, BloomxForesight foresight,
+						 bool *changed)
+{
+	Assert(change != BLOOMX_UNCHANGED && handle->key_type != BLOOMX_KEY_NONE);
+	if (!IsolationUsesXactSnapshot())
+		claim_step(handle, change, hashes, count, foresight, changed);
+	else if (change == BLOOMX_ADDED)
+		add_under_snapshot(handle, hashes, count, foresight, changed);
+	else
+		remove_under_snapshot(handle, hashes, count, changed);
+}
+
+static inline void
+prefetch_key(const BloomxHandle *handle, uint64_t hash)
+{
+	bloomx_prefetch_claim(handle->relid, hash);
+	if (handle->pending)
+		bloomx_pending_prefetch(handle->pending, hash);
+}
+
 /*
  * Adds or removes distinct keys, and says for which that changed the table.  It waits for
  * another transaction that is changing one.  Two calls cannot deadlock if each has its
@@ -315,18 +355,39 @@ void
 bloomx_claim(BloomxHandle *handle, BloomxChange change, const uint64_t *hashes,
 			 size_t count, bool *changed)
 {
-	Assert(change != BLOOMX_UNCHANGED && handle->key_type != BLOOMX_KEY_NONE);
 	for (size_t done = 0; done < count; done += BLOOMX_MAX_RESERVATIONS)
-	{
-		size_t step = Min(count - done, BLOOMX_MAX_RESERVATIONS);
+		claim_at_isolation_level(handle, change, hashes + done,
+								 Min(count - done, BLOOMX_MAX_RESERVATIONS), NO_FORESIGHT,
+								 changed + done);
+}
 
-		if (!IsolationUsesXactSnapshot())
-			claim_step(handle, change, hashes + done, step, changed + done);
-		else if (change == BLOOMX_ADDED)
-			add_under_snapshot(handle, hashes + done, step, changed + done);
-		else
-			remove_under_snapshot(handle, hashes + done, step, changed + done);
-	}
+/*
+ * Looks up keys that are to be claimed one by one, and returns the reading that the
+ * answers hold for.  It neither claims nor waits.
+ */
+uint64
+bloomx_foresee_claims(BloomxHandle *handle, const uint64_t *hashes, size_t count,
+					  bool *is_present)
+{
+	BloomxView *view = latest_view(handle);
+
+	for (size_t i = 0; i < Min(count, CLAIMS_AHEAD); i++)
+		prefetch_key(handle, hashes[i]);
+	bloomx_view_probe(view, hashes, count, is_present);
+	return view->reading;
+}
+
+/* As bloomx_claim() for the first of the keys, and prepares for those that follow. */
+bool
+bloomx_claim_foreseen(BloomxHandle *handle, BloomxChange change, const uint64_t *hashes,
+					  size_t count, BloomxForesight foresight)
+{
+	bool changed;
+
+	if (count > CLAIMS_AHEAD)
+		prefetch_key(handle, hashes[CLAIMS_AHEAD]);
+	claim_at_isolation_level(handle, change, hashes, 1, foresight, &changed);
+	return changed;
 }
 
 /* Waits until no other transaction is removing any of the keys.  Changes nothing. */
@@ -337,5 +398,5 @@ bloomx_await_removals(BloomxHandle *handle, const uint64_t *hashes, size_t count
 
 	for (size_t done = 0; done < count; done += BLOOMX_MAX_RESERVATIONS)
 		claim_step(handle, BLOOMX_UNCHANGED, hashes + done,
-				   Min(count - done, BLOOMX_MAX_RESERVATIONS), changed);
+				   Min(count - done, BLOOMX_MAX_RESERVATIONS), NO_FORESIGHT, changed);
 }

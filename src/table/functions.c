@@ -91,7 +91,6 @@ claim_key(FunctionCallInfo fcinfo, BloomxChange change)
 {
 	BloomxCallSite *site = bloomx_call_site(fcinfo);
 	BloomxHandle *handle = filter_argument(fcinfo);
-	bool changed;
 
 	if (PG_ARGISNULL(1))
 	{
@@ -99,11 +98,12 @@ claim_key(FunctionCallInfo fcinfo, BloomxChange change)
 		PG_RETURN_BOOL(change == BLOOMX_ADDED);
 	}
 	bloomx_begin_claims(handle, change, site->kind->key_type);
-	bloomx_claim(handle, change,
-				 &(uint64_t){
-					 bloomx_hash_key_for(site, handle->relid, PG_GETARG_DATUM(1))},
-				 1, &changed);
-	PG_RETURN_BOOL(changed);
+
+	uint64_t hash = bloomx_hash_key_for(site, handle->relid, PG_GETARG_DATUM(1));
+	BloomxForesight foresight;
+
+	foresight.reading = bloomx_foresee_claims(handle, &hash, 1, &foresight.is_present);
+	PG_RETURN_BOOL(bloomx_claim_foreseen(handle, change, &hash, 1, foresight));
 }
 
 /* Gives each key the answer of its sorted copy, but true only to the first of equal keys.

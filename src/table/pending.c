@@ -181,6 +181,14 @@ update_index(BloomxPending *pending)
 	}
 }
 
+/* Prepares for a search that is to come soon. */
+void
+bloomx_pending_prefetch(const BloomxPending *pending, uint64_t hash)
+{
+	if (pending->index)
+		__builtin_prefetch(&pending->index[(uint32) hash & (pending->index_size - 1)]);
+}
+
 /* The last change to the key by a command before `reader`. */
 BloomxChange
 bloomx_pending_find(BloomxPending *pending, uint64_t hash, CommandId reader)

@@ -32,6 +32,7 @@ extern bool bloomx_pending_only_adds(const BloomxPending *pending);
 extern void bloomx_pending_add(BloomxPending *pending, uint64_t hash,
 							   BloomxChange change);
 extern void bloomx_pending_void(BloomxPending *pending);
+extern void bloomx_pending_prefetch(const BloomxPending *pending, uint64_t hash);
 extern BloomxChange bloomx_pending_find(BloomxPending *pending, uint64_t hash,
 										CommandId reader);
 extern bool bloomx_pending_can_answer(BloomxPending *pending, CommandId reader);

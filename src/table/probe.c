@@ -15,6 +15,8 @@
 #include "track/state.h"
 #include "value/errors.h"
 
+#define KEYS_AHEAD 8
+
 static inline bool
 needs_foreign_runs(BloomxPurpose purpose)
 {
@@ -111,6 +113,9 @@ bloomx_apply_pending(BloomxHandle *handle, CommandId reader, const uint64_t *has
 {
 	for (size_t i = 0; handle->pending && i < count; i++)
 	{
+		if (i + KEYS_AHEAD < count)
+			bloomx_pending_prefetch(handle->pending, hashes[i + KEYS_AHEAD]);
+
 		BloomxChange change = bloomx_pending_find(handle->pending, hashes[i], reader);
 
 		if (change != BLOOMX_UNCHANGED)

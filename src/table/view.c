@@ -65,6 +65,7 @@ bloomx_view_read(BloomxView *view, const BloomxTable *table, BloomxHeadScope sco
 	/* An error must leave nothing that a later call would trust. */
 	view->relid = RelationGetRelid(table->relation);
 	view->viewpoint.statement = 0;
+	view->reading++;
 	view->segments = NULL;
 	MemoryContextReset(view->head_memory);
 

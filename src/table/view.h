@@ -27,6 +27,7 @@ typedef struct BloomxView
 	Snapshot snapshot; /* that one, or `latest` */
 	Snapshot latest;   /* registered for the transaction, or NULL */
 	BloomxHead head;
+	uint64 reading; /* counts how often that was read */
 
 	/* private */
 	MemoryContext head_memory;

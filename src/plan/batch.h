@@ -1,0 +1,52 @@
+/*
+ * batch.h
+ *	  The plan node BloomProbe, which tests one condition for many rows at a time.
+ *
+ * A probe of a large filter waits for memory, and in a batch those waits overlap.  The
+ * node stands on a scan or a join, whose condition it has taken over:
+ *
+ * - batch_plan.c decides where one goes.  custom_exprs has the condition, and the plan's
+ *   own conditions are those that were to run after it.
+ * - batch_exec.c runs it.
+ * - read_ahead.c decides, for each run of the executor, whether it may read ahead.
+ */
+#ifndef BLOOMX_PLAN_BATCH_H
+#define BLOOMX_PLAN_BATCH_H
+
+#include "lib/ilist.h"
+#include "nodes/extensible.h"
+#include "nodes/pathnodes.h"
+
+#define BLOOMX_NODE_NAME "BloomProbe"
+
+/* In rising order of freedom. */
+typedef enum BloomxReadAhead
+{
+	BLOOMX_NEVER,
+	BLOOMX_AFTER_FIRST_ROW, /* that the node has returned */
+	BLOOMX_ALWAYS
+} BloomxReadAhead;
+
+/* The start of the node's state. */
+typedef struct BloomxBatchNode
+{
+	CustomScanState scan;
+	BloomxReadAhead read_ahead;
+	dlist_node link;
+	MemoryContextCallback unlink;
+} BloomxBatchNode;
+
+/* batch_plan.c */
+extern void bloomx_batch_plan_init(void);
+extern void bloomx_batch_scans(PlannerInfo *root, RelOptInfo *rel);
+extern void bloomx_batch_join(PlannerInfo *root, RelOptInfo *join, RelOptInfo *outer,
+							  RelOptInfo *inner, const JoinPathExtraData *extra);
+
+/* batch_exec.c */
+extern Node *bloomx_create_batch_node(CustomScan *plan);
+
+/* read_ahead.c */
+extern void bloomx_read_ahead_init(void);
+extern void bloomx_register_batch_node(BloomxBatchNode *node);
+
+#endif

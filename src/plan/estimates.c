@@ -1,0 +1,127 @@
+/*
+ * estimates.c
+ *	  What the planner is told about probes.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "access/tableam.h"
+#include "optimizer/optimizer.h"
+#include "storage/bufmgr.h"
+#include "utils/lsyscache.h"
+#include "utils/selfuncs.h"
+#include "utils/snapmgr.h"
+
+#include "compat.h"
+#include "plan/calls.h"
+#include "plan/estimates.h"
+
+/* Nothing tells how much of a batch is new, and half is never far out. */
+#define SHARE_OF_KNOWN_KEYS 0.5
+
+static double
+filters_in(PlannerInfo *root, Node *filter, int only_rel)
+{
+	Relids tables = pull_varnos(root, filter);
+	double filters = 1;
+
+	for (int i = -1; (i = bms_next_member(tables, i)) >= 0;)
+		if ((only_rel == 0 || only_rel == i) && i < root->simple_rel_array_size &&
+			root->simple_rel_array[i])
+			filters *= Max(root->simple_rel_array[i]->tuples, 1);
+	return filters;
+}
+
+/*
+ * Several filters are taken to share the keys out, as those of partitions do.  If
+ * `only_rel` is not 0, the columns of other tables count as constants.
+ */
+Selectivity
+bloomx_selectivity(PlannerInfo *root, Oid function, List *arguments, int only_rel)
+{
+	BloomxProbe probe;
+
+	if (!bloomx_parse_call(function, arguments, &probe))
+		return SHARE_OF_KNOWN_KEYS;
+	return Max(SHARE_OF_KNOWN_KEYS / filters_in(root, probe.filter, only_rel),
+			   DEFAULT_EQ_SEL);
+}
+
+static Datum
+operator_selectivity(FunctionCallInfo fcinfo, int only_rel)
+{
+	PG_RETURN_FLOAT8(bloomx_selectivity((PlannerInfo *) PG_GETARG_POINTER(0),
+										get_opcode(PG_GETARG_OID(1)),
+										(List *) PG_GETARG_POINTER(2), only_rel));
+}
+
+PG_FUNCTION_INFO_V1(bloomx_probe_sel);
+Datum
+bloomx_probe_sel(PG_FUNCTION_ARGS)
+{
+	return operator_selectivity(fcinfo, PG_GETARG_INT32(3));
+}
+
+PG_FUNCTION_INFO_V1(bloomx_probe_joinsel);
+Datum
+bloomx_probe_joinsel(PG_FUNCTION_ARGS)
+{
+	return operator_selectivity(fcinfo, 0);
+}
+
+static bool
+gives_filter_to_join(const RelOptInfo *rel)
+{
+	ListCell *cell;
+
+	foreach (cell, rel->joininfo)
+	{
+		BloomxProbe probe;
+
+		if (bloomx_parse_condition((Node *) lfirst_node(RestrictInfo, cell)->clause,
+								   &probe) &&
+			IsA(probe.filter, Var) && ((Var *) probe.filter)->varno == (int) rel->relid)
+			return true;
+	}
+	return false;
+}
+
+static double
+count_rows(Relation table)
+{
+	TableScanDesc scan = bloomx_table_beginscan(table, SnapshotSelf);
+	TupleTableSlot *row = table_slot_create(table, NULL);
+	double rows = 0;
+
+	while (table_scan_getnextslot(scan, ForwardScanDirection, row))
+		rows++;
+	ExecDropSingleTupleTableSlot(row);
+	table_endscan(scan);
+	return rows;
+}
+
+/*
+ * Autovacuum never analyzes a table of one filter, and the planner then takes it for
+ * more than a thousand.  A join with it would seem to be worth compiling.  So the rows
+ * of such a table are counted, if they are on one page.  Call once it has its paths.
+ */
+void
+bloomx_count_filter_rows(RelOptInfo *rel, const RangeTblEntry *entry)
+{
+	ListCell *cell;
+
+	if (entry->relkind != RELKIND_RELATION || entry->inh ||
+		rel->reloptkind != RELOPT_BASEREL || !gives_filter_to_join(rel))
+		return;
+
+	Relation table = table_open(entry->relid, NoLock);
+
+	if (table->rd_rel->reltuples < 0 && RelationGetNumberOfBlocks(table) == 1)
+	{
+		rel->tuples = clamp_row_est(count_rows(table));
+		rel->rows = Min(rel->rows, rel->tuples);
+		foreach (cell, rel->pathlist)
+			((Path *) lfirst(cell))->rows = Min(((Path *) lfirst(cell))->rows, rel->rows);
+	}
+	table_close(table, NoLock);
+}

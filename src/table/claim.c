@@ -221,7 +221,7 @@ claim_some(BloomxHandle *handle, BloomxChange change, const uint64_t *hashes,
 
 	bool is_crowded = bloomx_settle_reservations(changed);
 
-	for (size_t i = 0; i < settled; i++)
+	for (size_t i = 0; i < count; i++)
 		if (changed[i])
 			bloomx_pending_add(bloomx_handle_pending(handle), hashes[i], change);
 	if (change != BLOOMX_UNCHANGED)

@@ -279,7 +279,7 @@ make_batch(BloomxPending *pending, uint32 start, uint32 end)
 			last = pending->entries[last].previous;
 		if (last == number && entry->change == BLOOMX_ADDED)
 			batch->added[batch->added_count++] = entry->hash;
-		else if (last == number && entry->change == BLOOMX_REMOVED)
+		else if (last == number && batch->removed && entry->change == BLOOMX_REMOVED)
 			batch->removed[batch->removed_count++] = entry->hash;
 	}
 	return batch;

@@ -25,7 +25,6 @@ typedef struct Undecided
 	size_t count;
 	BloomxRoute routes[STEP];
 	uint16 places[STEP]; /* among the caller's keys */
-	bool hits[STEP];
 } Undecided;
 
 /* Makes the view use all that has committed by now, and our own work before `command`. */
@@ -126,21 +125,23 @@ find_segments(BloomxView *view, const BloomxRoute *routes, size_t count,
 static void
 probe_log(const BloomxChain *log, Undecided *keys, bool *found)
 {
+	bool hits[STEP];
+
 	for (int run = log->count - 1; run >= 0 && keys->count > 0; run--)
 	{
 		size_t kept = 0;
 
 		if (log->runs[run].hash_count == 0)
 			continue;
-		bloomx_probe(log->runs[run].reader, keys->routes, keys->count, keys->hits);
-		if (!memchr(keys->hits, true, keys->count))
+		bloomx_probe(log->runs[run].reader, keys->routes, keys->count, hits);
+		if (!memchr(hits, true, keys->count))
 			continue;
 		for (size_t i = 0; i < keys->count; i++)
 		{
-			found[keys->places[i]] = keys->hits[i] && !log->runs[run].removes;
+			found[keys->places[i]] = hits[i] && !log->runs[run].removes;
 			keys->routes[kept] = keys->routes[i];
 			keys->places[kept] = keys->places[i];
-			kept += !keys->hits[i];
+			kept += !hits[i];
 		}
 		keys->count = kept;
 	}
@@ -160,6 +161,7 @@ probe_segments(BloomxView *view, Undecided *keys, bool *found)
 	const BloomxChain *chains[STEP];
 	BloomxReader *readers[STEP];
 	uint64_t words[STEP];
+	bool hits[STEP];
 
 	find_segments(view, keys->routes, keys->count, chains);
 	for (int round = 0; keys->count > 0; round++)
@@ -174,17 +176,17 @@ probe_segments(BloomxView *view, Undecided *keys, bool *found)
 			words[i] = run == 0 ? bloomx_hash_of(&view->head.layout, keys->routes[i])
 								: keys->routes[i];
 		}
-		bloomx_probe_pairs(readers, words, keys->count, keys->hits);
+		bloomx_probe_pairs(readers, words, keys->count, hits);
 		for (size_t i = 0; i < keys->count; i++)
 		{
 			const BloomxChain *chain = chains[i];
 
 			found[keys->places[i]] =
-				keys->hits[i] & !chain->runs[run_for_round(chain, round)].removes;
+				hits[i] & !chain->runs[run_for_round(chain, round)].removes;
 			keys->routes[kept] = keys->routes[i];
 			keys->places[kept] = keys->places[i];
 			chains[kept] = chain;
-			kept += !keys->hits[i] & (round + 1 < chain->count);
+			kept += !hits[i] & (round + 1 < chain->count);
 		}
 		keys->count = kept;
 	}

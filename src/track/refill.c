@@ -130,7 +130,7 @@ load_keys(const uint64_t *hashes, size_t count, void *arg)
 static bool
 fired_since(const BloomxTracker *tracker, Snapshot snapshot)
 {
-	return bloomx_tracker_fires(tracker) &&
+	return tracker && bloomx_tracker_fires(tracker) &&
 		   !bloomx_is_foreign(tracker->on_insert->xmin, snapshot) &&
 		   !bloomx_is_foreign(tracker->on_update->xmin, snapshot);
 }
@@ -237,8 +237,8 @@ add_missing_keys(const uint64_t *hashes, size_t count, void *arg)
 static void
 read_table(const BloomxTracker *tracker, const BloomxTable *filter, Rows rows)
 {
-	CatchUp catch_up = {bloomx_handle(tracker->filter),
-						bloomx_kind_of(tracker->key)->key_type};
+	CatchUp catch_up = {.handle = bloomx_handle(tracker->filter),
+						.key_type = bloomx_kind_of(tracker->key)->key_type};
 	MemoryContext memory = AllocSetContextCreate(CurrentMemoryContext, "bloomx catch-up",
 												 ALLOCSET_SMALL_SIZES);
 	bool may_pass_over =

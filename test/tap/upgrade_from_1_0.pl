@@ -76,7 +76,8 @@ sub opens_whole
 	is(
 		sql(
 			$node, q{
-		SELECT f | bloom_add_all(bloom_new(5000, 1e-9), keys(1, 5000)) = f, p FROM stored, bloom_info(f) WHERE name = 'layered'}, $database
+		SELECT f | bloom_add_all(bloom_new(5000, 1e-9), keys(1, 5000)) = f, p FROM stored, bloom_info(f) WHERE name = 'layered'},
+			$database
 		),
 		't|1e-09',
 		'a value keeps its p, and unites with a new one of its shape'

@@ -240,7 +240,8 @@ sub forget
 	return if !$batch || is_stale($subject);
 	delete $batch->{part};
 	run("DELETE FROM $subject->{source} WHERE id BETWEEN $batch->{first} AND $batch->{last}") if $subject->{source};
-	my $count = run('SELECT count(*) FROM ' . numbers($batch) . " WHERE bloom_forget('$subject->{filter}', $subject->{key})");
+	my $count =
+	  run('SELECT count(*) FROM ' . numbers($batch) . " WHERE bloom_forget('$subject->{filter}', $subject->{key})");
 
 	stop("$subject->{filter} forgets $count keys from $batch->{first}") if $count != $batch->{seen} * size_of($batch);
 	return $batch->{seen} = 0;

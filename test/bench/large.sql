@@ -1,7 +1,7 @@
--- bloom_load of :keys generated keys at the default p.
+-- bloom_load of :keys generated keys, as Bloom bits.
 SET client_min_messages = notice;
 SET jit = off;
-SELECT bloom_create_table('large', :keys) \g /dev/null
+SELECT bloom_create_table('large', :keys, 0.0001) \g /dev/null
 SELECT address_space('VmSize') AS before, clock_timestamp() AS started \gset
 SELECT bloom_load('large', 'SELECT generate_series(1::bigint, ' || :keys || ')') \g /dev/null
 SELECT round(address_space('VmPeak') - :before) AS memory,

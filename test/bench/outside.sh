@@ -1,17 +1,29 @@
-# shellcheck shell=bash disable=SC2153  # run.sh sets KEYS and WORK
+# shellcheck shell=bash disable=SC2030,SC2031,SC2153  # run.sh sets KEYS and WORK
 # The benchmarks that run outside PostgreSQL.  To be sourced.
 
-MAX_REDIS_KEYS=20000000
+MAX_REDIS_KEYS=9000000
 
 redis() { redis-cli -s "$WORK/redis.sock" "$@"; }
 
 redis_bytes() { redis info memory | sed -n 's/^used_memory:\([0-9]*\).*/\1/p'; }
 
-# One pipelined SADD for each key.  Redis keeps nothing on disk here.
-bench_redis() (
-    local empty started
+# Both take the same batch and store no rows.  Redis gets one pipelined SADD for each key.
+add_batch() {
+    local work='Beside Redis: add a million keys' started
 
-    [ "$KEYS" -le "$MAX_REDIS_KEYS" ] || return 0
+    next_batch
+    sql -c "COPY (SELECT 'SADD seen ' || new_key FROM incoming) TO STDOUT" >commands
+    started=$(date +%s%N)
+    redis --pipe <commands >/dev/null
+    record "$work" '*Redis set' ms "$((($(date +%s%N) - started) / 1000000))"
+    timed "$work" 'filter table' '' "SELECT count(*) FROM incoming WHERE bloom_remember('urls', new_key)"
+}
+
+# A Redis set beside a filter table, of no more keys than fit in a gigabyte or so.  Redis keeps nothing on disk here.
+bench_redis() (
+    local KEYS=$((KEYS < MAX_REDIS_KEYS ? KEYS : MAX_REDIS_KEYS))
+    local empty urls="SELECT url(i) FROM (SELECT generate_series(1, $KEYS)) AS s (i)"
+
     # redis-server is a link to a program of this package, which starts no service.
     need_packages redis-tools
     ln -sf "$(command -v redis-check-rdb)" "$WORK/redis-server"
@@ -23,15 +35,12 @@ bench_redis() (
     done
 
     empty=$(redis_bytes)
-    sql -c "COPY (SELECT 'SADD seen ' || key FROM t) TO STDOUT" | redis --pipe >/dev/null
-    record "$SIZE_WORK" 'Redis set' MB "$((($(redis_bytes) - empty) / 1000000))"
-    for _ in $(repeats); do
-        next_batch
-        sql -c "COPY (SELECT 'SADD seen ' || new_key FROM incoming) TO STDOUT" >commands
-        started=$(date +%s%N)
-        redis --pipe <commands >/dev/null
-        record "$JOB_WORK" 'Redis SADD, storing no rows' ms "$((($(date +%s%N) - started) / 1000000))"
-    done
+    sql -c "COPY (SELECT 'SADD seen ' || url FROM ($urls) AS urls) TO STDOUT" | redis --pipe >/dev/null
+    record 'Beside Redis: size' '*Redis set' MB "$((($(redis_bytes) - empty) / 1000000))"
+    sql -c "SELECT bloom_create_table('urls', $KEYS), bloom_load('urls', '$urls')" >/dev/null
+    queried 'Beside Redis: size' 'filter table' MB "SELECT pg_total_relation_size('urls') / 1e6"
+    repeat add_batch
+    sql -c 'DROP TABLE urls'
 )
 
 bench_core() {

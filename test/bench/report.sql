@@ -1,22 +1,17 @@
--- One row for each work and subject: medians at :small and :large keys, and the
--- ratio to the work's baseline at the largest size that both were measured at.
+-- One row for each work and subject, with its ratio to the work's baseline, which
+-- comes first, and to the best of the three indexes.  Lower is better.
+CREATE FUNCTION ratio(value float8, other float8) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN other = 0 THEN NULL
+            WHEN value >= other THEN rounded(value / other) || ' times'
+            WHEN value > 0 THEN '1/' || rounded(other / value) END;
+
 \pset footer off
-WITH medians AS (
-    SELECT work, subject, unit, keys, min(position) AS position,
-           percentile_cont(0.5) WITHIN GROUP (ORDER BY value) AS value
-    FROM results GROUP BY work, subject, unit, keys),
-compared AS (
-    SELECT m.*, m.value / nullif(baseline.value, 0) AS ratio,
-           min(m.position) OVER (PARTITION BY m.work) AS work_position,
-           round(m.value::numeric, CASE WHEN m.value >= 100 OR m.value = round(m.value) THEN 0 WHEN m.value >= 10 THEN 1 ELSE 2 END) AS shown
-    FROM medians AS m
-    LEFT JOIN medians AS baseline
-        ON (baseline.work, baseline.keys) = (m.work, m.keys) AND baseline.subject LIKE '*%' AND m.subject NOT LIKE '*%')
-SELECT work, ltrim(subject, '*') AS subject,
-       max(shown) FILTER (WHERE keys = :small) AS :"small",
-       max(shown) FILTER (WHERE keys = :large) AS :"large", unit,
-       (array_agg(CASE WHEN ratio >= 1 THEN round(ratio::numeric, 2) || ' times'
-                       WHEN ratio > 0 THEN '1/' || round(1 / ratio::numeric, 1) END ORDER BY keys DESC))[1] AS ratio
-FROM compared
-GROUP BY work, subject, unit
-ORDER BY min(work_position), subject NOT LIKE '*%', min(position);
+SELECT m.work, m.keys, m.subject, rounded(m.value) AS value, m.unit,
+       CASE WHEN m.is_baseline THEN 'baseline' ELSE ratio(m.value, baseline.value) END AS "to the baseline",
+       CASE WHEN m.subject = best.subject THEN 'best peer' ELSE ratio(m.value, best.value) END AS "to the best peer"
+FROM medians AS m
+LEFT JOIN medians AS baseline ON baseline.work = m.work AND baseline.is_baseline
+LEFT JOIN (SELECT DISTINCT ON (work) work, subject, value FROM medians
+           WHERE subject IN ('unique B-tree', 'unique B-tree on a hash', 'hash index')
+           ORDER BY work, value) AS best ON best.work = m.work
+ORDER BY min(m.position) OVER (PARTITION BY m.work), NOT m.is_baseline, m.position;

@@ -1,55 +1,74 @@
 #!/usr/bin/env bash
-# The benchmarks of docs/performance.md: [ROWS=n] run.sh [PART...]
+# The benchmarks of docs/performance.md: [ROWS=n] [RESULTS=file.csv] run.sh [PART...]
 #
-#   value   one filter row: build, probes and the whole job
-#   table   a tracked filter table, in batches and in streams
-#   btree   the same work on a unique B-tree
-#   redis   a Redis set, at sizes up to 20 million keys
-#   core    the core alone, beside libbloom
-#   rates   measured false-positive rates beside current_p
-#   large   bloom_load of LARGE_ROWS keys, by default a billion
+#   value    one filter row of ROWS keys, as Bloom bits and as whole hashes
+#   table    a filter table of ROWS keys, in batches and in streams
+#   floor    the same inserts with no dedup
+#   hash     the same work on a hash index
+#   btree64  the same work on a unique B-tree of 64-bit hashes
+#   btree    the same work on a unique B-tree of the keys
+#   redis    a Redis set beside a filter table, at up to 9 million keys
+#   core     the core alone, beside libbloom
+#   edges    small tables, old snapshots, long transactions, partitions and pools
 #
-# The default is the first five, each at ROWS / 10 and at ROWS keys.
+# Those are the default.  These run only when they are named:
+#
+#   growth   a table created for 1,000 keys and fed GROWTH_ROWS, by default 30 million
+#   rates    measured false-positive rates beside current_p
+#   large    bloom_load of LARGE_ROWS keys, by default a billion
+#
+# RESULTS receives the medians.  REPEATS, REPEAT_SECONDS and STREAM_SECONDS trade time for steadier figures.
 set -euo pipefail
 HERE=$(cd "$(dirname "$0")" && pwd)
 # shellcheck source=test/harness/server.sh
 . "$HERE/../harness/server.sh"
 # shellcheck source=test/bench/measure.sh
 . "$HERE/measure.sh"
-# shellcheck source=test/bench/in_sql.sh
-. "$HERE/in_sql.sh"
+# shellcheck source=test/bench/works.sh
+. "$HERE/works.sh"
+# shellcheck source=test/bench/filter_row.sh
+. "$HERE/filter_row.sh"
+# shellcheck source=test/bench/filter_table.sh
+. "$HERE/filter_table.sh"
+# shellcheck source=test/bench/peers.sh
+. "$HERE/peers.sh"
 # shellcheck source=test/bench/outside.sh
 . "$HERE/outside.sh"
+# shellcheck source=test/bench/edges.sh
+. "$HERE/edges.sh"
+# shellcheck source=test/bench/growth.sh
+. "$HERE/growth.sh"
 
-ROWS=${ROWS:-9000000}
-[[ $ROWS =~ ^[1-9][0-9]{5,8}$ ]] || die "ROWS must be a whole number from 100000 to 999999999, not \"$ROWS\"."
-[ $# -gt 0 ] || set -- value table btree redis core
-sized_parts=()
+bench_rates() { sql -f "$HERE/rates.sql"; }
+
+bench_large() { sql -v keys="${LARGE_ROWS:-1000000000}" -f "$HERE/large.sql"; }
+
+KEYS=${ROWS:-9000000}
+[[ $KEYS =~ ^[1-9][0-9]{5,8}$ ]] || die "ROWS must be a whole number from 100000 to 999999999, not \"$KEYS\"."
+[ $# -gt 0 ] || set -- value table floor hash btree64 btree redis core edges
 for part in "$@"; do
-    case $part in
-        value | table | btree | redis | core) sized_parts+=("$part") ;;
-        rates | large) ;;
-        *) die "there is no benchmark \"$part\"; see test/bench/run.sh." ;;
-    esac
+    declare -F "bench_$part" >/dev/null || die "there is no benchmark \"$part\"; see test/bench/run.sh."
 done
+if [ -n "${RESULTS:-}" ]; then
+    # The run leaves this directory, and a bad path should fail before it starts.
+    [[ $RESULTS == /* ]] || RESULTS=$PWD/$RESULTS
+    : >>"$RESULTS" || die "RESULTS must name a file that can be written."
+fi
 
 set_up
-# A checkpoint every minute puts several into each stream.  wal_level only speeds up the set-up.
+# wal_level only speeds up the set-up.
 start_server "shared_buffers = ${SHARED_BUFFERS:-4GB}" "max_wal_size = 8GB" "checkpoint_timeout = 1min" \
     "wal_level = minimal" "max_wal_senders = 0" "max_parallel_workers_per_gather = 0" "client_min_messages = warning"
 sql -c 'CREATE EXTENSION bloomx' -f "$HERE/url.sql" -f "$HERE/setup.sql"
 
-for KEYS in $((ROWS / 10)) "$ROWS"; do
-    [ ${#sized_parts[@]} -gt 0 ] || break
-    [ "${sized_parts[*]}" = core ] || make_keys
-    for part in "${sized_parts[@]}"; do
-        say "Measuring at $KEYS keys: $part"
-        "bench_$part"
-    done
+for part in "$@"; do
+    say "Measuring $part, $SECONDS s into the run"
+    "bench_$part"
+    # Writing after each part keeps the figures of a run that is cut short.
+    [ -z "${RESULTS:-}" ] ||
+        sql --csv -c 'SELECT keys, work, subject, unit, round(value::numeric, 3) AS value FROM medians ORDER BY position' >"$RESULTS"
 done
 
 say "$(date -u +%F), $(sql -Atc 'SHOW server_version'), $(nproc) cores of$(sed -n '/model name/{s/.*://p;q}' /proc/cpuinfo)," \
-    "$(free -g | awk '/Mem/ {print $2}') GB"
-[ ${#sized_parts[@]} = 0 ] || sql -v small=$((ROWS / 10)) -v large="$ROWS" -f "$HERE/report.sql"
-[[ " $* " != *" rates "* ]] || sql -f "$HERE/rates.sql"
-[[ " $* " != *" large "* ]] || sql -v keys="${LARGE_ROWS:-1000000000}" -f "$HERE/large.sql"
+    "$(free -g | awk '/Mem/ {print $2}') GB, $SECONDS s"
+[ "$(sql -Atc 'SELECT count(*) FROM results')" = 0 ] || sql -f "$HERE/report.sql" -f "$HERE/targets.sql"

@@ -1,0 +1,71 @@
+-- The figures that bloomx aims at, where this run has measured them.  Those on the
+-- table t are meant for 90 million keys, so its sizes are scaled to that number.
+--
+-- A `speed` is the other subject's time over this one's, and should reach the target.
+-- A `ratio` is the inverse, and should stay within it, as should a `value` and a `size`.
+\set probe 'Probe a million rows'
+\set job 'Dedup and insert a million rows'
+\set many '1,000-row transaction'
+\set one 'One-row transaction, 4 clients'
+\set bits 'bloom_contains, Bloom bits'
+\set idle 'Idle after probing a 200 MB filter'
+\pset footer off
+WITH targets (work, subject, kind, other, target) AS (VALUES
+    (:'probe', :'bits', 'speed', 'unique B-tree', 55),
+    (:'probe', :'bits' || ', join', 'ratio', :'bits', 1.3),
+    (:'probe', :'bits' || ', first statement', 'speed', 'unique B-tree', 25),
+    (:'probe', 'bloom_contains, whole hashes', 'ratio', :'bits', 1.3),
+    (:'probe', 'bloom_seen', 'speed', 'unique B-tree', 30),
+    (:'job', 'bloom_remember', 'speed', 'hash index', 6),
+    (:'job', 'bloom_remember, tracked', 'speed', 'hash index', 6),
+    (:'job', 'bloom_remember, COPY', 'ratio', 'bloom_remember', 2),
+    (:'many', 'bloom_remember', 'speed', 'hash index', 2),
+    (:'many', 'bloom_remember, tracked', 'speed', 'hash index', 2),
+    (:'many', 'bloom_seen, tracked', 'speed', 'hash index', 2),
+    (:'one', 'bloom_remember', 'speed', 'hash index', 1),
+    (:'one', 'bloom_remember, tracked', 'speed', 'hash index', 1),
+    (:'one', 'bloom_seen, tracked', 'speed', 'hash index', 1),
+    ('Build', 'bloom_agg, Bloom bits', 'ratio', 'count(key)', 1.6),
+    ('Build', 'bloom_agg, whole hashes', 'ratio', 'count(key)', 2.5),
+    ('Peak private memory of bloom_agg', 'whole hashes', 'ratio', 'twice the whole hashes, and work_mem', 1),
+    ('Size', 'filter row, whole hashes', 'size', NULL, 495),
+    ('Size', 'filter table', 'size', NULL, 560),
+    ('Stored keys not found', 'whole hashes', 'value', NULL, 0),
+    ('Absent keys found', 'whole hashes', 'value', NULL, 0),
+    ('Error of the count', 'whole hashes', 'value', NULL, 0),
+    ('Buffers for one key, new connection', 'filter row, whole hashes', 'value', NULL, 19),
+    ('Buffers for one key, new connection', 'filter table', 'value', NULL, 19),
+    ('Change 3 million keys', 'bloom_forget', 'ratio', 'bloom_remember', 1),
+    ('Growth: a call, last tenth', 'created for 1,000', 'ratio', 'created for all keys', 1.3),
+    ('Growth: size', 'created for 1,000', 'ratio', 'created for all keys', 1.3),
+    ('Transaction of 100 integer keys', 'bloom_remember', 'speed', 'primary key', 1),
+    ('Old snapshot: 1,000 keys', 'one held', 'speed', 'none held', 0.67),
+    ('Old snapshot: size for a key', 'one held', 'value', NULL, 50),
+    ('Six runs of 250,000 calls in a transaction', 'the last', 'ratio', 'the first', 1.2),
+    ('Insert into a partitioned table', 'straight into the partition', 'ratio', 'through the parent', 1.3),
+    ('Insert into a partitioned table', 'tracked on the partition', 'ratio', 'through the parent', 1.3),
+    ('bloom_seen on a million rows', '500 partitions', 'ratio', 'one table', 1.5),
+    ('bloom_seen on a million rows: memory', '500 partitions', 'ratio', 'one table, and the partitions alone', 1),
+    (:'idle', 'eight connections', 'value', NULL, 650),
+    (:'idle', 'each further one', 'value', NULL, 30)),
+others (work, subject, value) AS (
+    SELECT work, subject, value FROM medians
+    UNION ALL
+    SELECT 'Peak private memory of bloom_agg', 'twice the whole hashes, and work_mem',
+           2 * value + pg_size_bytes(current_setting('work_mem')) / 1e6
+    FROM medians WHERE (work, subject) = ('Size', 'filter row, whole hashes')
+    UNION ALL
+    SELECT work, 'one table, and the partitions alone', sum(value)
+    FROM medians WHERE work = 'bloom_seen on a million rows: memory' AND subject <> '500 partitions' GROUP BY work),
+figures AS (
+    SELECT t.*, m.unit, m.position,
+           CASE kind WHEN 'speed' THEN o.value / m.value WHEN 'ratio' THEN m.value / nullif(o.value, 0)
+                     WHEN 'size' THEN m.value * 9e7 / m.keys ELSE m.value END AS figure
+    FROM targets AS t JOIN medians AS m USING (work, subject)
+    LEFT JOIN others AS o ON (o.work, o.subject) = (t.work, t.other))
+SELECT work, subject, rounded(figure) AS figure,
+       CASE kind WHEN 'speed' THEN 'times the speed of: ' || other WHEN 'ratio' THEN 'times: ' || other ELSE unit END AS unit,
+       CASE kind WHEN 'speed' THEN '>= ' ELSE '<= ' END || target AS target,
+       CASE WHEN CASE kind WHEN 'speed' THEN figure >= target ELSE figure <= target END THEN 'met' ELSE 'missed' END AS outcome
+FROM figures WHERE figure IS NOT NULL
+ORDER BY min(position) OVER (PARTITION BY work), position;

@@ -14,18 +14,35 @@
  * An open reader pins an entry, but not its copy, which any load may evict.  So
  * bloomx.cache_size bounds the copies however many readers are open.  A pin
  * belongs to a memory context, whose reset releases it, also after an error.
+ *
+ * Copies also count towards the server's budget.  An entry that gets no copy for lack
+ * of room gets a map of its chunks instead, which is 0.3% of the size.
+ *
+ * A copy expires when it has not been used for a while, or sooner if another connection
+ * wants the room.  This is also what frees the copies of values that others have
+ * replaced or dropped.  An idle connection runs no code but signal handlers, so a timer
+ * does it.  Its handler cannot free memory, but it can give the pages back to the
+ * system.  It does so only between transactions, and the next use evicts what is left.
  */
 #include "postgres.h"
+
+#include <signal.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include "access/detoast.h"
 #include "access/heaptoast.h"
 #include "access/xact.h"
+#include "port/atomics.h"
 #include "utils/guc.h"
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
+#include "utils/timeout.h"
+#include "utils/timestamp.h"
 
 #include "compat.h"
 #include "core/hash.h"
+#include "value/budget.h"
 #include "value/cache.h"
 #include "value/errors.h"
 #include "value/value.h"
@@ -45,6 +62,14 @@
  */
 #define MAX_IDLE_ENTRIES 2048
 
+/* The most that a connection keeps in maps, which is enough for 5 GB of filters. */
+#define MAX_MAP_BYTES ((size_t) 16 * 1024 * 1024)
+
+/* A copy that has been idle for this long gives way to another connection's. */
+#define YIELD_SECONDS 3
+
+#define TICK_MILLISECONDS 1000
+
 /* No statement has this number, so eviction with it spares no copy. */
 #define NO_STATEMENT 0
 
@@ -57,6 +82,7 @@ typedef struct IndexItem
 } IndexItem;
 
 int bloomx_cache_size = 1024 * 1024;
+static int cache_timeout = 60;
 
 static MemoryContext cache_memory;
 static HTAB *entry_index;
@@ -70,6 +96,18 @@ static size_t cache_bytes;
 static dlist_head loaded = DLIST_STATIC_INIT(loaded);
 static dlist_head idle = DLIST_STATIC_INIT(idle);
 static int idle_count;
+
+/* Entries with a map, the newest first. */
+static dlist_head mapped = DLIST_STATIC_INIT(mapped);
+static size_t map_bytes;
+
+/* The timer's handler leaves the copies alone while either of the first two is set. */
+static volatile sig_atomic_t is_entered;
+static volatile sig_atomic_t is_relisting;
+static volatile sig_atomic_t uncounted_seconds;
+static volatile sig_atomic_t any_expired;
+static size_t page_bytes;
+static MemoryContextCallback rollback_callback; /* has a function while it is registered */
 
 static size_t
 size_limit(void)
@@ -88,10 +126,23 @@ bytes_without_copy(const Entry *entry)
 static void
 unlist(Entry *entry)
 {
+	is_relisting = true;
+	pg_compiler_barrier();
 	if (entry->copy || entry->readers == 0)
 		dlist_delete(&entry->node);
 	if (!entry->copy && entry->readers == 0)
 		idle_count--;
+}
+
+static void
+drop_map(Entry *entry)
+{
+	if (entry->map == NULL)
+		return;
+	map_bytes -= GetMemoryChunkSpace(entry->map);
+	dlist_delete(&entry->map_node);
+	pfree(entry->map);
+	entry->map = NULL;
 }
 
 /* Returns the entry to its header.  The copy's memory is the caller's to dispose of. */
@@ -102,6 +153,9 @@ detach_copy(Entry *entry)
 
 	Assert(copy && entry->borrowers == 0);
 	cache_bytes -= entry->filter.size;
+	if (!entry->has_expired)
+		bloomx_budget_return(entry->filter.size);
+	entry->has_expired = false;
 	entry->copy = NULL;
 	entry->filter.bytes = entry->header;
 	entry->is_whole = false;
@@ -125,8 +179,11 @@ relist(Entry *entry)
 	else if (entry->readers == 0)
 	{
 		cache_bytes -= bytes_without_copy(entry);
+		drop_map(entry);
 		pfree(entry);
 	}
+	pg_compiler_barrier();
+	is_relisting = false;
 }
 
 static inline void
@@ -134,7 +191,9 @@ touch(Entry *entry, uint64 statement)
 {
 	if (unlikely(entry->used_in != statement))
 	{
+		bloomx_cache_enter();
 		entry->used_in = statement;
+		entry->idle_seconds = -1;
 		unlist(entry);
 		relist(entry);
 	}
@@ -146,6 +205,94 @@ evict_copy(Entry *entry)
 	unlist(entry);
 	MemoryContextDelete(detach_copy(entry));
 	relist(entry);
+}
+
+static void
+evict_expired(void)
+{
+	dlist_mutable_iter iter;
+
+	if (likely(!any_expired))
+		return;
+	any_expired = false;
+	dlist_foreach_modify (iter, &loaded)
+	{
+		Entry *entry = dlist_container(Entry, node, iter.cur);
+
+		if (entry->has_expired)
+			evict_copy(entry);
+	}
+}
+
+void
+bloomx_cache_enter(void)
+{
+	is_entered = true;
+	pg_compiler_barrier();
+	evict_expired();
+}
+
+/* Ages the copies, and gives up the pages of those that expire.  Safe in a handler. */
+static void
+expire_copies(void)
+{
+	int seconds = uncounted_seconds;
+	int limit =
+		bloomx_budget_is_wanted() ? Min(YIELD_SECONDS, cache_timeout) : cache_timeout;
+	dlist_iter iter;
+
+	uncounted_seconds = 0;
+	dlist_foreach (iter, &loaded)
+	{
+		Entry *entry = dlist_container(Entry, node, iter.cur);
+
+		if (entry->has_expired || entry->borrowers > 0)
+			continue;
+		entry->idle_seconds = entry->idle_seconds < 0 ? 0 : entry->idle_seconds + seconds;
+		if (entry->idle_seconds < limit)
+			continue;
+
+		char *first = (char *) TYPEALIGN(page_bytes, entry->filter.bytes);
+		char *end =
+			(char *) TYPEALIGN_DOWN(page_bytes, entry->filter.bytes + entry->filter.size);
+
+		if (first < end)
+			(void) madvise(first, end - first, MADV_DONTNEED);
+		bloomx_budget_return(entry->filter.size);
+		entry->has_expired = true;
+		any_expired = true;
+	}
+}
+
+static void
+at_tick(void)
+{
+	int saved_errno = errno;
+
+	uncounted_seconds++;
+	if (!is_entered && !is_relisting)
+		expire_copies();
+	errno = saved_errno;
+}
+
+/* Runs the timer while there are copies.  Any error stops it, so it is checked often. */
+static void
+set_timer(void)
+{
+	static TimeoutId timer = MAX_TIMEOUTS;
+	bool is_running = timer != MAX_TIMEOUTS && get_timeout_active(timer);
+
+	if (is_running && dlist_is_empty(&loaded))
+		disable_timeout(timer, false);
+	else if (!is_running && !dlist_is_empty(&loaded))
+	{
+		if (timer == MAX_TIMEOUTS)
+			timer = RegisterTimeout(USER_TIMEOUT, at_tick);
+		enable_timeout_every(timer,
+							 TimestampTzPlusMilliseconds(GetCurrentTimestamp(),
+														 TICK_MILLISECONDS),
+							 TICK_MILLISECONDS);
+	}
 }
 
 /* Takes the entry out of the index.  Its open readers can go on using it. */
@@ -250,6 +397,8 @@ add_entry(uint64 key, const struct varlena *datum, const BloomxFilter *header)
 static pg_noinline Entry *
 find_in_index(const struct varlena *datum, const uint64 *digest, uint64 statement)
 {
+	bloomx_cache_enter();
+
 	uint64 key = key_of(datum);
 	Entry *entry = look_up(key);
 	bool same_datum = entry && holds_datum(entry, datum);
@@ -334,7 +483,7 @@ bloomx_cache_pin_bytes(BloomxCacheEntry *entry)
 
 /* Reads into the caller's memory first, so that an error leaves nothing behind. */
 static void
-load(Entry *entry)
+read_copy(Entry *entry)
 {
 	MemoryContext copy =
 		AllocSetContextCreate(CurrentMemoryContext, "bloomx cached filter",
@@ -352,8 +501,60 @@ load(Entry *entry)
 	entry->filter = whole;
 	entry->copy = copy;
 	entry->is_whole = true;
+	entry->idle_seconds = -1;
 	cache_bytes += whole.size;
+	drop_map(entry);
 	relist(entry);
+}
+
+/* Loads a copy if the server's budget has room for it, or if it `must`. */
+static void
+load(Entry *entry, bool must)
+{
+	if (!bloomx_budget_take(entry->filter.size, must))
+		return;
+	PG_TRY();
+	{
+		read_copy(entry);
+	}
+	PG_CATCH();
+	{
+		bloomx_budget_return(entry->filter.size);
+		PG_RE_THROW();
+	}
+	PG_END_TRY();
+}
+
+/* Maps the entry's chunks, unless this statement's other maps take all the room. */
+static void
+add_map(Entry *entry)
+{
+	while (map_bytes >= MAX_MAP_BYTES)
+	{
+		Entry *oldest = dlist_tail_element(Entry, map_node, &mapped);
+
+		if (oldest->used_in == entry->used_in)
+		{
+			dlist_move_head(&mapped, &oldest->map_node);
+			return;
+		}
+		drop_map(oldest);
+	}
+
+	BloomxChunkMap *map = bloomx_map_chunks(entry->datum);
+
+	entry->map = bloomx_keep_map(map, cache_memory);
+	map_bytes += GetMemoryChunkSpace(entry->map);
+	dlist_push_head(&mapped, &entry->map_node);
+}
+
+/* The most that this connection may hold now. */
+static size_t
+room(void)
+{
+	size_t share = bloomx_budget_share();
+
+	return Min(size_limit(), share);
 }
 
 static bool
@@ -372,7 +573,6 @@ consider_loading(Entry *entry, size_t probes, BloomxProbeCount *so_far)
 {
 	TimestampTz statement_start = GetCurrentStatementStartTimestamp();
 	size_t size = entry->filter.size;
-	size_t goal = size_limit() - Min(size, size_limit());
 
 	/*
 	 * A slice of a compressed value costs as much as a full read.  It is loaded
@@ -380,23 +580,42 @@ consider_loading(Entry *entry, size_t probes, BloomxProbeCount *so_far)
 	 */
 	if (is_compressed(entry))
 	{
-		shrink_to(goal, NO_STATEMENT);
-		load(entry);
+		size_t limit = room();
+
+		shrink_to(limit - Min(size, limit), NO_STATEMENT);
+		load(entry, true);
 		return;
+	}
+	if (entry->map && bloomx_map_is_outdated(entry->map))
+	{
+		drop_map(entry);
+		entry->slices = 0;
 	}
 
 	if (so_far->statement_start != statement_start)
 		*so_far = (BloomxProbeCount){.statement_start = statement_start};
 	so_far->count += probes;
-	if (so_far->count <= BLOOMX_BULK_PROBES || size > size_limit())
+	if (so_far->count <= BLOOMX_BULK_PROBES)
 		return;
 	entry->slices += probes * bloomx_slices_per_probe(&entry->filter);
 
 	uint64 price = size / TOAST_MAX_CHUNK_SIZE / CHUNKS_PER_SLICE;
 
-	if (cache_bytes <= goal ? entry->slices >= price / EARLY_LOAD_DIVISOR
-							: entry->slices >= price && shrink_to(goal, entry->used_in))
-		load(entry);
+	if (entry->slices < price / EARLY_LOAD_DIVISOR)
+		return;
+
+	size_t limit = room();
+	bool is_paid = entry->slices >= price;
+
+	if (size <= limit && (cache_bytes <= limit - size ||
+						  (is_paid && shrink_to(limit - size, entry->used_in))))
+		load(entry, false);
+	if (entry->is_whole)
+		return;
+	if (is_paid && size <= size_limit())
+		bloomx_budget_ask(size);
+	if (entry->map == NULL)
+		add_map(entry);
 }
 
 void
@@ -430,10 +649,34 @@ bloomx_cache_forget(Datum value)
 		forget(entry);
 }
 
+/* An error in a failed transaction stops the timer too, and no event follows that. */
+static void
+after_rollback(void *arg)
+{
+	rollback_callback.func = NULL;
+	set_timer();
+}
+
 static void
 at_transaction_event(XactEvent event, void *arg)
 {
-	shrink_to(size_limit(), NO_STATEMENT);
+	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PARALLEL_PRE_COMMIT ||
+		event == XACT_EVENT_PRE_PREPARE)
+		return;
+	bloomx_cache_enter();
+	if (!dlist_is_empty(&loaded))
+		shrink_to(room(), NO_STATEMENT);
+	if (uncounted_seconds > 0)
+		expire_copies();
+	evict_expired();
+	set_timer();
+	if (event == XACT_EVENT_ABORT && TopTransactionContext && !rollback_callback.func)
+	{
+		rollback_callback.func = after_rollback;
+		MemoryContextRegisterResetCallback(TopTransactionContext, &rollback_callback);
+	}
+	pg_compiler_barrier();
+	is_entered = false;
 }
 
 static void
@@ -459,5 +702,11 @@ bloomx_cache_init(void)
 							"Only statements that probe many keys load a filter.",
 							&bloomx_cache_size, bloomx_cache_size, 0, MAX_KILOBYTES,
 							PGC_USERSET, GUC_UNIT_KB, NULL, assign_cache_size, NULL);
+	DefineCustomIntVariable("bloomx.cache_timeout",
+							"Sets how long an unused copy of a stored bloom filter is kept.",
+							NULL, &cache_timeout, cache_timeout, 1, INT_MAX / 2,
+							PGC_USERSET, GUC_UNIT_S, NULL, NULL, NULL);
+	bloomx_budget_init();
+	page_bytes = (size_t) sysconf(_SC_PAGESIZE);
 	RegisterXactCallback(at_transaction_event, NULL);
 }

@@ -1,6 +1,6 @@
 /*
  * cache.h
- *	  This connection's copies of stored filters.  Only reader.c uses the entries.
+ *	  This connection's copies of stored filters.  Only readers use the entries.
  */
 #ifndef BLOOMX_CACHE_H
 #define BLOOMX_CACHE_H
@@ -8,6 +8,7 @@
 #include "lib/ilist.h"
 
 #include "core/filter.h"
+#include "value/chunks.h"
 
 /* A statement with more probes than this is a bulk one, and may load filters. */
 #define BLOOMX_BULK_PROBES 64
@@ -19,13 +20,14 @@ typedef struct BloomxProbeCount
 	uint64 count;
 } BloomxProbeCount;
 
-/* One stored value.  A reader uses the first four fields, and `filter`. */
+/* One stored value.  A reader uses the first five fields, and `filter`. */
 typedef struct BloomxCacheEntry
 {
 	bool is_whole;         /* if not, filter.bytes holds only the header */
 	struct varlena *datum; /* as callers pass it */
 	uint64 used_in;        /* the last statement that found or probed it */
 	BloomxProbeCount probes;
+	BloomxChunkMap *map; /* for probes in place, or NULL */
 
 	dlist_node node;    /* in the list of loaded, of idle, or of no entries */
 	uint64 key;         /* in the index */
@@ -35,6 +37,9 @@ typedef struct BloomxCacheEntry
 	uint64 checked_in;  /* the last statement that compared it with storage */
 	uint64 slices;      /* spent on it by bulk statements */
 	MemoryContext copy; /* holds the whole filter, or is NULL */
+	int idle_seconds; /* since the copy was last used, as far as the timer has counted */
+	bool has_expired; /* the copy's pages are gone, and it must be evicted */
+	dlist_node map_node; /* in the list of entries with a map */
 
 	BloomxFilter filter;
 	uint8 header[BLOOMX_MAX_HEADER_BYTES];
@@ -43,8 +48,14 @@ typedef struct BloomxCacheEntry
 /* The setting bloomx.cache_size, in kilobytes. */
 extern int bloomx_cache_size;
 
-/* Defines the setting.  Called once, when the module is loaded. */
+/* Defines the settings.  Called once, when the module is loaded. */
 extern void bloomx_cache_init(void);
+
+/*
+ * Keeps copies from expiring until the transaction ends.  Call this before looking at an
+ * entry's copy, unless the entry was found or used in this statement.
+ */
+extern void bloomx_cache_enter(void);
 
 /*
  * Finds or makes the entry of an external or compressed datum.  An entry with the

@@ -13,6 +13,7 @@
 #include "compat.h"
 #include "statement.h"
 #include "value/errors.h"
+#include "value/in_place.h"
 #include "value/reader.h"
 #include "value/value.h"
 
@@ -77,27 +78,12 @@ is_whole(const BloomxReader *reader)
 	return reader->entry == NULL || reader->entry->is_whole;
 }
 
-static void
-fetch_slice(const void *datum, size_t offset, size_t length, uint8_t *buffer)
-{
-	CHECK_FOR_INTERRUPTS();
-	bloomx_read_slice(PointerGetDatum(datum), offset, length, buffer);
-}
-
-static bool
-probe_by_slices(const BloomxReader *reader, uint64 hash)
-{
-	return bloomx_contains_by_slices(reader->filter, hash, fetch_slice,
-									 reader->entry->datum);
-}
-
 /* Makes probes that the cache has been told of. */
 static inline void
 probe(const BloomxReader *reader, const uint64_t *hashes, size_t count, bool *found)
 {
 	if (unlikely(!is_whole(reader)))
-		for (size_t i = 0; i < count; i++)
-			found[i] = probe_by_slices(reader, hashes[i]);
+		bloomx_probe_in_place(&reader->entry, 0, hashes, count, found);
 	else if (count == 1)
 		*found = bloomx_contains(reader->filter, *hashes);
 	else
@@ -155,9 +141,14 @@ probe_pair_batch(BloomxReader *const *readers, const uint64_t *hashes, size_t co
 		all_whole &= is_whole(readers[i]);
 	}
 	bloomx_contains_pairs(filters, hashes, count, found);
-	for (size_t i = 0; i < count && !all_whole; i++)
-		if (!is_whole(readers[i]))
-			found[i] = probe_by_slices(readers[i], hashes[i]);
+	if (all_whole)
+		return;
+
+	BloomxCacheEntry *entries[BLOOMX_MAX_PAIRS];
+
+	for (size_t i = 0; i < count; i++)
+		entries[i] = is_whole(readers[i]) ? NULL : readers[i]->entry;
+	bloomx_probe_in_place(entries, 1, hashes, count, found);
 }
 
 void
@@ -192,6 +183,7 @@ peek_whole(const BloomxReader *reader, BloomxFilter *filter)
 void
 bloomx_reader_whole(BloomxReader *reader, BloomxFilter *filter)
 {
+	bloomx_cache_enter();
 	if (reader->entry && reader->entry->is_whole)
 		bloomx_cache_pin_bytes(reader->entry);
 	peek_whole(reader, filter);
@@ -203,6 +195,7 @@ bloomx_add_to_stored(BloomxFilter *result, BloomxReader *reader, BloomxKeyType k
 {
 	BloomxFilter filter;
 
+	bloomx_cache_enter();
 	peek_whole(reader, &filter);
 	count = bloomx_keep_new(&filter, hashes, count);
 	if (count == 0)

@@ -5,12 +5,11 @@
 #include "postgres.h"
 
 #include "access/detoast.h"
-#include "access/table.h"
-#include "access/tableam.h"
 #include "utils/snapmgr.h"
 
 #include "compat.h"
 #include "core/host.h"
+#include "value/chunks.h"
 #include "value/errors.h"
 #include "value/value.h"
 
@@ -80,18 +79,20 @@ bloomx_read_header(BloomxFilter *filter, Datum value, uint8 *buffer)
  * are the filter's last bytes, start on cache lines.
  */
 static struct varlena *
-fetch_aligned(const struct varatt_external *pointer)
+fetch_aligned(const struct varlena *datum, const struct varatt_external *pointer)
 {
 	int32 size = (int32) VARATT_EXTERNAL_GET_EXTSIZE(*pointer);
 	char *memory = bloomx_host_alloc(VARHDRSZ + size + PG_CACHE_LINE_SIZE);
 	char *end = (char *) TYPEALIGN(PG_CACHE_LINE_SIZE, memory + VARHDRSZ + size);
 	struct varlena *value =
 		(struct varlena *) TYPEALIGN_DOWN(ALIGNOF_INT, end - size - VARHDRSZ);
-	Relation toast = table_open(pointer->va_toastrelid, AccessShareLock);
+	BloomxSlice all = {.map = bloomx_map_chunks(datum),
+					   .length = size,
+					   .buffer = (uint8 *) value + VARHDRSZ};
 
 	SET_VARSIZE(value, VARHDRSZ + size);
-	table_relation_fetch_toast_slice(toast, pointer->va_valueid, size, 0, size, value);
-	table_close(toast, AccessShareLock);
+	bloomx_read_slices(&all, 1);
+	pfree(all.map);
 	return value;
 }
 
@@ -108,7 +109,7 @@ bloomx_read_whole(BloomxFilter *filter, Datum value)
 
 		VARATT_EXTERNAL_GET_POINTER(pointer, stored);
 		if (!VARATT_EXTERNAL_IS_COMPRESSED(pointer))
-			whole = fetch_aligned(&pointer);
+			whole = fetch_aligned(stored, &pointer);
 	}
 	if (whole == NULL)
 		whole = pg_detoast_datum_packed(stored);

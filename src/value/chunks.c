@@ -1,0 +1,281 @@
+/*
+ * chunks.c
+ *	  Reading an uncompressed TOAST value straight from its pages.
+ *
+ * Most of the time for a TOAST slice goes into the index.  A map from chunk number to
+ * TID saves that.  The chunks of a visible value are neither removed nor changed, and
+ * only a rewrite of the table moves them.  Still the map is only a hint: each chunk must
+ * carry the expected value id and number, or else the slice is read in the usual way.
+ */
+#include "postgres.h"
+
+#include "access/detoast.h"
+#include "access/genam.h"
+#include "access/heaptoast.h"
+#include "access/table.h"
+#include "access/tableam.h"
+#include "access/toast_internals.h"
+#include "miscadmin.h"
+#include "storage/bufmgr.h"
+#include "utils/fmgroids.h"
+#include "utils/rel.h"
+#include "utils/snapmgr.h"
+
+#include "compat.h"
+#include "statement.h"
+#include "value/chunks.h"
+#include "value/value.h"
+
+#define CHUNK_BYTES ((size_t) TOAST_MAX_CHUNK_SIZE)
+#define CACHE_LINE_BYTES 64
+
+/* The columns of a TOAST table, none of which is ever null. */
+typedef struct Chunk
+{
+	Oid value_id;
+	uint32 number;
+	char data[FLEXIBLE_ARRAY_MEMBER]; /* a varlena */
+} Chunk;
+
+#define CHUNK_DATA_OFFSET (MAXALIGN(SizeofHeapTupleHeader) + sizeof(Chunk) + VARHDRSZ)
+
+struct BloomxChunkMap
+{
+	Oid toast_id;
+	Oid value_id;
+	Oid file;
+	BlockNumber last_block;
+	uint64 checked_in; /* the last statement that found that block in the file */
+	bool is_outdated;
+	size_t size;
+	char datum[TOAST_POINTER_SIZE];
+	ItemPointerData tids[FLEXIBLE_ARRAY_MEMBER];
+};
+
+/* The part of a slice that lies in one chunk. */
+typedef struct Piece
+{
+	BloomxSlice slice;
+	ItemPointerData tid;
+	Buffer page;
+} Piece;
+
+/* The pieces whose pages are pinned at once.  A temporary table may have few buffers. */
+#define MAX_PIECES 32
+
+/* The index gives the chunks in order, so their numbers need not be read. */
+static bool
+find_chunks(BloomxChunkMap *map, Relation toast, size_t count)
+{
+	Relation index = index_open(toast_get_valid_index(map->toast_id, AccessShareLock),
+								AccessShareLock);
+	IndexScanDesc scan = bloomx_index_beginscan(toast, index, SnapshotAny, 1);
+	ScanKeyData key;
+	ItemPointer tid;
+	size_t found = 0;
+
+	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(map->value_id));
+	index_rescan(scan, &key, 1, NULL, 0);
+	while (found < count && (tid = index_getnext_tid(scan, ForwardScanDirection)))
+	{
+		map->tids[found++] = *tid;
+		map->last_block = Max(map->last_block, ItemPointerGetBlockNumber(tid));
+	}
+	index_endscan(scan);
+	index_close(index, AccessShareLock);
+	return found == count;
+}
+
+static size_t
+count_chunks(size_t size)
+{
+	return (size + CHUNK_BYTES - 1) / CHUNK_BYTES;
+}
+
+BloomxChunkMap *
+bloomx_map_chunks(const struct varlena *datum)
+{
+	struct varatt_external pointer;
+
+	Assert(VARATT_IS_EXTERNAL_ONDISK(datum));
+	VARATT_EXTERNAL_GET_POINTER(pointer, datum);
+	Assert(!VARATT_EXTERNAL_IS_COMPRESSED(pointer));
+
+	size_t size = VARATT_EXTERNAL_GET_EXTSIZE(pointer);
+	size_t count = count_chunks(size);
+	BloomxChunkMap *map =
+		palloc0(sizeof(BloomxChunkMap) + count * sizeof(ItemPointerData));
+	Relation toast = table_open(pointer.va_toastrelid, AccessShareLock);
+
+	map->toast_id = pointer.va_toastrelid;
+	map->value_id = pointer.va_valueid;
+	map->file = toast->rd_rel->relfilenode;
+	map->size = size;
+	memcpy(map->datum, datum, TOAST_POINTER_SIZE);
+	map->is_outdated =
+		toast->rd_tableam != GetHeapamTableAmRoutine() || !find_chunks(map, toast, count);
+	table_close(toast, AccessShareLock);
+	return map;
+}
+
+BloomxChunkMap *
+bloomx_keep_map(BloomxChunkMap *map, MemoryContext memory)
+{
+	size_t bytes =
+		sizeof(BloomxChunkMap) + count_chunks(map->size) * sizeof(ItemPointerData);
+	BloomxChunkMap *kept = memcpy(MemoryContextAlloc(memory, bytes), map, bytes);
+
+	pfree(map);
+	return kept;
+}
+
+bool
+bloomx_map_is_outdated(const BloomxChunkMap *map)
+{
+	return map->is_outdated;
+}
+
+/* Makes sure that the map names no page beyond the end of the table. */
+static void
+check_file(BloomxChunkMap *map, Relation toast, uint64 statement)
+{
+	if (map->file != toast->rd_rel->relfilenode ||
+		(map->checked_in != statement &&
+		 map->last_block >= RelationGetNumberOfBlocks(toast)))
+		map->is_outdated = true;
+	map->checked_in = statement;
+}
+
+/* The page need not be locked, since a wrong address does no harm here. */
+static void
+prefetch_piece(const Piece *piece)
+{
+	Page page = BufferGetPage(piece->page);
+	ItemId item = PageGetItemId(page, ItemPointerGetOffsetNumber(&piece->tid));
+	const char *tuple = (const char *) page + ItemIdGetOffset(item);
+	const char *first = tuple + CHUNK_DATA_OFFSET + piece->slice.offset % CHUNK_BYTES;
+
+	__builtin_prefetch(tuple);
+	__builtin_prefetch(tuple + CHUNK_DATA_OFFSET - 1);
+	for (size_t at = 0; at < piece->slice.length; at += CACHE_LINE_BYTES)
+		__builtin_prefetch(first + at);
+	__builtin_prefetch(first + piece->slice.length - 1);
+}
+
+/* False if the locked page does not have the chunk where the map says. */
+static bool
+copy_piece(const Piece *piece)
+{
+	const BloomxSlice *slice = &piece->slice;
+	Page page = BufferGetPage(piece->page);
+	OffsetNumber place = ItemPointerGetOffsetNumber(&piece->tid);
+	size_t number = slice->offset / CHUNK_BYTES;
+	size_t bytes = Min(CHUNK_BYTES, slice->map->size - number * CHUNK_BYTES);
+
+	if (place > PageGetMaxOffsetNumber(page))
+		return false;
+
+	ItemId item = PageGetItemId(page, place);
+
+	if (!ItemIdIsNormal(item) || ItemIdGetLength(item) != CHUNK_DATA_OFFSET + bytes)
+		return false;
+
+	const char *tuple = (const char *) PageGetItem(page, item);
+	const Chunk *chunk = (const Chunk *) (tuple + MAXALIGN(SizeofHeapTupleHeader));
+
+	if (chunk->value_id != slice->map->value_id || chunk->number != number ||
+		!VARATT_IS_4B_U(chunk->data))
+		return false;
+	memcpy(slice->buffer, tuple + CHUNK_DATA_OFFSET + slice->offset % CHUNK_BYTES,
+		   slice->length);
+	return true;
+}
+
+static void
+read_through_index(const BloomxSlice *slice)
+{
+	bloomx_read_slice(PointerGetDatum(slice->map->datum), slice->offset, slice->length,
+					  slice->buffer);
+}
+
+/* Each loop asks for the memory that the next will need. */
+static void
+read_pieces(Relation toast, Piece *pieces, int count)
+{
+	CHECK_FOR_INTERRUPTS();
+	for (int i = 0; i < count; i++)
+	{
+		BlockNumber block = ItemPointerGetBlockNumber(&pieces[i].tid);
+
+		if (i > 0 && block == ItemPointerGetBlockNumber(&pieces[i - 1].tid))
+			pieces[i].page = pieces[i - 1].page;
+		else
+			pieces[i].page = ReadBuffer(toast, block);
+		__builtin_prefetch(BufferGetPage(pieces[i].page));
+	}
+	for (int i = 0; i < count; i++)
+		if (pieces[i].slice.length < CHUNK_BYTES)
+			prefetch_piece(&pieces[i]);
+	for (int i = 0; i < count; i++)
+	{
+		if (i == 0 || pieces[i].page != pieces[i - 1].page)
+			LockBuffer(pieces[i].page, BUFFER_LOCK_SHARE);
+		if (!copy_piece(&pieces[i]))
+			pieces[i].slice.map->is_outdated = true;
+		if (i == count - 1 || pieces[i].page != pieces[i + 1].page)
+			UnlockReleaseBuffer(pieces[i].page);
+	}
+	for (int i = 0; i < count; i++)
+		if (pieces[i].slice.map->is_outdated)
+			read_through_index(&pieces[i].slice);
+}
+
+/* Reads slices of values that are all in one TOAST table. */
+static void
+read_from_table(const BloomxSlice *slices, int count)
+{
+	Relation toast = table_open(slices->map->toast_id, AccessShareLock);
+	uint64 statement = bloomx_statement();
+	Piece pieces[MAX_PIECES];
+	int waiting = 0;
+
+	for (int i = 0; i < count; i++)
+	{
+		BloomxSlice rest = slices[i];
+
+		Assert(rest.offset + rest.length <= rest.map->size);
+		check_file(rest.map, toast, statement);
+		while (rest.length > 0 && !rest.map->is_outdated)
+		{
+			size_t length = Min(rest.length, CHUNK_BYTES - rest.offset % CHUNK_BYTES);
+
+			pieces[waiting] =
+				(Piece){.slice = rest, .tid = rest.map->tids[rest.offset / CHUNK_BYTES]};
+			pieces[waiting++].slice.length = length;
+			rest.offset += length;
+			rest.buffer += length;
+			rest.length -= length;
+			if (waiting == MAX_PIECES)
+			{
+				read_pieces(toast, pieces, waiting);
+				waiting = 0;
+			}
+		}
+		if (rest.length > 0)
+			read_through_index(&rest);
+	}
+	read_pieces(toast, pieces, waiting);
+	table_close(toast, AccessShareLock);
+}
+
+void
+bloomx_read_slices(const BloomxSlice *slices, int count)
+{
+	Assert(count <= BLOOMX_MAX_SLICES);
+	for (int first = 0, end = 0; first < count; first = end)
+	{
+		while (end < count && slices[end].map->toast_id == slices[first].map->toast_id)
+			end++;
+		read_from_table(slices + first, end - first);
+	}
+}

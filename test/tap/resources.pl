@@ -71,6 +71,9 @@ while ($count eq q{})
 	($count) = attempt("SET statement_timeout = $timeout; TABLE found; RESET statement_timeout");
 	$cancelled++ if $count eq q{};
 }
+
+# A timeout at the very end of a statement cancels the next one, which may have been the RESET.
+attempt('RESET statement_timeout');
 cmp_ok($cancelled, '>', 0, 'the first probes were cancelled');
 is($count, '1000', 'no half-filled entry is used');
 cmp_ok(memory() - $before, '<', 1.05 * sql($node, 'SELECT pg_column_size(f) FROM stored'), 'one copy is held');

@@ -138,7 +138,10 @@ end_transaction(void)
 			continue;
 		}
 		for (int i = 0; i < BLOOMX_PURPOSES; i++)
+		{
 			bloomx_view_end_transaction(&handle->views[i]);
+			bloomx_outline_trim(&handle->views[i].outline);
+		}
 		handle->pending = NULL;
 		handle->unwritable = 0;
 		handle->is_used = handle->is_locked = handle->has_written = false;

@@ -65,6 +65,7 @@ bloomx_view_read(BloomxView *view, const BloomxTable *table, BloomxHeadScope sco
 	view->relid = RelationGetRelid(table->relation);
 	view->viewpoint.statement = 0;
 	view->reading++;
+	view->outline.is_complete = false;
 	view->segments = NULL;
 	MemoryContextReset(view->head_memory);
 
@@ -120,6 +121,22 @@ find_segments(BloomxView *view, const BloomxRoute *routes, size_t count,
 		chains[i] = segment_for(view, &table, routes[i]);
 	if (table.relation)
 		bloomx_table_close(&table);
+}
+
+static inline bool
+has_outline(BloomxView *view, size_t probes)
+{
+	return view->outline.is_complete ||
+		   bloomx_outline_try(&view->outline, &view->head.log, probes,
+							  view->head_memory->parent);
+}
+
+static inline void
+add_key(Undecided *keys, BloomxRoute route, size_t place, bool is_wanted)
+{
+	keys->routes[keys->count] = route;
+	keys->places[keys->count] = (uint16) place;
+	keys->count += is_wanted;
 }
 
 static void
@@ -192,6 +209,28 @@ probe_segments(BloomxView *view, Undecided *keys, bool *found)
 	}
 }
 
+static void
+probe_step(BloomxView *view, const uint64_t *hashes, size_t count, bool *found)
+{
+	bool uses_outline = has_outline(view, count);
+	Undecided for_log, for_segments;
+
+	for_log.count = for_segments.count = 0;
+	for (size_t i = 0; i < count; i++)
+	{
+		BloomxRoute route = bloomx_route_of(&view->head.layout, hashes[i]);
+		bool may_be_in_log =
+			!uses_outline || bloomx_outline_may_have(&view->outline, route);
+
+		add_key(&for_log, route, i, may_be_in_log);
+		add_key(&for_segments, route, i, !may_be_in_log);
+	}
+	probe_log(&view->head.log, &for_log, found);
+	for (size_t i = 0; i < for_log.count; i++)
+		add_key(&for_segments, for_log.routes[i], for_log.places[i], true);
+	probe_segments(view, &for_segments, found);
+}
+
 /* A single key asks all its runs at once instead.  False if there are too many. */
 static bool
 probe_one(BloomxView *view, uint64_t hash, bool *found)
@@ -206,7 +245,11 @@ probe_one(BloomxView *view, uint64_t hash, bool *found)
 	find_segments(view, &route, 1, chains);
 	if (chains[0]->count + chains[1]->count > MAX_RUNS_AT_ONCE)
 		return false;
-	for (size_t i = 0; i < lengthof(chains); i++)
+
+	size_t asked =
+		has_outline(view, 1) && !bloomx_outline_may_have(&view->outline, route) ? 1 : 2;
+
+	for (size_t i = 0; i < asked; i++)
 		for (int run = 0; run < chains[i]->count; run++)
 		{
 			if (count > 0 && chains[i]->runs[run].hash_count == 0)
@@ -226,22 +269,13 @@ probe_one(BloomxView *view, uint64_t hash, bool *found)
 void
 bloomx_view_probe(BloomxView *view, const uint64_t *hashes, size_t count, bool *found)
 {
-	Undecided keys;
-
 	memset(found, false, count);
 	if (!view->head.has_metadata || (count == 1 && probe_one(view, *hashes, found)))
 		return;
 	for (size_t done = 0; done < count; done += STEP)
 	{
 		CHECK_FOR_INTERRUPTS();
-		keys.count = Min(count - done, STEP);
-		for (size_t i = 0; i < keys.count; i++)
-		{
-			keys.routes[i] = bloomx_route_of(&view->head.layout, hashes[done + i]);
-			keys.places[i] = (uint16) i;
-		}
-		probe_log(&view->head.log, &keys, found + done);
-		probe_segments(view, &keys, found + done);
+		probe_step(view, hashes + done, Min(count - done, STEP), found + done);
 	}
 }
 

@@ -6,6 +6,7 @@
 #define BLOOMX_TABLE_VIEW_H
 
 #include "table/head.h"
+#include "table/outline.h"
 
 /* Calls with equal viewpoints see the same rows, and have the same rights. */
 typedef struct BloomxViewpoint
@@ -30,6 +31,7 @@ typedef struct BloomxView
 	uint64 reading; /* counts how often that was read */
 
 	/* private */
+	BloomxOutline outline; /* of the log */
 	MemoryContext head_memory;
 	MemoryContext segment_memory;
 	BloomxChain **segments; /* NULL, or a cell for each that is NULL until it is read */

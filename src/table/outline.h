@@ -1,0 +1,49 @@
+/*
+ * outline.h
+ *	  A small Bloom filter in front of a log, which spares most keys from asking its runs.
+ *
+ * Without it a probe would get slower with each run, and so as a transaction goes on.
+ * It may also have the keys of runs that are gone, and so is kept as the log changes.
+ */
+#ifndef BLOOMX_TABLE_OUTLINE_H
+#define BLOOMX_TABLE_OUTLINE_H
+
+#include "table/chain.h"
+
+/* All zeroes is an empty one. */
+typedef struct BloomxOutline
+{
+	bool is_complete; /* to be cleared whenever the log is read anew */
+	uint64 *words;
+	size_t word_count; /* a power of two */
+	size_t hashes;     /* that have been added */
+	uint64 *digests;   /* of the runs that it is known to cover */
+	int digest_count;
+	size_t credit; /* probes of runs that it would have spared */
+} BloomxOutline;
+
+extern bool bloomx_outline_try(BloomxOutline *outline, const BloomxChain *log,
+							   size_t probes, MemoryContext memory);
+extern void bloomx_outline_trim(BloomxOutline *outline);
+
+static inline uint64 *
+bloomx_outline_word(const BloomxOutline *outline, BloomxRoute route)
+{
+	return &outline->words[(route >> 12) & (outline->word_count - 1)];
+}
+
+static inline uint64
+bloomx_outline_bits(BloomxRoute route)
+{
+	return UINT64_C(1) << (route & 63) | UINT64_C(1) << (route >> 6 & 63);
+}
+
+/* False if no run of the log has the route. */
+static inline bool
+bloomx_outline_may_have(const BloomxOutline *outline, BloomxRoute route)
+{
+	Assert(outline->is_complete);
+	return (~*bloomx_outline_word(outline, route) & bloomx_outline_bits(route)) == 0;
+}
+
+#endif

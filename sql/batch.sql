@@ -10,7 +10,7 @@ DECLARE
     line text;
 BEGIN
     FOR line IN EXECUTE 'EXPLAIN (ANALYZE, COSTS OFF, TIMING OFF, SUMMARY OFF, BUFFERS OFF) ' || query LOOP
-        CONTINUE WHEN line ~ 'InitPlan|Seq Scan on seen|Storage|Memory|Workers';
+        CONTINUE WHEN line ~ '^ *InitPlan|Seq Scan on seen|Storage|Memory|Workers';
         RETURN NEXT regexp_replace(regexp_replace(line, '(rows=\d+)\.00', '\1'), '\$0|\(InitPlan [^)]*\)\.col1', 'filter');
     END LOOP;
 END $$;

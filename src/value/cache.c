@@ -4,7 +4,7 @@
  *
  * A few probes are best served by TOAST slices, and many by one full read.  Each
  * stored filter in use has an entry that holds its header and counts the slices
- * that bulk statements spend on it.  A copy of the whole filter is loaded once
+ * that are spent on it.  A bulk statement loads a copy of the whole filter once
  * that count shows the load to be worth it.
  *
  * Nothing is ever invalidated.  A TOAST value never changes, and a caller can
@@ -64,6 +64,9 @@
 
 /* The most that a connection keeps in maps, which is enough for 5 GB of filters. */
 #define MAX_MAP_BYTES ((size_t) 16 * 1024 * 1024)
+
+/* Statements of a few keys get a map too, once they have asked this often. */
+#define MIN_SLICES_FOR_MAP 4
 
 /* A copy that has been idle for this long gives way to another connection's. */
 #define YIELD_SECONDS 3
@@ -595,12 +598,17 @@ consider_loading(Entry *entry, size_t probes, BloomxProbeCount *so_far)
 	if (so_far->statement_start != statement_start)
 		*so_far = (BloomxProbeCount){.statement_start = statement_start};
 	so_far->count += probes;
-	if (so_far->count <= BLOOMX_BULK_PROBES)
-		return;
 	entry->slices += probes * bloomx_slices_per_probe(&entry->filter);
 
 	uint64 price = size / TOAST_MAX_CHUNK_SIZE / CHUNKS_PER_SLICE;
 
+	if (so_far->count <= BLOOMX_BULK_PROBES)
+	{
+		if (entry->map == NULL &&
+			entry->slices > price / EARLY_LOAD_DIVISOR + MIN_SLICES_FOR_MAP)
+			add_map(entry);
+		return;
+	}
 	if (entry->slices < price / EARLY_LOAD_DIVISOR)
 		return;
 

@@ -35,7 +35,7 @@ typedef struct BloomxCacheEntry
 	int readers;        /* that pin the entry */
 	int borrowers;      /* that pin its copy too */
 	uint64 checked_in;  /* the last statement that compared it with storage */
-	uint64 slices;      /* spent on it by bulk statements */
+	uint64 slices;      /* spent on it */
 	MemoryContext copy; /* holds the whole filter, or is NULL */
 	int idle_seconds; /* since the copy was last used, as far as the timer has counted */
 	bool has_expired; /* the copy's pages are gone, and it must be evicted */

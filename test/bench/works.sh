@@ -13,7 +13,7 @@ need_keys() {
     sql -c "CREATE TABLE t WITH (autovacuum_enabled = off) AS
             SELECT url(i) AS key FROM (SELECT generate_series(1, $KEYS)) AS s (i)" \
         -c 'VACUUM (FREEZE, ANALYZE) t'
-    LAST_ROW=$(sql -Atc "SELECT max(ctid) FROM t WHERE ctid >= format('(%s,0)', pg_relation_size('t') / 8192 - 1)::tid")
+    LAST_ROW=$(sql -Atc "SELECT max(ctid) FROM t WHERE ctid >= (SELECT format('(%s,0)', pg_relation_size('t') / 8192 - 1)::tid)")
 }
 
 # This reads only the added pages, provided that t has no index by now.

@@ -51,11 +51,45 @@ COMMENT ON FUNCTION bloom_track_guard() IS 'trigger that keeps SQL from writing 
 
 DROP EVENT TRIGGER bloom_track_ddl;
 CREATE EVENT TRIGGER bloom_track_ddl ON ddl_command_end
-    WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'ALTER TRIGGER', 'CREATE TABLE', 'CREATE TABLE AS',
-                 'CREATE FOREIGN TABLE', 'CREATE SCHEMA')
+    WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'ALTER TRIGGER', 'ALTER TYPE', 'CREATE TABLE',
+                 'CREATE TABLE AS', 'CREATE FOREIGN TABLE', 'CREATE SCHEMA')
     EXECUTE FUNCTION bloom_track_ddl();
 ALTER EVENT TRIGGER bloom_track_ddl ENABLE ALWAYS;
 COMMENT ON EVENT TRIGGER bloom_track_ddl IS 'keeps filter tables in step when a tracked table is altered';
+
+CREATE EVENT TRIGGER bloom_track_retype ON ddl_command_start WHEN TAG IN ('ALTER TABLE')
+    EXECUTE FUNCTION bloom_track_ddl();
+ALTER EVENT TRIGGER bloom_track_retype ENABLE ALWAYS;
+COMMENT ON EVENT TRIGGER bloom_track_retype IS 'lets a key column of a tracked table change its type';
+
+CREATE PROCEDURE bloom_track_concurrently(source regclass, key_columns text, p double precision DEFAULT '0')
+    AS 'MODULE_PATHNAME', 'bloomx_sql_track_concurrently' LANGUAGE c;
+COMMENT ON PROCEDURE bloom_track_concurrently(regclass, text, double precision)
+    IS 'bloom_track that lets writers go on while it reads the source';
+
+CREATE FUNCTION bloom_table_state(filter regclass, OUT source regclass, OUT key_columns text, OUT state text)
+    AS 'MODULE_PATHNAME', 'bloomx_sql_table_state' LANGUAGE c STABLE STRICT;
+COMMENT ON FUNCTION bloom_table_state(regclass) IS 'implementation of the view bloom_tables';
+
+-- OFFSET 0 keeps the planner from calling the functions for tables that are not listed.
+-- In a select list, a function is not called at all if a query uses none of its columns.
+CREATE OR REPLACE VIEW bloom_tables AS
+SELECT tables.filter, (tracker).source, (tracker).key_columns, (info).keys, (info).capacity, (info).p,
+       (info).current_p, pg_catalog.pg_total_relation_size(tables.filter) AS bytes, (info).key_type, (tracker).state
+FROM (
+    SELECT c.oid::pg_catalog.regclass AS filter
+    FROM pg_catalog.pg_class AS c
+    JOIN pg_catalog.pg_attribute AS a ON a.attrelid OPERATOR(pg_catalog.=) c.oid
+    WHERE c.relkind OPERATOR(pg_catalog.=) 'r'
+      AND c.relnatts OPERATOR(pg_catalog.=) 6
+      AND a.attnum OPERATOR(pg_catalog.=) 5
+      AND a.attname OPERATOR(pg_catalog.=) 'filter'
+      AND a.atttypid OPERATOR(pg_catalog.=) 'bloom'::pg_catalog.regtype
+      AND NOT pg_catalog.pg_is_other_temp_schema(c.relnamespace)
+      AND pg_catalog.has_table_privilege(c.oid, 'SELECT')
+    OFFSET 0) AS tables,
+    LATERAL (SELECT tables.filter, bloom_table_state(tables.filter) AS tracker OFFSET 0) AS states,
+    LATERAL (SELECT bloom_table_info(states.filter) AS info OFFSET 0) AS contents;
 
 -- Everything that takes a key, once for each key type.
 

@@ -15,6 +15,7 @@
 #include "plan/hooks.h"
 #include "table/handle.h"
 #include "table/load.h"
+#include "track/retype.h"
 #include "track/state.h"
 
 BLOOMX_MODULE_MAGIC;
@@ -33,5 +34,6 @@ _PG_init(void)
 	bloomx_plan_init();
 	bloomx_handles_init();
 	bloomx_state_init();
+	bloomx_retype_init();
 	MarkGUCPrefixReserved("bloomx");
 }

@@ -60,6 +60,8 @@
 	index_beginscan(rel, index, snapshot, nkeys, 0)
 #endif
 
+typedef int BloomxCacheId;
+
 #define bloomx_table_beginscan(rel, snapshot) table_beginscan(rel, snapshot, 0, NULL)
 #define bloomx_heap_delete(rel, tid, command, failure)                                   \
 	heap_delete(rel, tid, command, InvalidSnapshot, true, failure, false)

@@ -83,6 +83,13 @@ write_inet(Datum value)
 	return DatumGetCString(DirectFunctionCall1(inet_out, value));
 }
 
+/* Only the label is the same after a dump. */
+static char *
+write_enum(Datum value)
+{
+	return DatumGetCString(DirectFunctionCall1(enum_out, value));
+}
+
 /* Always hex: byteaout() would follow bytea_output. */
 static char *
 write_bytea(Datum value)
@@ -184,6 +191,8 @@ bloomx_field_writer(Oid type, Oid collation)
 	for (size_t i = 0; i < lengthof(field_types); i++)
 		if (field_types[i].type == base)
 			return field_types[i].write;
+	if (type_is_enum(base))
+		return write_enum;
 	ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
 			errmsg("type %s cannot be part of a bloom key", format_type_be(type)),
 			errdetail("It has no text form that is fixed and the same for equal values."),

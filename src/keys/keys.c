@@ -146,17 +146,34 @@ bloomx_check_key_equality(Oid type, Oid collation)
 				errhint(COLLATION_HINT));
 }
 
-const BloomxKeyKind *
-bloomx_key_kind(Oid type, Oid collation)
+static const BloomxKeyKind *
+find_kind(Oid type)
 {
 	Oid base = getBaseType(type);
 
-	bloomx_check_key_equality(type, collation);
 	for (size_t i = 0; i < lengthof(key_kinds); i++)
 		if (key_kinds[i].sql_type == base)
-			return key_kinds[i].hash == hash_text && GetDatabaseEncoding() == PG_UTF8
-					   ? &utf8_text_kind
-					   : &key_kinds[i];
+			return &key_kinds[i];
+	return NULL;
+}
+
+/* Can values of the type be keys without bloom_key()? */
+bool
+bloomx_is_key_type(Oid type)
+{
+	return find_kind(type) != NULL;
+}
+
+const BloomxKeyKind *
+bloomx_key_kind(Oid type, Oid collation)
+{
+	const BloomxKeyKind *kind = find_kind(type);
+
+	bloomx_check_key_equality(type, collation);
+	if (kind)
+		return kind->hash == hash_text && GetDatabaseEncoding() == PG_UTF8
+				   ? &utf8_text_kind
+				   : kind;
 	ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
 			errmsg("type %s cannot be a bloom key", format_type_be(type)),
 			errhint(

@@ -26,6 +26,7 @@ typedef struct BloomxKeyArray
 	size_t count;
 } BloomxKeyArray;
 
+extern bool bloomx_is_key_type(Oid type);
 extern const BloomxKeyKind *bloomx_key_kind(Oid type, Oid collation);
 extern const BloomxKeyKind *bloomx_resolve_key_argument(FunctionCallInfo fcinfo,
 														int argno);

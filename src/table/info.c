@@ -18,6 +18,7 @@
 #include "core/sizing.h"
 #include "table/create.h"
 #include "track/key.h"
+#include "track/state.h"
 #include "track/tracker.h"
 
 enum
@@ -30,7 +31,10 @@ enum
 	OUT_CURRENT_P,
 	OUT_BYTES,
 	OUT_KEY_TYPE,
-	OUT_COLUMNS
+	OUT_COLUMNS,
+
+	/* bloom_table_state() has the first two, and then this one. */
+	OUT_STATE = OUT_KEYS
 };
 
 typedef struct Info
@@ -38,6 +42,8 @@ typedef struct Info
 	Datum values[OUT_COLUMNS];
 	bool nulls[OUT_COLUMNS];
 } Info;
+
+typedef void (*Describe)(Info *info, Oid relid);
 
 static void
 set(Info *info, int column, Datum value)
@@ -114,7 +120,6 @@ describe_content(Info *info, Oid relid)
 	BloomxTable table;
 	BloomxHead head;
 
-	bloomx_check_access(relid, ACL_SELECT);
 	bloomx_table_open(&table, relid, AccessShareLock);
 	bloomx_read_head(&head, &table, GetActiveSnapshot(), BLOOMX_VISIBLE_RUNS);
 	if (head.has_metadata)
@@ -142,9 +147,31 @@ describe_content(Info *info, Oid relid)
 			CStringGetTextDatum(bloomx_key_type_name(head.layout.key_type)));
 }
 
+/* A stale filter is being built while somebody holds the lock of a rebuild. */
+static void
+describe_state(Info *info, Oid relid)
+{
+	const char *state = "current";
+	BloomxTable table;
+
+	if (info->nulls[OUT_SOURCE])
+		return;
+	bloomx_table_open(&table, relid, AccessShareLock);
+	if (bloomx_why_stale(&table))
+	{
+		bool is_idle = bloomx_try_lock(&table, BLOOMX_LOCK_FOLD, ShareLock);
+
+		if (is_idle)
+			bloomx_unlock(&table, BLOOMX_LOCK_FOLD, ShareLock);
+		state = is_idle ? "stale" : "building";
+	}
+	bloomx_table_close(&table);
+	set(info, OUT_STATE, CStringGetTextDatum(state));
+}
+
 /* One table that cannot be read should not hide the others, so its error is a warning. */
 static void
-try_describe_content(Info *info, Oid relid)
+try_describe(Describe describe, Info *info, Oid relid)
 {
 	MemoryContext memory = CurrentMemoryContext;
 	ResourceOwner owner = CurrentResourceOwner;
@@ -153,7 +180,7 @@ try_describe_content(Info *info, Oid relid)
 	MemoryContextSwitchTo(memory);
 	PG_TRY();
 	{
-		describe_content(info, relid);
+		describe(info, relid);
 		ReleaseCurrentSubTransaction();
 	}
 	PG_CATCH();
@@ -195,9 +222,8 @@ describe_source(Info *info, Oid filter)
 	UnlockRelationOid(source, AccessShareLock);
 }
 
-PG_FUNCTION_INFO_V1(bloomx_sql_table_info);
-Datum
-bloomx_sql_table_info(PG_FUNCTION_ARGS)
+static Datum
+describe_table(FunctionCallInfo fcinfo, Describe describe)
 {
 	TupleDesc columns;
 	Info info = {0};
@@ -205,7 +231,23 @@ bloomx_sql_table_info(PG_FUNCTION_ARGS)
 	if (get_call_result_type(fcinfo, NULL, &columns) != TYPEFUNC_COMPOSITE)
 		elog(ERROR, "return type must be a row type");
 	memset(info.nulls, true, sizeof(info.nulls));
-	try_describe_content(&info, PG_GETARG_OID(0));
+	bloomx_check_access(PG_GETARG_OID(0), ACL_SELECT);
 	describe_source(&info, PG_GETARG_OID(0));
+	try_describe(describe, &info, PG_GETARG_OID(0));
 	return HeapTupleGetDatum(heap_form_tuple(columns, info.values, info.nulls));
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_table_info);
+Datum
+bloomx_sql_table_info(PG_FUNCTION_ARGS)
+{
+	return describe_table(fcinfo, describe_content);
+}
+
+/* Reads the catalog and the stamps, and no key. */
+PG_FUNCTION_INFO_V1(bloomx_sql_table_state);
+Datum
+bloomx_sql_table_state(PG_FUNCTION_ARGS)
+{
+	return describe_table(fcinfo, describe_state);
 }

@@ -1,6 +1,6 @@
 /*
  * ddl.c
- *	  The event trigger, which keeps a tracker current through changes to its tables.
+ *	  The event triggers, which keep a tracker current through changes to its tables.
  *
  * No answer depends on it: where it does not run, the tracker is found to be stale.  It
  * has only the command's names to go by, and with a concurrent rename those may not be
@@ -16,6 +16,9 @@
 #include "catalog/pg_inherits.h"
 #include "commands/event_trigger.h"
 #include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "parser/parse_type.h"
+#include "storage/lmgr.h"
 #include "utils/acl.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
@@ -24,7 +27,9 @@
 #include "compat.h"
 #include "table/rights.h"
 #include "track/install.h"
+#include "track/meaning.h"
 #include "track/refill.h"
+#include "track/retype.h"
 #include "track/trackable.h"
 #include "track/upgrade.h"
 
@@ -71,6 +76,8 @@ follow_enabling(Oid table)
 	{
 		const BloomxTracker *tracker = lfirst(cell);
 
+		if (!bloomx_is_owners_tracker(tracker))
+			continue;
 		if (bloomx_awaits_upgrade(tracker) && owns_both(tracker))
 		{
 			bloomx_upgrade_tracker(tracker);
@@ -137,6 +144,30 @@ follow_rewrite(Oid table)
 	catch_up(table, BLOOMX_TRUST_EXACT);
 	for_each_from(cell, find_all_inheritors(table, NoLock, NULL), 1)
 		for_own_trackers(lfirst_oid(cell), read_again);
+}
+
+/*
+ * A rename keeps writers out, since until it commits they would add keys with the old
+ * label.  An added label matters only if the server has had to renumber the others.
+ */
+static void
+follow_new_label(Oid type, bool is_rename)
+{
+	LOCKMODE lock = is_rename ? ShareLock : AccessShareLock;
+	ListCell *cell;
+
+	foreach (cell, bloomx_all_trackers())
+	{
+		const BloomxTracker *tracker = lfirst(cell);
+
+		if (!list_member_oid(bloomx_enums_in(tracker->key), type) ||
+			isOtherTempNamespace(get_rel_namespace(tracker->table)))
+			continue;
+		LockRelationOid(tracker->table, lock);
+		find_all_inheritors(tracker->table, lock, NULL);
+		bloomx_catch_up(tracker->table, tracker->filter,
+						is_rename ? BLOOMX_TRUST_EXACT : BLOOMX_TRUST_UPGRADED);
+	}
 }
 
 /* Refuses a table that has come to inherit from a tracked one. */
@@ -239,6 +270,7 @@ follow(Node *statement)
 	{
 		Oid table = table_named(((AlterTableStmt *) statement)->relation);
 
+		bloomx_after_alteration((AlterTableStmt *) statement);
 		foreach (cell, ((AlterTableStmt *) statement)->cmds)
 			if (OidIsValid(table))
 				follow_alteration(table, lfirst(cell));
@@ -252,6 +284,11 @@ follow(Node *statement)
 			 ((CreateTableAsStmt *) statement)->into->onCommit == ONCOMMIT_DELETE_ROWS)
 		bloomx_note_emptied_on_commit(
 			table_created(((CreateTableAsStmt *) statement)->into->rel));
+	else if (IsA(statement, AlterEnumStmt))
+		follow_new_label(typenameTypeId(NULL,
+										makeTypeNameFromNameList(
+											((AlterEnumStmt *) statement)->typeName)),
+						 ((AlterEnumStmt *) statement)->oldVal != NULL);
 	else if (IsA(statement, RenameStmt) &&
 			 ((RenameStmt *) statement)->renameType == OBJECT_TRIGGER)
 		catch_up(table_named(((RenameStmt *) statement)->relation),
@@ -262,6 +299,8 @@ PG_FUNCTION_INFO_V1(bloomx_track_ddl);
 Datum
 bloomx_track_ddl(PG_FUNCTION_ARGS)
 {
+	const EventTriggerData *event = (EventTriggerData *) fcinfo->context;
+
 	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
 		ereport(ERROR, errcode(ERRCODE_E_R_I_E_EVENT_TRIGGER_PROTOCOL_VIOLATED),
 				errmsg("function is only for the event trigger of bloomx"));
@@ -272,7 +311,10 @@ bloomx_track_ddl(PG_FUNCTION_ARGS)
 
 	/* DETACH CONCURRENTLY ends in a transaction of its own, with no snapshot. */
 	PushActiveSnapshot(GetTransactionSnapshot());
-	follow(((EventTriggerData *) fcinfo->context)->parsetree);
+	if (strcmp(event->event, "ddl_command_end") == 0)
+		follow(event->parsetree);
+	else if (IsA(event->parsetree, AlterTableStmt))
+		bloomx_before_alteration((AlterTableStmt *) event->parsetree);
 	PopActiveSnapshot();
 	PG_RETURN_VOID();
 }

@@ -2,7 +2,8 @@
  * key.c
  *	  A tracker's key: an expression on the columns of one table.
  *
- * Users give a list of fields.  The key is the only one, or else bloom_key() of them.
+ * Users give a list of fields.  The key is the only one if that has a key type, and
+ * otherwise bloom_key() of them.
  */
 #include "postgres.h"
 
@@ -14,13 +15,11 @@
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
-#include "parser/parse_relation.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/ruleutils.h"
 #include "utils/syscache.h"
-#include "utils/varlena.h"
 
 #include "keys/composite_key.h"
 #include "keys/fields.h"
@@ -43,7 +42,7 @@ bloomx_key_of_fields(List *fields, Oid extension_schema)
 {
 	ListCell *cell;
 
-	if (list_length(fields) == 1)
+	if (list_length(fields) == 1 && bloomx_is_key_type(exprType(linitial(fields))))
 	{
 		bloomx_kind_of(linitial(fields));
 		return linitial(fields);
@@ -62,55 +61,16 @@ bloomx_key_of_fields(List *fields, Oid extension_schema)
 								 InvalidOid, COERCE_EXPLICIT_CALL);
 }
 
-static Node *
-named_column(Relation source, const char *name)
-{
-	int number = attnameAttNum(source, name, false);
-
-	if (number == InvalidAttrNumber)
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_COLUMN),
-				errmsg("column \"%s\" of relation \"%s\" does not exist", name,
-					   RelationGetRelationName(source)),
-				errhint(
-					"Name the columns as in SQL, with double quotes where they need them."));
-
-	Form_pg_attribute column = TupleDescAttr(RelationGetDescr(source), number - 1);
-
-	if (column->attgenerated && column->attgenerated != ATTRIBUTE_GENERATED_STORED)
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("virtual column \"%s\" cannot be tracked", name),
-				errhint("Make it STORED."));
-	return bloomx_column_field(RelationGetRelid(source), (AttrNumber) number);
-}
-
-/* Reads the argument key_columns of bloom_track(). */
-List *
-bloomx_parse_fields(Relation source, const char *text)
-{
-	List *names, *fields = NIL;
-	ListCell *cell;
-
-	if (!SplitIdentifierString(pstrdup(text), ',', &names) || names == NIL)
-		ereport(ERROR, errcode(ERRCODE_INVALID_NAME),
-				errmsg("invalid list of key columns: \"%s\"", text),
-				errhint(
-					"Give column names with commas between them, such as 'tenant, id'."));
-	foreach (cell, names)
-		fields = list_append_unique(fields, named_column(source, lfirst(cell)));
-	if (list_length(fields) < list_length(names))
-		ereport(ERROR, errcode(ERRCODE_DUPLICATE_COLUMN),
-				errmsg("a key column is given more than once in \"%s\"", text),
-				errhint("Name each column once."));
-	return fields;
-}
-
 /* The reverse of bloomx_key_of_fields(). */
 List *
 bloomx_fields_of(Node *key)
 {
 	List *fields = bloomx_key_fields(key);
 
-	return fields != NIL ? fields : list_make1(key);
+	if (fields == NIL ||
+		(list_length(fields) == 1 && bloomx_is_key_type(exprType(linitial(fields)))))
+		return list_make1(key);
+	return fields;
 }
 
 const BloomxKeyKind *
@@ -123,9 +83,26 @@ bloomx_kind_of(Node *key)
 char *
 bloomx_describe_key(Oid table, Node *key)
 {
-	return deparse_expression((Node *) bloomx_fields_of(key),
-							  deparse_context_for(get_rel_name(table), table), false,
-							  false);
+	List *names = deparse_context_for(get_rel_name(table), table);
+	StringInfoData text;
+	ListCell *cell;
+
+	initStringInfo(&text);
+	foreach (cell, bloomx_fields_of(key))
+	{
+		const Node *field = lfirst(cell);
+
+		/* An operator comes with its parentheses. */
+		bool stands_alone =
+			IsA(field, Var) || IsA(field, OpExpr) ||
+			(IsA(field, FuncExpr) &&
+			 ((const FuncExpr *) field)->funcformat == COERCE_EXPLICIT_CALL);
+
+		appendStringInfo(&text, stands_alone ? "%s%s" : "%s(%s)",
+						 text.len > 0 ? ", " : "",
+						 deparse_expression(lfirst(cell), names, false, false));
+	}
+	return text.data;
 }
 
 /* The key in SQL, with every name qualified, and the columns by `row`. */

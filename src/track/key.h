@@ -18,7 +18,6 @@ typedef struct BloomxKeyReader
 
 extern Node *bloomx_column_field(Oid table, AttrNumber column);
 extern Node *bloomx_key_of_fields(List *fields, Oid extension_schema);
-extern List *bloomx_parse_fields(Relation source, const char *text);
 extern List *bloomx_fields_of(Node *key);
 extern const BloomxKeyKind *bloomx_kind_of(Node *key);
 extern char *bloomx_describe_key(Oid table, Node *key);

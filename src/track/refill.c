@@ -56,6 +56,7 @@ static void
 scan_table(const BloomxTracker *tracker, Snapshot snapshot, Rows rows, KeySink sink,
 		   void *arg)
 {
+	Assert(bloomx_tracker_fires(tracker));
 	if (get_rel_relkind(tracker->table) != RELKIND_RELATION)
 		return;
 
@@ -177,7 +178,7 @@ bloomx_refill(const BloomxTracker *source, BloomxSizing sizing)
 	{
 		BloomxTracker *tracker = bloomx_tracker_for(lfirst_oid(cell), source->filter);
 
-		if (tracker && tracker->key)
+		if (bloomx_tracker_fires(tracker))
 			scan_table(tracker, snapshot, ALL_ROWS, load_keys, &load);
 		if (fired_since(tracker, snapshot))
 			complete = lappend(complete, tracker);
@@ -279,7 +280,7 @@ catch_up_table(Oid table, const BloomxTable *filter, const BloomxHead *head, Lis
 	LockRelationOid(table, AccessShareLock);
 
 	/* Reading the rows that came with the filter would bring forgotten keys back. */
-	if (get_rel_relkind(table) == RELKIND_RELATION)
+	if (get_rel_relkind(table) == RELKIND_RELATION && trust != BLOOMX_TRUST_ALL)
 		read_table(tracker, filter,
 				   head->has_forgotten && bloomx_was_dumped_with(stamps, tracker)
 					   ? ROWS_AFTER_RESTORE

@@ -11,9 +11,7 @@
 
 #include "access/xact.h"
 #include "access/xlog.h"
-#include "catalog/pg_attrdef.h"
 #include "common/pg_prng.h"
-#include "optimizer/optimizer.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 
@@ -29,21 +27,14 @@ enum
 	STAMP_BYTES = 32
 };
 
-/* A new expression for a generated column changes the keys of all rows, and no trigger
- * fires. */
 static uint64
 hash_of_triggers(const BloomxTracker *tracker)
 {
 	const BloomxTrigger *a = tracker->on_insert, *b = tracker->on_update;
-	uint64 hash = bloomx_mix(bloomx_mix((uint64) a->oid << 32 | a->version) +
-							 ((uint64) b->oid << 32 | b->version));
-	ListCell *cell;
 
-	foreach (cell, pull_var_clause(tracker->key, 0))
-		if (get_attgenerated(tracker->table, lfirst_node(Var, cell)->varattno))
-			hash = bloomx_mix(hash + GetAttrDefaultOid(tracker->table,
-													   lfirst_node(Var, cell)->varattno));
-	return hash;
+	return bloomx_mix(bloomx_mix((uint64) a->oid << 32 | a->version) +
+					  ((uint64) b->oid << 32 | b->version)) +
+		   tracker->meaning;
 }
 
 static uint64

@@ -24,7 +24,8 @@ typedef struct BloomxStamp
 typedef enum BloomxTrust
 {
 	BLOOMX_TRUST_UPGRADED, /* also those that pg_upgrade has brought from another cluster */
-	BLOOMX_TRUST_EXACT
+	BLOOMX_TRUST_EXACT,
+	BLOOMX_TRUST_ALL /* none is needed: the caller knows that the filter has every key */
 } BloomxTrust;
 
 extern List *bloomx_read_stamps(const BloomxTable *filter, Snapshot snapshot);

@@ -19,6 +19,7 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 #include "compat.h"
 #include "keys/fields.h"
@@ -61,9 +62,18 @@ at_relation_change(Datum arg, Oid relid)
 	}
 }
 
+/* A function or an enum may be part of a key. */
+static void
+at_catalog_change(Datum arg, BloomxCacheId cache, uint32 hash)
+{
+	at_relation_change(arg, InvalidOid);
+}
+
 void
 bloomx_state_init(void)
 {
+	CacheRegisterSyscacheCallback(PROCOID, at_catalog_change, (Datum) 0);
+	CacheRegisterSyscacheCallback(ENUMOID, at_catalog_change, (Datum) 0);
 	CacheRegisterRelcacheCallback(at_relation_change, (Datum) 0);
 }
 
@@ -259,6 +269,19 @@ bloomx_why_stale(const BloomxTable *filter)
 		known->is_outdated = true;
 	}
 	return reason;
+}
+
+bool
+bloomx_is_stale(Oid filter)
+{
+	BloomxTable table;
+
+	bloomx_table_open(&table, filter, AccessShareLock);
+
+	bool is_stale = bloomx_why_stale(&table) != NULL;
+
+	bloomx_table_close(&table);
+	return is_stale;
 }
 
 static bool

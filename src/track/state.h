@@ -10,6 +10,7 @@
 
 extern void bloomx_state_init(void);
 extern char *bloomx_why_stale(const BloomxTable *filter);
+extern bool bloomx_is_stale(Oid filter);
 extern bool bloomx_check_current(const BloomxTable *filter, Snapshot snapshot);
 extern bool bloomx_is_tracked(Oid filter);
 extern List *bloomx_tracked_field_types(Oid filter);

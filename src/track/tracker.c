@@ -11,14 +11,17 @@
 #include "catalog/pg_trigger.h"
 #include "commands/trigger.h"
 #include "rewrite/rewriteManip.h"
+#include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
+#include "utils/syscache.h"
 
 #include "compat.h"
 #include "plan/calls.h"
 #include "track/key.h"
+#include "track/meaning.h"
 #include "track/tracker.h"
 
 /* Copies of the catalog rows of the triggers that have this OID in that column. */
@@ -117,11 +120,17 @@ take_row_trigger(BloomxTracker *tracker, HeapTuple row)
 	Form_pg_trigger form = form_of(row);
 
 	tracker->is_inherited = OidIsValid(form->tgparentid);
+	tracker->has_rival |= (TRIGGER_FOR_INSERT(form->tgtype) ? tracker->on_insert
+															: tracker->on_update) != NULL;
 	if (TRIGGER_FOR_INSERT(form->tgtype))
 		tracker->on_insert = make_trigger(row, BLOOMX_ON_INSERT);
 	else
 		tracker->on_update = make_trigger(row, BLOOMX_ON_UPDATE);
-	if (tracker->key || form->tgnargs != 1)
+
+	/* A role with only the TRIGGER right must not get to say what the key is. */
+	if (tracker->has_rival)
+		tracker->key = NULL;
+	if (tracker->key || tracker->has_rival || form->tgnargs != 1)
 		return;
 	tracker->p = DatumGetFloat8(
 		DirectFunctionCall1(float8in,
@@ -129,6 +138,7 @@ take_row_trigger(BloomxTracker *tracker, HeapTuple row)
 	tracker->lists_columns = form->tgattr.dim1 > 0;
 	tracker->key =
 		tracker->lists_columns ? key_in_column_list(form) : key_in_condition(row);
+	tracker->meaning = bloomx_meaning_of(tracker->table, tracker->key);
 }
 
 static BloomxTracker *
@@ -164,6 +174,32 @@ bloomx_trackers_on(Oid table)
 		}
 		take_row_trigger(find_tracker(trackers, form->tgconstrrelid), lfirst(cell));
 	}
+	return trackers;
+}
+
+/* The trackers of all sources in the database, without those of their partitions. */
+List *
+bloomx_all_trackers(void)
+{
+	Relation catalog = table_open(TriggerRelationId, AccessShareLock);
+	SysScanDesc scan = systable_beginscan(catalog, InvalidOid, false, NULL, 0, NULL);
+	List *trackers = NIL;
+	HeapTuple row;
+
+	while ((row = systable_getnext(scan)) != NULL)
+	{
+		Form_pg_trigger form = form_of(row);
+		BloomxTracker *tracker =
+			!OidIsValid(form->tgparentid) && TRIGGER_FOR_INSERT(form->tgtype) &&
+					is_row_trigger(form)
+				? bloomx_tracker_for(form->tgrelid, form->tgconstrrelid)
+				: NULL;
+
+		if (tracker)
+			trackers = lappend(trackers, tracker);
+	}
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
 	return trackers;
 }
 
@@ -240,4 +276,25 @@ bloomx_tracker_fires(const BloomxTracker *tracker)
 	return tracker && tracker->key && tracker->on_insert && tracker->on_update &&
 		   tracker->on_insert->enabled == TRIGGER_FIRES_ALWAYS &&
 		   tracker->on_update->enabled == TRIGGER_FIRES_ALWAYS;
+}
+
+static Oid
+owner_of(Oid table)
+{
+	HeapTuple row = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(table));
+
+	return row ? ((Form_pg_class) GETSTRUCT(row))->relowner : InvalidOid;
+}
+
+/*
+ * Is the tracker the work of its source's owner, whose rights its key runs with in a
+ * scan?  A role with the TRIGGER right can make the same triggers for a filter of its
+ * own, but only an owner can make them fire always.
+ */
+bool
+bloomx_is_owners_tracker(const BloomxTracker *tracker)
+{
+	return bloomx_tracker_fires(tracker) ||
+		   has_privs_of_role(owner_of(tracker->filter),
+							 owner_of(bloomx_source_of(tracker->filter)));
 }

@@ -47,7 +47,9 @@ typedef struct BloomxTracker
 	bool is_inherited;
 	bool lists_columns; /* as release 1.0 did */
 	double p;
-	Node *key; /* on the table's columns; NULL if a needed trigger is gone */
+	Node *key;      /* on the table's columns; NULL if a needed trigger is gone */
+	uint64 meaning; /* of the key, when this was read; see meaning.c */
+	bool has_rival; /* a second trigger for one event names the filter */
 	BloomxTrigger *on_insert; /* either is NULL if it has been dropped */
 	BloomxTrigger *on_update;
 } BloomxTracker;
@@ -55,6 +57,8 @@ typedef struct BloomxTracker
 extern List *bloomx_trackers_on(Oid table);
 extern BloomxTracker *bloomx_tracker_for(Oid table, Oid filter);
 extern List *bloomx_helper_triggers(Oid table);
+extern List *bloomx_all_trackers(void);
+extern bool bloomx_is_owners_tracker(const BloomxTracker *tracker);
 extern Oid bloomx_source_of(Oid filter);
 extern bool bloomx_tracker_fires(const BloomxTracker *tracker);
 

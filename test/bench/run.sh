@@ -10,6 +10,8 @@
 #   redis    a Redis set beside a filter table, at up to 9 million keys
 #   core     the core alone, beside libbloom
 #   edges    small tables, old snapshots, long transactions, partitions and pools
+#   writer   bloom_track_concurrently and bloom_rebuild beside a writer, at 30 million rows
+#   partitions  two recipes on 365 partitions with 36 million rows, at default settings
 #
 # Those are the default.  These run only when they are named:
 #
@@ -36,6 +38,8 @@ HERE=$(cd "$(dirname "$0")" && pwd)
 . "$HERE/outside.sh"
 # shellcheck source=test/bench/edges.sh
 . "$HERE/edges.sh"
+# shellcheck source=test/bench/production.sh
+. "$HERE/production.sh"
 # shellcheck source=test/bench/growth.sh
 . "$HERE/growth.sh"
 
@@ -45,7 +49,7 @@ bench_large() { sql -v keys="${LARGE_ROWS:-1000000000}" -f "$HERE/large.sql"; }
 
 KEYS=${ROWS:-9000000}
 [[ $KEYS =~ ^[1-9][0-9]{5,8}$ ]] || die "ROWS must be a whole number from 100000 to 999999999, not \"$KEYS\"."
-[ $# -gt 0 ] || set -- value table floor hash btree64 btree redis core edges
+[ $# -gt 0 ] || set -- value table floor hash btree64 btree redis core edges writer partitions
 for part in "$@"; do
     declare -F "bench_$part" >/dev/null || die "there is no benchmark \"$part\"; see test/bench/run.sh."
 done

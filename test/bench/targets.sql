@@ -46,6 +46,11 @@ WITH targets (work, subject, kind, other, target) AS (VALUES
     ('Insert into a partitioned table', 'tracked on the partition', 'ratio', 'through the parent', 1.3),
     ('bloom_seen on a million rows', '500 partitions', 'ratio', 'one table', 1.5),
     ('bloom_seen on a million rows: memory', '500 partitions', 'ratio', 'one table, and the partitions alone', 1),
+    ('Beside a writer: bloom_track_concurrently', 'the slowest insert', 'ratio', 'the call', 0.2),
+    ('Beside a writer: bloom_rebuild', 'the slowest insert', 'ratio', 'the call', 0.2),
+    ('Unique across partitions: 100,000 rows', 'the recipe', 'speed', 'side table', 4),
+    ('Unique across partitions: size', 'the recipe', 'ratio', 'side table', 0.2),
+    ('Find one key in 365 partitions', 'the recipe', 'speed', 'the plain query', 20),
     (:'idle', 'eight connections', 'value', NULL, 650),
     (:'idle', 'each further one', 'value', NULL, 30)),
 others (work, subject, value) AS (

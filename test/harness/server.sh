@@ -118,6 +118,10 @@ start_server() {
     export PGHOST=$WORK PGUSER=postgres PGDATABASE=postgres
 }
 
+restart_server() {
+    unprivileged pg_ctl -D "$WORK/data" -l "$WORK/server.log" -m fast -t 300 -s restart
+}
+
 # All of the above but starting the server.
 set_up() {
     need_postgres

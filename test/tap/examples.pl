@@ -5,6 +5,7 @@
 #   ```sh    in a shell, if marked <!-- run -->
 # A comment on the line before a block can also say:
 #   <!-- on NAME -->   run it in database NAME; those named shard* are on a second server
+#   <!-- fails with TEXT -->   it must raise that error
 #   <!-- skip -->      it is a fragment
 # A page can hide SQL from the reader in <!-- setup ... -->.
 use strict;
@@ -87,7 +88,7 @@ for my $page ("$root/README.md", glob "$root/docs/*.md $root/docs/recipes/*.md")
 		my $name = ($page =~ s{^\Q$root\E/}{}r) . ': ' . ($step->{code} =~ s/\n.*//sr);
 		my ($output, $errors) = run_step($step, \%sessions);
 
-		is($errors, q{}, "$name: runs");
+		like($errors, $step->{mark} =~ /^fails with (.*)/ ? qr/ERROR: +\Q$1\E/ : qr/\A\z/, "$name: runs");
 		is(without_padding($output), without_padding($step->{output}), "$name: output") if defined $step->{output};
 	}
 	$_->quit for values %sessions;

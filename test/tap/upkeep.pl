@@ -33,6 +33,14 @@ my $subjects = [
 	},
 	{ filter => 'small', n => 1000, key => q{'key' || i}, p => 1e-9 },
 	{ filter => 'whole_key_bloom', source => 'whole', columns => 'key', key => q{'key' || i}, p => 0 },
+	{
+		filter => 'mixed_upper_key_id_bloom',
+		source => 'mixed',
+		columns => 'upper(key), (id + 1)',
+		key => q{bloom_key('KEY' || i, i + 1)},
+		p => 0,
+		parts => []
+	},
 	{ filter => 'hashes', n => 1, key => 'i', p => 0 },
 	{ filter => 'roomy', n => 200_000, key => 'i', p => 1e-9 }
 ];
@@ -391,6 +399,15 @@ sub rebuild
 	return set_former_keys($subject, 0);
 }
 
+# Going from text to a limited varchar reads the source, and the way back does not.
+sub change_type
+{
+	my ($subject) = @_;
+
+	return if is_stale($subject);
+	return run("ALTER TABLE $subject->{source} ALTER key TYPE " . pick('text', 'varchar(50)'));
+}
+
 sub change_owner
 {
 	my ($subject) = @_;
@@ -429,6 +446,7 @@ my @operations = (
 	[ 2, tracked => \&truncate_source ],
 	[ 3, any => \&truncate_filter ],
 	[ 7, tracked => \&rebuild ],
+	[ 3, tracked => \&change_type ],
 	[ 2, any => \&change_owner ]
 );
 
@@ -557,6 +575,38 @@ sub rewrite_filter
 	return $subject;
 }
 
+# Another connection inserts a batch while the call runs, or just before or after it.
+sub beside_writer
+{
+	my ($subject, $call) = @_;
+	my $writer = $node->background_psql($database);
+	my @inserts = map { "INSERT INTO $subject->{source} " . rows(new_batch($subject, 100, 0)) . ";\n" } 1 .. 10;
+
+	$writer->query_until(qr/sent/, join q{}, "\\echo sent\n", @inserts);
+	run($call);
+	$writer->query('SELECT 1');
+	$writer->quit;
+	$subject->{stale} = {};
+	set_former_keys($subject, 0);
+	return $subject;
+}
+
+sub track_again
+{
+	my $subject = pick(grep { $_->{source} } @{$subjects});
+
+	run("DROP TABLE $subject->{filter} CASCADE");
+	return beside_writer($subject,
+		"CALL bloom_track_concurrently('$subject->{source}', '$subject->{columns}', $subject->{p})");
+}
+
+sub rebuild_beside_writer
+{
+	my $subject = pick(grep { $_->{source} && !is_stale($_) } @{$subjects}) or return;
+
+	return beside_writer($subject, "SELECT bloom_rebuild('$subject->{filter}')");
+}
+
 # Steps: how many of each the deck has, and a function that returns the subjects to check.
 my $next_step = dealer(
 	[ 110, \&operate ],
@@ -565,6 +615,8 @@ my $next_step = dealer(
 	[ 4, sub { transaction(q{COMMIT PREPARED 'p'}) } ],
 	[ 3, sub { transaction(q{ROLLBACK PREPARED 'p'}) } ],
 	[ 6, \&rewrite_filter ],
+	[ 3, \&track_again ],
+	[ 3, \&rebuild_beside_writer ],
 	[ 1, sub { migrate('--format=plain') } ],
 	[ 1, sub { migrate('--format=custom') } ],
 	[ 1, sub { migrate('--rows-per-insert=1000') } ],

@@ -47,8 +47,12 @@ sub during_scan
 	$node->poll_query_until('postgres', "SELECT count(*) = 1 $scanner") or die "the scan did not start\n";
 	write_rows();
 	$action->();
-	$keeper->quit;
-	$session->quit;
+
+	# After a crash there is nobody left to say goodbye to.
+	for my $connection ($keeper, $session)
+	{
+		eval { $connection->quit; 1 } or $connection->{run}->kill_kill;
+	}
 	return;
 }
 

@@ -59,11 +59,12 @@ VACUUM (FREEZE, ANALYZE) $1;
 SQL
 }
 
-# event_batch SUBJECT STATEMENT: 100,000 events for the last day, half of them new, from a checkpoint on.
+# event_batch SUBJECT STATEMENT [BEFORE]: 100,000 events for the last day, half of them new, from a
+# checkpoint on.  The connection is new, and runs BEFORE first.
 event_batch() {
     sql -c 'TRUNCATE arriving' -c "INSERT INTO arriving SELECT '2025-12-31', event(batch_number(batch * 1000000 + i, $KEYS))
         FROM nextval('batches') AS batch, generate_series(1, 100000) AS i" -c 'VACUUM (FREEZE, ANALYZE) arriving' -c CHECKPOINT
-    timed 'Unique across partitions: 100,000 rows' "$1" '' "$2"
+    timed 'Unique across partitions: 100,000 rows' "$1" "${3:-}" "$2"
 }
 
 unique_across_partitions() {
@@ -80,6 +81,8 @@ unique_across_partitions() {
     sql -c 'DROP TABLE side'
     set_up_recipe unique-across-partitions
     repeat event_batch 'the recipe' 'INSERT INTO events TABLE arriving'
+    repeat event_batch 'the recipe, after another batch' 'INSERT INTO events TABLE arriving' \
+        "INSERT INTO events SELECT '2025-12-30', gen_random_uuid() FROM generate_series(1, 100000)"
     queried "$space" 'the recipe' MB "SELECT pg_total_relation_size('event_ids') / 1e6"
     sql -c 'DROP TABLE events, event_ids, arriving'
 }

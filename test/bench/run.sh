@@ -19,7 +19,8 @@
 #   rates    measured false-positive rates beside current_p
 #   large    bloom_load of LARGE_ROWS keys, by default a billion
 #
-# RESULTS receives the medians.  REPEATS, REPEAT_SECONDS and STREAM_SECONDS trade time for steadier figures.
+# RESULTS, by default results/performance.csv, receives the medians, and a chart is drawn beside it.
+# REPEATS, REPEAT_SECONDS and STREAM_SECONDS trade time for steadier figures.
 set -euo pipefail
 HERE=$(cd "$(dirname "$0")" && pwd)
 # shellcheck source=test/harness/server.sh
@@ -53,11 +54,11 @@ KEYS=${ROWS:-9000000}
 for part in "$@"; do
     declare -F "bench_$part" >/dev/null || die "there is no benchmark \"$part\"; see test/bench/run.sh."
 done
-if [ -n "${RESULTS:-}" ]; then
-    # The run leaves this directory, and a bad path should fail before it starts.
-    [[ $RESULTS == /* ]] || RESULTS=$PWD/$RESULTS
-    : >>"$RESULTS" || die "RESULTS must name a file that can be written."
-fi
+
+# The run leaves this directory, and a bad path should fail before it starts.
+RESULTS=$(realpath -m "${RESULTS:-$ROOT/results/performance.csv}")
+mkdir -p "$(dirname "$RESULTS")"
+: >>"$RESULTS" || die "RESULTS must name a file that can be written."
 
 set_up
 # wal_level only speeds up the set-up.
@@ -69,10 +70,11 @@ for part in "$@"; do
     say "Measuring $part, $SECONDS s into the run"
     "bench_$part"
     # Writing after each part keeps the figures of a run that is cut short.
-    [ -z "${RESULTS:-}" ] ||
-        sql --csv -c 'SELECT keys, work, subject, unit, round(value::numeric, 3) AS value FROM medians ORDER BY position' >"$RESULTS"
+    sql --csv -c 'SELECT keys, work, subject, unit, round(value::numeric, 3) AS value FROM medians ORDER BY position' >"$RESULTS"
 done
 
 say "$(date -u +%F), $(sql -Atc 'SHOW server_version'), $(nproc) cores of$(sed -n '/model name/{s/.*://p;q}' /proc/cpuinfo)," \
     "$(free -g | awk '/Mem/ {print $2}') GB, $SECONDS s"
 [ "$(sql -Atc 'SELECT count(*) FROM results')" = 0 ] || sql -f "$HERE/report.sql" -f "$HERE/targets.sql"
+perl "$HERE/chart.pl" "$RESULTS" >"${RESULTS%.csv}.svg"
+echo "The medians are in $RESULTS, and the chart is in ${RESULTS%.csv}.svg."

@@ -13,7 +13,9 @@ sql(
 	$old, q{
 	CREATE TABLE t AS SELECT 'key' || generate_series(1, 200000) AS key;
 	CREATE TABLE seen AS SELECT bloom_agg(key) AS f FROM t;
-	SELECT bloom_track('t', 'key');
+	CREATE TABLE whole AS SELECT bloom_agg(key, NULL, 0) AS f FROM t;
+	SELECT bloom_track('t', 'key'), bloom_track('t', 'upper(key)', 0.0001);
+	SELECT bloom_create_table('ids', 10), bloom_load('ids', 'SELECT generate_series(1, 400000)'), bloom_forget('ids', 7);
 	INSERT INTO t VALUES ('still in the log')}
 );
 my $checksums = sql($old, 'SHOW data_checksums') eq 'on';
@@ -44,5 +46,10 @@ is(sql($new, q{SELECT bloom_agg(key) = (SELECT f FROM seen) FROM t WHERE key LIK
 sql($new, q{INSERT INTO t SELECT 'new' || generate_series(1, 20000)});
 is(sql($new, q{SELECT count(*), bool_and(bloom_seen('t_key_bloom', key)) FROM t}),
 	'220001|t', 'a filter table keeps its keys, and tracking goes on');
+is(sql($new, q{SELECT bool_and(bloom_seen('t_upper_key_bloom', upper(key))) FROM t}), 't', 'also on an expression');
+is(sql($new, q{SELECT bloom_agg(key, NULL, 0) = (SELECT f FROM whole) FROM t WHERE key LIKE 'key%'}),
+	't', 'whole hashes are rebuilt to the same bytes');
+is(sql($new, q{SELECT i FROM generate_series(1, 400000) AS i WHERE NOT bloom_seen('ids', i)}),
+	7, 'a forgotten key stays forgotten');
 
 done_testing();

@@ -64,6 +64,22 @@ CREATE TRIGGER take BEFORE INSERT ON taken FOR EACH ROW EXECUTE FUNCTION take_ke
 INSERT INTO taken SELECT key FROM keys WHERE i <= 6 AND bloom_remember('odd', key) RETURNING key;
 ROLLBACK;
 
+-- No expression is worked out for a row that the probe removes.
+SELECT sum(n) FROM (SELECT key, 1 / (i % 2) AS n FROM keys UNION ALL SELECT key, 0 FROM keys) AS s WHERE bloom_seen('odd', key);
+SELECT sum(n) FROM keys LEFT JOIN (SELECT i, coalesce(1 / (i % 2), 0) AS n FROM keys WHERE bloom_seen('odd', key)) AS s USING (i);
+SELECT sum(n) FROM keys
+LEFT JOIN (SELECT i, coalesce(1 / (i % 2), pg_column_size(f)) AS n FROM keys, seen WHERE f @> key) AS s USING (i);
+
+-- A join with a filter can choose the rows to change in a partitioned table.
+BEGIN;
+CREATE TABLE parted (LIKE keys) PARTITION BY HASH (i);
+CREATE TABLE parted_0 PARTITION OF parted FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+CREATE TABLE parted_1 PARTITION OF parted FOR VALUES WITH (MODULUS 2, REMAINDER 1);
+INSERT INTO parted TABLE keys;
+DELETE FROM parted USING seen WHERE f @> key;
+SELECT count(*), max(i % 2) FROM parted;
+ROLLBACK;
+
 -- The function's rights and errors are the same.
 CREATE ROLE regress_batcher;
 GRANT SELECT ON keys, seen TO regress_batcher;

@@ -134,6 +134,28 @@ has_side_effects(PlannerInfo *root, Relids tables)
 	return false;
 }
 
+/*
+ * The child works out its columns for every row, also for those that the probe removes.
+ * So none may be an expression, as under UNION ALL or an outer join: it could fail on such
+ * a row, or reveal it.  Nor can the node pass on the row identity of an inherited target.
+ */
+static bool
+has_plain_columns(const RelOptInfo *rel)
+{
+	ListCell *cell;
+
+	foreach (cell, rel->reltarget->exprs)
+	{
+		Node *column = lfirst(cell);
+
+		while (IsA(column, ConvertRowtypeExpr))
+			column = (Node *) ((ConvertRowtypeExpr *) column)->arg;
+		if (IsA(column, Var) ? ((Var *) column)->varno == ROWID_VAR : !IsA(column, Const))
+			return false;
+	}
+	return true;
+}
+
 static bool
 may_batch(PlannerInfo *root, const RelOptInfo *rel, double rows)
 {
@@ -142,7 +164,8 @@ may_batch(PlannerInfo *root, const RelOptInfo *rel, double rows)
 						  !query->groupClause && !query->sortClause;
 
 	return enable_batching && rows >= MIN_ROWS && !may_stop_early &&
-		   !root->hasPseudoConstantQuals && !has_side_effects(root, rel->relids);
+		   !root->hasPseudoConstantQuals && has_plain_columns(rel) &&
+		   !has_side_effects(root, rel->relids);
 }
 
 /* A claim always runs last, and so only for a row that the node is about to return. */

@@ -52,7 +52,7 @@ COMMENT ON FUNCTION bloom_track_guard() IS 'trigger that keeps SQL from writing 
 DROP EVENT TRIGGER bloom_track_ddl;
 CREATE EVENT TRIGGER bloom_track_ddl ON ddl_command_end
     WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'ALTER TRIGGER', 'ALTER TYPE', 'CREATE TABLE',
-                 'CREATE TABLE AS', 'CREATE FOREIGN TABLE', 'CREATE SCHEMA')
+                 'CREATE TABLE AS', 'CREATE FOREIGN TABLE', 'CREATE FUNCTION', 'CREATE SCHEMA')
     EXECUTE FUNCTION bloom_track_ddl();
 ALTER EVENT TRIGGER bloom_track_ddl ENABLE ALWAYS;
 COMMENT ON EVENT TRIGGER bloom_track_ddl IS 'keeps filter tables in step when a tracked table is altered';

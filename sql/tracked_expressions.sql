@@ -37,6 +37,25 @@ SELECT bloom_seen('users_tidy_address_bloom', 'ANN@X');
 SELECT filter, key_columns, bloom_rebuild(filter) FROM bloom_tables WHERE state = 'stale' ORDER BY filter::text;
 SELECT bloom_seen('users_tidy_address_bloom', 'ANN@X'), bloom_seen('users_tenant_mood_bloom', bloom_key(2, 'blue'));
 
+-- The same definition changes nothing.  Another default does, and so does a body that is taken back.
+BEGIN;
+CREATE TABLE words AS SELECT 'abc' AS word;
+CREATE FUNCTION stem(word text, n integer = 1) RETURNS text IMMUTABLE RETURN left(word, n);
+SELECT bloom_track('words', 'stem(word)');
+CREATE VIEW words_state AS SELECT state FROM bloom_tables WHERE source = 'words'::regclass;
+CREATE OR REPLACE FUNCTION stem(word text, n integer = 1) RETURNS text IMMUTABLE RETURN left(word, n);
+TABLE words_state;
+CREATE OR REPLACE FUNCTION stem(word text, n integer = 2) RETURNS text IMMUTABLE RETURN left(word, n);
+TABLE words_state;
+SELECT bloom_rebuild('words_stem_word_bloom');
+CREATE OR REPLACE FUNCTION stem(word text, n integer = 2) RETURNS text IMMUTABLE RETURN right(word, n);
+INSERT INTO words VALUES ('xyz');
+CREATE OR REPLACE FUNCTION stem(word text, n integer = 2) RETURNS text IMMUTABLE RETURN left(word, n);
+TABLE words_state;
+SELECT bloom_rebuild('words_stem_word_bloom');
+SELECT word, bloom_seen('words_stem_word_bloom', stem(word)) FROM words ORDER BY word;
+ROLLBACK;
+
 -- What an index would refuse, and what is no list of fields.
 SELECT bloom_track('users', '(at::text)');
 SELECT bloom_track('users', '((SELECT 1))');

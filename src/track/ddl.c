@@ -11,6 +11,7 @@
 #include "access/genam.h"
 #include "access/htup_details.h"
 #include "access/table.h"
+#include "access/xact.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_inherits.h"
@@ -170,6 +171,50 @@ follow_new_label(Oid type, bool is_rename)
 	}
 }
 
+/* The filter's stamps, if none of them vouches for its source any more. */
+static List *
+outdated_stamps(const BloomxTracker *tracker)
+{
+	BloomxTable filter;
+
+	bloomx_table_open(&filter, tracker->filter, AccessShareLock);
+
+	Snapshot latest = bloomx_latest_snapshot(tracker->filter, CurrentResourceOwner);
+	List *stamps = bloomx_read_stamps(&filter, latest);
+
+	UnregisterSnapshot(latest);
+	bloomx_table_close(&filter);
+	return bloomx_find_stamp(stamps, tracker, BLOOMX_TRUST_UPGRADED) ? NIL : stamps;
+}
+
+/*
+ * Stamps for a function's old body would match again if that body came back, although
+ * rows have had other keys meanwhile.  Writers that still use the old body are waited
+ * for, so that a rebuild sees their rows.
+ */
+static void
+follow_new_body(char *function)
+{
+	ListCell *cell, *stamp;
+
+	foreach (cell, bloomx_all_trackers())
+	{
+		const BloomxTracker *tracker = lfirst(cell);
+
+		if (!bloomx_tracker_fires(tracker) || !bloomx_key_calls(tracker->key, function) ||
+			isOtherTempNamespace(get_rel_namespace(tracker->table)))
+			continue;
+		bloomx_lock_source(tracker->filter);
+		if (outdated_stamps(tracker) == NIL)
+			continue;
+		LockRelationOid(tracker->table, ShareLock);
+		find_all_inheritors(tracker->table, ShareLock, NULL);
+		foreach (stamp, outdated_stamps(tracker))
+			bloomx_delete_stamp(tracker->filter, lfirst(stamp));
+	}
+	CommandCounterIncrement();
+}
+
 /* Refuses a table that has come to inherit from a tracked one. */
 static void
 check_parents(Oid table)
@@ -289,6 +334,9 @@ follow(Node *statement)
 										makeTypeNameFromNameList(
 											((AlterEnumStmt *) statement)->typeName)),
 						 ((AlterEnumStmt *) statement)->oldVal != NULL);
+	else if (IsA(statement, CreateFunctionStmt) &&
+			 ((CreateFunctionStmt *) statement)->replace)
+		follow_new_body(strVal(llast(((CreateFunctionStmt *) statement)->funcname)));
 	else if (IsA(statement, RenameStmt) &&
 			 ((RenameStmt *) statement)->renameType == OBJECT_TRIGGER)
 		catch_up(table_named(((RenameStmt *) statement)->relation),

@@ -51,6 +51,22 @@ bloomx_enums_in(Node *key)
 	return types;
 }
 
+static bool
+has_name(Oid function, void *name)
+{
+	const char *own = function >= FirstNormalObjectId ? get_func_name(function) : NULL;
+
+	return own && strcmp(own, name) == 0;
+}
+
+/* Does the key call a function of this name, in any schema, that is not built in? */
+bool
+bloomx_key_calls(Node *key, char *name)
+{
+	return key && (check_functions_in_node(key, has_name, name) ||
+				   expression_tree_walker(key, bloomx_key_calls, name));
+}
+
 /* A label that is only added changes no key, and its catalog row is no update. */
 static uint64
 hash_of_renamed_labels(Oid type)
@@ -73,13 +89,27 @@ hash_of_renamed_labels(Oid type)
 }
 
 static uint64
-hash_of_column(HeapTuple function, AttrNumber column)
+hash_of_text(const char *source)
+{
+	return bloomx_hash_bytes(source, strlen(source));
+}
+
+static const char *
+column_text(HeapTuple function, AttrNumber column)
 {
 	bool is_null;
 	Datum value = SysCacheGetAttr(PROCOID, function, column, &is_null);
-	const char *source = is_null ? "" : TextDatumGetCString(value);
 
-	return bloomx_hash_bytes(source, strlen(source));
+	return is_null ? "" : TextDatumGetCString(value);
+}
+
+/* Reading a stored tree drops the places that its parts had in the command's text. */
+static uint64
+hash_of_tree(HeapTuple function, AttrNumber column)
+{
+	const char *stored = column_text(function, column);
+
+	return hash_of_text(*stored ? nodeToString(stringToNode(stored)) : stored);
 }
 
 static bool
@@ -92,8 +122,10 @@ add_function(Oid function, void *context)
 	if (HeapTupleIsValid(row))
 	{
 		((Meaning *) context)->hash +=
-			bloomx_mix(function + hash_of_column(row, Anum_pg_proc_prosrc) +
-					   hash_of_column(row, Anum_pg_proc_prosqlbody));
+			bloomx_mix(function + hash_of_text(column_text(row, Anum_pg_proc_prosrc)) +
+					   hash_of_tree(row, Anum_pg_proc_prosqlbody) +
+					   hash_of_tree(row, Anum_pg_proc_proargdefaults) +
+					   ((Form_pg_proc) GETSTRUCT(row))->proisstrict);
 		ReleaseSysCache(row);
 	}
 	return false;

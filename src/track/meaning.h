@@ -9,5 +9,6 @@
 
 extern uint64 bloomx_meaning_of(Oid table, Node *key);
 extern List *bloomx_enums_in(Node *key);
+extern bool bloomx_key_calls(Node *key, char *name);
 
 #endif

@@ -56,6 +56,19 @@ SELECT bloom_rebuild('words_stem_word_bloom');
 SELECT word, bloom_seen('words_stem_word_bloom', stem(word)) FROM words ORDER BY word;
 ROLLBACK;
 
+-- Constants keep their values under settings that print them ambiguously or rounded.
+BEGIN;
+SET LOCAL datestyle = 'SQL, DMY';
+SET LOCAL timezone = 'Asia/Kolkata';
+SET LOCAL extra_float_digits = -10;
+CREATE TABLE readings (at timestamptz, amount double precision);
+SELECT bloom_track('readings', $$(at > '2020-02-03 04:00+00'), int8(amount * '1234567')$$) AS filter \gset
+INSERT INTO readings VALUES ('2020-02-03 05:00+00', 1);
+ALTER TABLE readings ALTER at TYPE timestamptz(3);
+INSERT INTO readings VALUES ('2020-02-03 05:00+00', 2);
+SELECT bloom_seen(:'filter', bloom_key(true, 1234567)), bloom_seen(:'filter', bloom_key(true, 2469134));
+ROLLBACK;
+
 -- What an index would refuse, and what is no list of fields.
 SELECT bloom_track('users', '(at::text)');
 SELECT bloom_track('users', '((SELECT 1))');

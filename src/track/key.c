@@ -16,6 +16,7 @@
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "utils/builtins.h"
+#include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/ruleutils.h"
@@ -79,6 +80,29 @@ bloomx_kind_of(Node *key)
 	return bloomx_key_kind(exprType(key), exprCollation(key));
 }
 
+static void
+set_for_now(const char *setting, const char *value)
+{
+	set_config_option(setting, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true,
+					  0, false);
+}
+
+/* The text is parsed again, so its constants must keep their values under any settings. */
+static char *
+deparse_exactly(Node *expression, List *names, bool qualifies_columns)
+{
+	int level = NewGUCNestLevel();
+
+	set_for_now("datestyle", "ISO");
+	set_for_now("intervalstyle", "postgres");
+	set_for_now("extra_float_digits", "3");
+
+	char *text = deparse_expression(expression, names, qualifies_columns, false);
+
+	AtEOXact_GUC(true, level);
+	return text;
+}
+
 /* The key as a user would give it to bloom_track().  The table must be locked. */
 char *
 bloomx_describe_key(Oid table, Node *key)
@@ -100,7 +124,7 @@ bloomx_describe_key(Oid table, Node *key)
 
 		appendStringInfo(&text, stands_alone ? "%s%s" : "%s(%s)",
 						 text.len > 0 ? ", " : "",
-						 deparse_expression(lfirst(cell), names, false, false));
+						 deparse_exactly(lfirst(cell), names, false));
 	}
 	return text.data;
 }
@@ -111,7 +135,7 @@ bloomx_key_in_row(Oid table, Node *key, const char *row)
 {
 	Relation relation = table_open(table, AccessShareLock);
 	BloomxCaller caller = bloomx_become_owner(relation);
-	char *text = deparse_expression(key, deparse_context_for(row, table), true, false);
+	char *text = deparse_exactly(key, deparse_context_for(row, table), true);
 
 	bloomx_become_caller(caller);
 	table_close(relation, NoLock);

@@ -70,6 +70,17 @@ SELECT sum(n) FROM keys LEFT JOIN (SELECT i, coalesce(1 / (i % 2), 0) AS n FROM 
 SELECT sum(n) FROM keys
 LEFT JOIN (SELECT i, coalesce(1 / (i % 2), pg_column_size(f)) AS n FROM keys, seen WHERE f @> key) AS s USING (i);
 
+-- Nor is a row read after the one that settles a semijoin, and each rescan starts afresh.
+BEGIN;
+SET LOCAL enable_hashjoin = off;
+SET LOCAL enable_mergejoin = off;
+SET LOCAL enable_material = off;
+SELECT count(*) FROM generate_series(1, 3) AS n
+WHERE EXISTS (SELECT FROM keys WHERE i > n AND 100 / (i - 100) < 1 AND bloom_seen('odd', key));
+ROLLBACK;
+SELECT n, (SELECT count(*) FROM (SELECT FROM (SELECT FROM keys WHERE bloom_seen('odd', key) OFFSET 0) AS s LIMIT n) AS s)
+FROM unnest('{3, 500}'::integer[]) AS n;
+
 -- A join with a filter can choose the rows to change in a partitioned table.
 BEGIN;
 CREATE TABLE parted (LIKE keys) PARTITION BY HASH (i);

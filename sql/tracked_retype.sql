@@ -48,6 +48,15 @@ SELECT bloom_seen('t_lower_name_bloom', 'four');
 DROP VIEW answers;
 DROP TABLE t, t_id_bloom, t_lower_name_bloom, t1_name_bloom;
 
+-- A narrower string loses its trailing spaces, and so gives another key.
+CREATE TABLE t AS SELECT 'ab   '::text AS name;
+SELECT bloom_track('t', 'name');
+ALTER TABLE t ALTER name TYPE varchar(4);
+SELECT length(name), bloom_seen('t_name_bloom', name) FROM t;
+ALTER TABLE t ALTER name TYPE varchar(3);
+SELECT length(name), bloom_seen('t_name_bloom', name) FROM t;
+DROP TABLE t, t_name_bloom;
+
 -- bloom_track_concurrently commits, and can be called again.
 CREATE TABLE t AS SELECT generate_series(-2, 1000) AS id;
 BEGIN;

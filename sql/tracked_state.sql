@@ -88,6 +88,13 @@ SELECT answer('parted_key_bloom', 'attached'), answer('t_key_bloom', 'unnoticed'
 SELECT outcome($$SELECT bloom_rebuild('parted_key_bloom'), bloom_rebuild('t_key_bloom')$$);
 SELECT answer('parted_key_bloom', 'attached'), answer('t_key_bloom', 'unnoticed');
 
+-- The trigger for updates alone leaves a trace too, even if no event trigger sees it go.
+SELECT tgname AS on_update FROM pg_trigger WHERE tgrelid = 't'::regclass AND tgconstrrelid <> 0 AND tgtype & 16 <> 0 \gset
+CALL unnoticed(format('ALTER TABLE t DISABLE TRIGGER %I', :'on_update'));
+UPDATE t SET key = 'updated' WHERE key = 'unnoticed';
+CALL unnoticed(format('ALTER TABLE t ENABLE ALWAYS TRIGGER %I', :'on_update'));
+SELECT answer('t_key_bloom', 'updated');
+
 -- A filter that is truncated alone is refilled by the next insert.
 TRUNCATE t_key_bloom;
 SELECT answer('t_key_bloom', 'while off');

@@ -198,6 +198,24 @@ TEST(a_list_is_small_and_stores_shared_bits_once)
 	free_set(&shared);
 }
 
+TEST(a_group_is_read_on_both_sides_of_being_crowded)
+{
+	for (size_t crowd = BLOOMX_CROWDED - 1; crowd <= BLOOMX_CROWDED + 1; crowd++)
+	{
+		Set set = {.hashes = bloomx_host_alloc((crowd + 1) * sizeof(uint64_t)),
+				   .count = crowd + 1};
+
+		/* The highest hash makes the range so wide that all others are in one group. */
+		for (size_t i = 0; i < crowd; i++)
+			set.hashes[i] = (uint64_t) i << 45;
+		set.hashes[crowd] = UINT64_MAX;
+		bloomx_make_hash_list(&set.list, BLOOMX_KEY_BIGINT, set.hashes, set.count);
+		CHECK(is_valid(&set.list));
+		check_probes(&set);
+		free_set(&set);
+	}
+}
+
 TEST(a_probe_in_place_takes_two_slices_or_a_binary_search)
 {
 	Set even = make_set(131071, 0, 0, 0), crowded = make_set(131071, 0, 100000, 30);

@@ -27,6 +27,7 @@ step a_serializable { BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT 1 AS snapshot; 
 step a_rows         { SELECT count(*) FROM t; }
 step a_probe        { SELECT misses_none($$NOT bloom_seen('t_key_bloom', key)$$); }
 step a_remember     { SELECT misses_none($$bloom_remember('t_key_bloom', key)$$); }
+step a_state        { SELECT state FROM bloom_tables; }
 step a_end          { ROLLBACK; }
 step a_afresh       { SELECT count(*) FROM t WHERE bloom_seen('t_key_bloom', key); }
 
@@ -36,3 +37,6 @@ step b_attach       { ALTER TABLE t ATTACH PARTITION incoming FOR VALUES IN (2);
 permutation a_repeatable b_attach a_rows a_probe a_end a_afresh
 permutation a_serializable b_attach a_rows a_probe a_end a_afresh
 permutation a_repeatable b_attach a_remember a_end a_afresh
+
+# Listing the state finds the filter current, which does not hold for the old snapshot.
+permutation a_repeatable b_attach a_state a_probe a_end a_afresh

@@ -77,9 +77,8 @@ SET LOCAL enable_mergejoin = off;
 SET LOCAL enable_material = off;
 SELECT count(*) FROM generate_series(1, 3) AS n
 WHERE EXISTS (SELECT FROM keys WHERE i > n AND 100 / (i - 100) < 1 AND bloom_seen('odd', key));
+SELECT count(i) FROM generate_series(1, 3) AS n LEFT JOIN keys ON i > n AND bloom_seen('odd', key);
 ROLLBACK;
-SELECT n, (SELECT count(*) FROM (SELECT FROM (SELECT FROM keys WHERE bloom_seen('odd', key) OFFSET 0) AS s LIMIT n) AS s)
-FROM unnest('{3, 500}'::integer[]) AS n;
 
 -- A join with a filter can choose the rows to change in a partitioned table.
 BEGIN;

@@ -94,7 +94,7 @@ SELECT filters FROM cached;
 CREATE TABLE compressed (n integer, f bloom);
 ALTER TABLE compressed ALTER f SET STORAGE extended;
 INSERT INTO compressed VALUES (8000, filled(8000, 0.1, 1, 70)), (1000000, filled(1e6, 0.0001, 1, 700));
-SELECT n, pg_column_compression(f), pg_column_size(f) < 2000 AS in_line,
+SELECT n, pg_column_compression(f) IS NOT NULL AS compressed, pg_column_size(f) < 2000 AS in_line,
        (SELECT count(*) FROM probes WHERE f @> key) AS found, bloom_add(f, 'x') @> 'x' AS added
 FROM compressed;
 SELECT toast_reads('compressed', 'SELECT count(*) FROM probes WHERE (SELECT f FROM compressed WHERE n = 1e6) @> key') < 20 AS read_once;

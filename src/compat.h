@@ -1,6 +1,6 @@
 /*
  * compat.h
- *	  Every difference between the supported server versions, 15 to 18.
+ *	  Every difference between the supported server versions, 15 to 19.
  */
 #ifndef BLOOMX_COMPAT_H
 #define BLOOMX_COMPAT_H
@@ -49,24 +49,64 @@
 #define BLOOMX_EXECUTOR_RUN_ARGUMENTS query, direction, count
 #define BLOOMX_MODULE_MAGIC                                                              \
 	PG_MODULE_MAGIC_EXT(.name = "bloomx", .version = BLOOMX_VERSION)
-#define bloomx_index_beginscan(rel, index, snapshot, nkeys)                              \
-	index_beginscan(rel, index, snapshot, NULL, nkeys, 0)
 #else
 #define BLOOMX_EXECUTOR_RUN_PARAMETERS                                                   \
 	QueryDesc *query, ScanDirection direction, uint64 count, bool only_once
 #define BLOOMX_EXECUTOR_RUN_ARGUMENTS query, direction, count, only_once
 #define BLOOMX_MODULE_MAGIC PG_MODULE_MAGIC
+#endif
+
+#if PG_VERSION_NUM >= 190000
+#define bloomx_index_beginscan(rel, index, snapshot, nkeys)                              \
+	index_beginscan(rel, index, snapshot, NULL, nkeys, 0, SO_NONE)
+#elif PG_VERSION_NUM >= 180000
+#define bloomx_index_beginscan(rel, index, snapshot, nkeys)                              \
+	index_beginscan(rel, index, snapshot, NULL, nkeys, 0)
+#else
 #define bloomx_index_beginscan(rel, index, snapshot, nkeys)                              \
 	index_beginscan(rel, index, snapshot, nkeys, 0)
 #endif
 
+/* The array iterator takes the elements' layout once from 19 on, and at each step before.
+ */
+#if PG_VERSION_NUM >= 190000
+#include "catalog/syscache_ids.h"
+typedef SysCacheIdentifier BloomxCacheId;
+
+#define bloomx_array_iter_setup(iterator, array, length, by_value, alignment)            \
+	array_iter_setup(iterator, array, length, by_value, alignment)
+#define bloomx_array_iter_next(iterator, is_null, i, length, by_value, alignment)        \
+	array_iter_next(iterator, is_null, i)
+#define bloomx_table_beginscan(rel, snapshot)                                            \
+	table_beginscan(rel, snapshot, 0, NULL, SO_NONE)
+#define bloomx_heap_delete(rel, tid, command, failure)                                   \
+	heap_delete(rel, tid, command, 0, InvalidSnapshot, true, failure)
+
+/* Pruning may pin a page of the visibility map, which its caller must release. */
+#define bloomx_prune_page(rel, buffer)                                                   \
+	do                                                                                   \
+	{                                                                                    \
+		Buffer map_buffer = InvalidBuffer;                                               \
+                                                                                         \
+		heap_page_prune_opt(rel, buffer, &map_buffer, false);                            \
+		if (BufferIsValid(map_buffer))                                                   \
+			ReleaseBuffer(map_buffer);                                                   \
+	} while (0)
+#define bloomx_xid_is_removable(rel, xid)                                                \
+	GlobalVisTestIsRemovableXid(GlobalVisTestFor(rel), xid, true)
+#else
 typedef int BloomxCacheId;
 
+#define bloomx_array_iter_setup(iterator, array, length, by_value, alignment)            \
+	array_iter_setup(iterator, array)
+#define bloomx_array_iter_next(iterator, is_null, i, length, by_value, alignment)        \
+	array_iter_next(iterator, is_null, i, length, by_value, alignment)
 #define bloomx_table_beginscan(rel, snapshot) table_beginscan(rel, snapshot, 0, NULL)
 #define bloomx_heap_delete(rel, tid, command, failure)                                   \
 	heap_delete(rel, tid, command, InvalidSnapshot, true, failure, false)
 #define bloomx_prune_page(rel, buffer) heap_page_prune_opt(rel, buffer)
 #define bloomx_xid_is_removable(rel, xid)                                                \
 	GlobalVisTestIsRemovableXid(GlobalVisTestFor(rel), xid)
+#endif
 
 #endif

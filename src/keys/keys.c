@@ -269,11 +269,13 @@ bloomx_hash_array(const BloomxKeyKind *kind, Datum array)
 
 	get_typlenbyvalalign(kind->sql_type, &length, &by_value, &alignment);
 	keys.hashes = bloomx_host_alloc(elements * sizeof(uint64));
-	array_iter_setup(&iterator, (AnyArrayType *) keys.array);
+	bloomx_array_iter_setup(&iterator, (AnyArrayType *) keys.array, length, by_value,
+							alignment);
 	for (int i = 0; i < elements; i++)
 	{
 		bool is_null;
-		Datum key = array_iter_next(&iterator, &is_null, i, length, by_value, alignment);
+		Datum key =
+			bloomx_array_iter_next(&iterator, &is_null, i, length, by_value, alignment);
 
 		CHECK_FOR_INTERRUPTS();
 		if (!is_null)
@@ -288,7 +290,7 @@ bloomx_answer_array(const BloomxKeyArray *keys, const bool *answers, bool null_a
 {
 	int dimensions = ARR_NDIM(keys->array);
 	int elements = ArrayGetNItems(dimensions, ARR_DIMS(keys->array));
-	const bits8 *present = ARR_NULLBITMAP(keys->array);
+	const uint8 *present = ARR_NULLBITMAP(keys->array);
 	size_t size = ARR_OVERHEAD_NONULLS(dimensions) + elements;
 
 	if (elements == 0)

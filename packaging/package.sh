@@ -16,7 +16,7 @@ EXTVERSION=$(sed -n "s/^default_version = '\(.*\)'/\1/p" "$ROOT/bloomx.control")
     die "CHANGELOG.md starts with version $VERSION, but bloomx.control has $EXTVERSION."
 compgen -G "$ROOT/sql/bloomx*--$EXTVERSION.sql" >/dev/null || die "no script in sql/ leads to version $EXTVERSION."
 
-fill_in() { sed "s/@VERSION@/$VERSION/; s/@EXTVERSION@/$EXTVERSION/; s/@DATE@/$(date -R)/" "$1"; }
+fill_in() { sed "s/@VERSION@/$VERSION/; s/@DATE@/$(date -R)/" "$1"; }
 
 # Copies the source to bloomx-$VERSION in a temporary directory.
 copy_source() {

@@ -7,6 +7,7 @@
 #   sanitize  core, under AddressSanitizer and UBSan
 #   fuzz      the parsers under libFuzzer, for FUZZ_SECONDS or a fixed number of runs
 #   baseline  the default build on emulated older CPUs
+#   cross     core, on emulated aarch64 and on s390x, which is big-endian
 #   valgrind  sql, with the server under valgrind
 #   slow      TAP tests of the largest value and, with NEW_PG_CONFIG, of pg_upgrade
 #
@@ -18,8 +19,8 @@ set -euo pipefail
 
 STRICT_C=(-std=gnu11 -O2 -g -Wall -Wextra -Werror -ffp-contract=off -I "$ROOT/src")
 SANITIZERS=("-fsanitize=address,undefined" -fno-sanitize-recover=all)
-RELEASE_1_0=3794ce4
 SKIPPED=()
+export BLOOMX_VECTORS=$ROOT/sql/vectors.sql
 
 # skip WHAT: notes a test that cannot run here, for the summary.
 skip() {
@@ -38,12 +39,35 @@ keep() {
     echo "The output is in $ROOT/results."
 }
 
+# build_core_tests PROGRAM OPTION...
+build_core_tests() {
+    "${CC:-gcc}" "${STRICT_C[@]}" -o "$@" "$ROOT"/src/core/*.c "$ROOT"/test/core/*.c -lm
+}
+
 test_core() {
-    "${CC:-gcc}" "${STRICT_C[@]}" "$@" "$ROOT"/src/core/*.c "$ROOT"/test/core/*.c -lm -o core_tests
+    build_core_tests core_tests "$@"
     ./core_tests
 }
 
 test_sanitize() { test_core "${SANITIZERS[@]}"; }
+
+# The CPUs run side by side.  Debian's cross compilers find xxHash's header, which is the
+# same for all CPUs, among the system's.
+test_cross() {
+    local cpu status=0
+    local -A job_of
+
+    need_packages qemu-user gcc-{aarch64,s390x}-linux-gnu libc6-dev-{arm64,s390x}-cross
+    for cpu in aarch64 s390x; do
+        { CC=$cpu-linux-gnu-gcc build_core_tests $cpu -static && qemu-$cpu $cpu; } >$cpu.log 2>&1 &
+        job_of[$cpu]=$!
+    done
+    for cpu in "${!job_of[@]}"; do
+        wait "${job_of[$cpu]}" || status=$?
+        sed "/^ok /d; s/^/$cpu: /" "$cpu.log"
+    done
+    return $status
+}
 
 test_fuzz() {
     local limit=-runs=150000
@@ -122,7 +146,7 @@ SCRIPT
 # Builds the first release from git history, for the test that upgrades from it.
 install_1_0() {
     git -C "$ROOT" cat-file -e "$RELEASE_1_0^{commit}" 2>/dev/null || return 0
-    INSTALL_1_0=$(second_install $RELEASE_1_0)
+    INSTALL_1_0=$(second_install "$RELEASE_1_0")
     export INSTALL_1_0
 }
 

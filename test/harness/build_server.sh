@@ -7,19 +7,17 @@ set -euo pipefail
 # shellcheck source=test/harness/server.sh
 . "$(dirname "$0")/server.sh"
 
-# Fetches the source from apt's configured archives.  The deb-src entries and their
-# lists are private to this run, so the system's configuration stays as it is.
+# Fetches the source from apt's configured archives.
 fetch_source() {
-    local file apt=(apt-get -qq -o Dir::Etc::SourceList=/dev/null -o Dir::Etc::SourceParts="$WORK/sources"
-        -o Dir::State::Lists="$WORK/lists" -o Dir::Cache="$WORK/cache" -o APT::Sandbox::User="$(id -un)")
+    local file
 
-    mkdir -p sources lists/partial cache
+    mkdir sources
     for file in /etc/apt/sources.list /etc/apt/sources.list.d/*.{list,sources}; do
         [ ! -f "$file" ] ||
             sed -e '/^deb-src /d' -e 's/^deb /deb-src /' -e 's/^Types:.*/Types: deb-src/' "$file" >"sources/${file##*/}"
     done
-    "${apt[@]}" update || echo "Some archives have no source packages; trying the others."
-    "${apt[@]}" source --download-only "postgresql-$(debian_server_version)"
+    private_apt get update || echo "Some archives have no source packages; trying the others."
+    private_apt get source --download-only "postgresql-$(debian_server_version)"
     mkdir source
     tar -C source --strip-components=1 -xf postgresql-*.orig.tar.bz2
 }

@@ -58,7 +58,7 @@ install_server() {
 debian_server_version() {
     local version
 
-    for version in 18 17 16 15; do
+    for version in 19 18 17 16 15; do
         if is_installed "postgresql-$version"; then
             echo "$version"
             return
@@ -76,14 +76,14 @@ need_postgres() {
         need_packages postgresql-common
         version=$(debian_server_version)
         [ "$version" -ge 15 ] ||
-            die "this system ships PostgreSQL $version, and bloomx needs 15 to 18." \
+            die "this system ships PostgreSQL $version, and bloomx needs 15 to 19." \
                 "Install one from https://apt.postgresql.org, or set PG_CONFIG."
         install_server "$version"
         need_packages "postgresql-server-dev-$version"
         PG_CONFIG=/usr/lib/postgresql/$version/bin/pg_config
     fi
     PG_CONFIG=$(command -v "${PG_CONFIG:-pg_config}") ||
-        die "pg_config was not found. Install PostgreSQL 15 to 18 with its headers, or set PG_CONFIG."
+        die "pg_config was not found. Install PostgreSQL 15 to 19 with its headers, or set PG_CONFIG."
     PG_CONFIG=$(realpath "$PG_CONFIG")
     [[ -x $("$PG_CONFIG" --bindir)/postgres && -f $("$PG_CONFIG" --pgxs) ]] ||
         die "$PG_CONFIG lacks the server or its development files."

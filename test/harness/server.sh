@@ -9,6 +9,8 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 # shellcheck source=test/harness/packages.sh
 . "$ROOT/test/harness/packages.sh"
 
+# shellcheck disable=SC2034 # The scripts that source this one use it.
+RELEASE_1_0=3794ce4
 SOURCE_FILES=(.clang-format .clang-tidy .ci CHANGELOG.md CONTRIBUTING.md LICENSE Makefile README.md bloomx.control
     docs expected packaging sql src test)
 
@@ -48,6 +50,14 @@ enter_work_directory() {
     trap clean_up EXIT
     trap 'exit 130' INT TERM
     cd "$WORK" || exit
+}
+
+# private_apt get|cache ARGUMENT...: runs apt-get or apt-cache on the sources in
+# $WORK/sources.  Its lists stay in $WORK too, so the system's configuration stays as it is.
+private_apt() {
+    mkdir -p "$WORK"/{lists,cache/archives}/partial
+    "apt-$1" -qq -o Dir::Etc::SourceList=/dev/null -o Dir::Etc::SourceParts="$WORK/sources" \
+        -o Dir::State::Lists="$WORK/lists" -o Dir::Cache="$WORK/cache" -o APT::Sandbox::User="$(id -un)" "${@:2}"
 }
 
 # pgxs ARGUMENT...: runs make against $PG_CONFIG, with the system's compiler.

@@ -1,0 +1,88 @@
+#!/usr/bin/env bash
+# Installs bloomx as its users do, over release 1.0: install.sh [deb|zip|clone]...
+#
+# Each way gets a private copy of the server with a 1.0 database, updates that, and runs
+# the README's two jobs in it.  The clone holds what is committed, and the packages hold
+# the working files.
+set -euo pipefail
+# shellcheck source=test/harness/server.sh
+. "$(dirname "$0")/harness/server.sh"
+
+# The package is unpacked into the copy of the server, since dpkg would change the system.
+install_deb() {
+    [[ $PG_CONFIG =~ ^/usr/lib/postgresql/([0-9]+)/ ]] || die "the .deb is only for Debian's servers."
+    make -f "$ROOT/Makefile" deb
+    dpkg-deb --extract "postgresql-${BASH_REMATCH[1]}-bloomx_"*.deb "$STAGE"
+}
+
+install_zip() {
+    need_packages unzip
+    make -f "$ROOT/Makefile" dist
+    unzip -q bloomx-*.zip
+    pgxs -C bloomx-*/ install DESTDIR="$STAGE"
+}
+
+install_clone() {
+    git clone -q "file://$ROOT" clone
+    pgxs -C clone install DESTDIR="$STAGE"
+}
+
+# readme_job PATTERN: the README's first block of SQL that matches, for a database that has bloomx.
+readme_job() {
+    PATTERN=$1 perl -0777 -ne 'print((grep { /$ENV{PATTERN}/ } /```sql\n(.*?)```/gs)[0] // die "no such job\n")' \
+        "$ROOT/README.md" | sed 's/CREATE EXTENSION bloomx;//'
+}
+
+# expect ANSWER QUERY
+expect() {
+    local answer
+
+    answer=$(sql -Atc "$2")
+    [ "$answer" = "$1" ] || die "\"$2\" gives \"$answer\", not \"$1\"."
+}
+
+check_way() {
+    local job
+
+    find "$STAGE" -path "$BUILD" -prune -o -name 'bloomx*' -type f -exec rm {} +
+    pgxs -C "$BUILD" install DESTDIR="$STAGE"
+    start_server "fsync = off"
+    sql -o /dev/null -c "CREATE EXTENSION bloomx; CREATE TABLE old AS SELECT generate_series(1, 1000) AS id;
+        SELECT bloom_track('old', 'id'); CREATE TABLE stored AS SELECT bloom_agg(id) AS f FROM old"
+    expect 1.0 "SELECT extversion FROM pg_extension WHERE extname = 'bloomx'"
+
+    mkdir "$1"
+    (cd "$1" && "install_$1") >install.log 2>&1 || die "installing failed:"$'\n'"$(tail -n 30 install.log)"
+    sql -c 'ALTER EXTENSION bloomx UPDATE' -c 'INSERT INTO old VALUES (1001)'
+    expect "$(sed -n "s/^default_version = '\(.*\)'/\1/p" "$ROOT/bloomx.control")" \
+        "SELECT extversion FROM pg_extension WHERE extname = 'bloomx'"
+    expect 1001 "SELECT count(*) FROM old WHERE bloom_seen('old_id_bloom', id)"
+    expect 1000 "SELECT count(*) FROM old, stored WHERE id <= 1000 AND f @> id"
+
+    for job in 'bloom_track\(' 'CREATE TABLE seen'; do
+        sql -c "CREATE TABLE t AS SELECT 'key' || generate_series(1, 1000) AS key;
+            CREATE TABLE incoming AS SELECT 'key' || generate_series(901, 1100) AS new_key"
+        readme_job "$job" | sql -o /dev/null
+        expect '1100|1100' 'SELECT count(*), count(DISTINCT key) FROM t'
+        sql -c 'SET client_min_messages = warning; DROP TABLE t, incoming CASCADE'
+    done
+    stop_server fast
+    rm -rf data
+    echo "$1: updated a 1.0 database and ran both jobs"
+}
+
+[ $# -gt 0 ] || set -- deb zip clone
+need_packages git
+if ! git -C "$ROOT" cat-file -e "$RELEASE_1_0^{commit}" 2>/dev/null; then
+    echo "Skipped the installs: building release 1.0 needs the git history"
+    exit
+fi
+need_postgres
+umask 022
+enter_work_directory
+stage_server
+build_extension "$RELEASE_1_0"
+for way in "$@"; do
+    declare -F "install_$way" >/dev/null || die "usage: $0 [deb|zip|clone]..."
+    check_way "$way"
+done

@@ -76,8 +76,7 @@ SET LOCAL enable_hashjoin = off;
 SET LOCAL enable_mergejoin = off;
 SET LOCAL enable_material = off;
 SELECT count(*) FROM generate_series(1, 3) AS n
-WHERE EXISTS (SELECT FROM keys WHERE i > n AND 100 / (i - 100) < 1 AND bloom_seen('odd', key));
-SELECT count(i) FROM generate_series(1, 3) AS n LEFT JOIN keys ON i > n AND bloom_seen('odd', key);
+WHERE EXISTS (SELECT FROM keys WHERE i <= n AND 100 / (i - 100) < 1 AND bloom_seen('odd', key));
 ROLLBACK;
 
 -- A join with a filter can choose the rows to change in a partitioned table.

@@ -17,27 +17,15 @@
  *
  * Copies also count towards the server's budget.  An entry that gets no copy for lack
  * of room gets a map of its chunks instead, which is 0.3% of the size.
- *
- * A copy expires when it has not been used for a while, or sooner if another connection
- * wants the room.  This is also what frees the copies of values that others have
- * replaced or dropped.  An idle connection runs no code but signal handlers, so a timer
- * does it.  Its handler cannot free memory, but it can give the pages back to the
- * system.  It does so only between transactions, and the next use evicts what is left.
  */
 #include "postgres.h"
-
-#include <signal.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "access/detoast.h"
 #include "access/heaptoast.h"
 #include "access/xact.h"
-#include "port/atomics.h"
 #include "utils/guc.h"
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
-#include "utils/timeout.h"
 #include "utils/timestamp.h"
 
 #include "compat.h"
@@ -45,6 +33,7 @@
 #include "value/budget.h"
 #include "value/cache.h"
 #include "value/errors.h"
+#include "value/expiry.h"
 #include "value/value.h"
 
 /* One slice takes about as long as this many chunks of a full read. */
@@ -68,11 +57,6 @@
 /* Statements of a few keys get a map too, once they have asked this often. */
 #define MIN_SLICES_FOR_MAP 4
 
-/* A copy that has been idle for this long gives way to another connection's. */
-#define YIELD_SECONDS 3
-
-#define TICK_MILLISECONDS 1000
-
 /* No statement has this number, so eviction with it spares no copy. */
 #define NO_STATEMENT 0
 
@@ -85,7 +69,6 @@ typedef struct IndexItem
 } IndexItem;
 
 int bloomx_cache_size = 1024 * 1024;
-static int cache_timeout = 60;
 
 static MemoryContext cache_memory;
 static HTAB *entry_index;
@@ -104,14 +87,6 @@ static int idle_count;
 static dlist_head mapped = DLIST_STATIC_INIT(mapped);
 static size_t map_bytes;
 
-/* The timer's handler leaves the copies alone while either of the first two is set. */
-static volatile sig_atomic_t is_entered;
-static volatile sig_atomic_t is_relisting;
-static volatile sig_atomic_t uncounted_seconds;
-static volatile sig_atomic_t any_expired;
-static size_t page_bytes;
-static MemoryContextCallback rollback_callback; /* has a function while it is registered */
-
 static size_t
 size_limit(void)
 {
@@ -129,8 +104,7 @@ bytes_without_copy(const Entry *entry)
 static void
 unlist(Entry *entry)
 {
-	is_relisting = true;
-	pg_compiler_barrier();
+	bloomx_expiry_mark_list(true);
 	if (entry->copy || entry->readers == 0)
 		dlist_delete(&entry->node);
 	if (!entry->copy && entry->readers == 0)
@@ -185,8 +159,7 @@ relist(Entry *entry)
 		drop_map(entry);
 		pfree(entry);
 	}
-	pg_compiler_barrier();
-	is_relisting = false;
+	bloomx_expiry_mark_list(false);
 }
 
 static inline void
@@ -215,9 +188,8 @@ evict_expired(void)
 {
 	dlist_mutable_iter iter;
 
-	if (likely(!any_expired))
+	if (likely(!bloomx_expiry_take_news()))
 		return;
-	any_expired = false;
 	dlist_foreach_modify (iter, &loaded)
 	{
 		Entry *entry = dlist_container(Entry, node, iter.cur);
@@ -230,72 +202,8 @@ evict_expired(void)
 void
 bloomx_cache_enter(void)
 {
-	is_entered = true;
-	pg_compiler_barrier();
+	bloomx_expiry_suspend();
 	evict_expired();
-}
-
-/* Ages the copies, and gives up the pages of those that expire.  Safe in a handler. */
-static void
-expire_copies(void)
-{
-	int seconds = uncounted_seconds;
-	int limit =
-		bloomx_budget_is_wanted() ? Min(YIELD_SECONDS, cache_timeout) : cache_timeout;
-	dlist_iter iter;
-
-	uncounted_seconds = 0;
-	dlist_foreach (iter, &loaded)
-	{
-		Entry *entry = dlist_container(Entry, node, iter.cur);
-
-		if (entry->has_expired || entry->borrowers > 0)
-			continue;
-		entry->idle_seconds = entry->idle_seconds < 0 ? 0 : entry->idle_seconds + seconds;
-		if (entry->idle_seconds < limit)
-			continue;
-
-		char *first = (char *) TYPEALIGN(page_bytes, entry->filter.bytes);
-		char *end =
-			(char *) TYPEALIGN_DOWN(page_bytes, entry->filter.bytes + entry->filter.size);
-
-		if (first < end)
-			(void) madvise(first, end - first, MADV_DONTNEED);
-		bloomx_budget_return(entry->filter.size);
-		entry->has_expired = true;
-		any_expired = true;
-	}
-}
-
-static void
-at_tick(void)
-{
-	int saved_errno = errno;
-
-	uncounted_seconds++;
-	if (!is_entered && !is_relisting)
-		expire_copies();
-	errno = saved_errno;
-}
-
-/* Runs the timer while there are copies.  Any error stops it, so it is checked often. */
-static void
-set_timer(void)
-{
-	static TimeoutId timer = MAX_TIMEOUTS;
-	bool is_running = timer != MAX_TIMEOUTS && get_timeout_active(timer);
-
-	if (is_running && dlist_is_empty(&loaded))
-		disable_timeout(timer, false);
-	else if (!is_running && !dlist_is_empty(&loaded))
-	{
-		if (timer == MAX_TIMEOUTS)
-			timer = RegisterTimeout(USER_TIMEOUT, at_tick);
-		enable_timeout_every(timer,
-							 TimestampTzPlusMilliseconds(GetCurrentTimestamp(),
-														 TICK_MILLISECONDS),
-							 TICK_MILLISECONDS);
-	}
 }
 
 /* Takes the entry out of the index.  Its open readers can go on using it. */
@@ -657,14 +565,6 @@ bloomx_cache_forget(Datum value)
 		forget(entry);
 }
 
-/* An error in a failed transaction stops the timer too, and no event follows that. */
-static void
-after_rollback(void *arg)
-{
-	rollback_callback.func = NULL;
-	set_timer();
-}
-
 static void
 at_transaction_event(XactEvent event, void *arg)
 {
@@ -674,17 +574,9 @@ at_transaction_event(XactEvent event, void *arg)
 	bloomx_cache_enter();
 	if (!dlist_is_empty(&loaded))
 		shrink_to(room(), NO_STATEMENT);
-	if (uncounted_seconds > 0)
-		expire_copies();
+	bloomx_expiry_catch_up();
 	evict_expired();
-	set_timer();
-	if (event == XACT_EVENT_ABORT && TopTransactionContext && !rollback_callback.func)
-	{
-		rollback_callback.func = after_rollback;
-		MemoryContextRegisterResetCallback(TopTransactionContext, &rollback_callback);
-	}
-	pg_compiler_barrier();
-	is_entered = false;
+	bloomx_expiry_resume(event == XACT_EVENT_ABORT);
 }
 
 static void
@@ -710,11 +602,7 @@ bloomx_cache_init(void)
 							"Only statements that probe many keys load a filter.",
 							&bloomx_cache_size, bloomx_cache_size, 0, MAX_KILOBYTES,
 							PGC_USERSET, GUC_UNIT_KB, NULL, assign_cache_size, NULL);
-	DefineCustomIntVariable("bloomx.cache_timeout",
-							"Sets how long an unused copy of a stored bloom filter is kept.",
-							NULL, &cache_timeout, cache_timeout, 1, INT_MAX / 2,
-							PGC_USERSET, GUC_UNIT_S, NULL, NULL, NULL);
 	bloomx_budget_init();
-	page_bytes = (size_t) sysconf(_SC_PAGESIZE);
+	bloomx_expiry_init(&loaded);
 	RegisterXactCallback(at_transaction_event, NULL);
 }

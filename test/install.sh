@@ -73,11 +73,11 @@ check_way() {
 
 [ $# -gt 0 ] || set -- deb zip clone
 need_packages git
-if ! git -C "$ROOT" cat-file -e "$RELEASE_1_0^{commit}" 2>/dev/null; then
-    echo "Skipped the installs: building release 1.0 needs the git history"
+need_postgres
+if ! can_build_1_0; then
+    echo "Skipped the installs: building release 1.0 needs the git history and PostgreSQL 15 to 18"
     exit
 fi
-need_postgres
 umask 022
 enter_work_directory
 stage_server

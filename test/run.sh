@@ -145,7 +145,7 @@ SCRIPT
 
 # Builds the first release from git history, for the test that upgrades from it.
 install_1_0() {
-    git -C "$ROOT" cat-file -e "$RELEASE_1_0^{commit}" 2>/dev/null || return 0
+    can_build_1_0 || return 0
     INSTALL_1_0=$(second_install "$RELEASE_1_0")
     export INSTALL_1_0
 }

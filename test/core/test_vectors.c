@@ -166,13 +166,14 @@ TEST(the_stored_vectors_are_read_and_made_again)
 	check_list(file, integers(-2, 2));
 
 	CHECK(read_literal(file, rest) == 0);
-	fclose(file);
+	CHECK(fclose(file) == 0);
 }
 
 /* Of this vector the file has only an MD5 sum. */
 TEST(a_list_of_several_groups_has_the_stored_sum)
 {
 	BloomxFilter list = make_list(texts(false, 1000));
+	/* NOLINTNEXTLINE(cert-env33-c): the command is a constant. */
 	FILE *search = popen("md5sum | cut -c -32 | grep -qFf - \"$BLOOMX_VECTORS\"", "w");
 
 	if (search == NULL)

@@ -9,7 +9,6 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 # shellcheck source=test/harness/packages.sh
 . "$ROOT/test/harness/packages.sh"
 
-# shellcheck disable=SC2034 # The scripts that source this one use it.
 RELEASE_1_0=3794ce4
 SOURCE_FILES=(.clang-format .clang-tidy .ci CHANGELOG.md CONTRIBUTING.md LICENSE Makefile README.md bloomx.control
     docs expected packaging sql src test)
@@ -107,6 +106,12 @@ build_extension() {
     fi | tar -C "$BUILD" -x
     pgxs -C "$BUILD" install DESTDIR="$STAGE"
     hand_over "$WORK"
+}
+
+# Release 1.0 is built from the git history, and does not compile against PostgreSQL 19.
+can_build_1_0() {
+    [[ $("$PG_CONFIG" --version) == 'PostgreSQL 1'[5-8]* ]] &&
+        git -C "$ROOT" cat-file -e "$RELEASE_1_0^{commit}" 2>/dev/null
 }
 
 # second_install [COMMIT]: stages one more copy of $PG_CONFIG's server with bloomx, and

@@ -7,7 +7,7 @@ use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
 use Test::More;
 
-plan skip_all => 'release 1.0 was not built, which needs the git history' unless $ENV{INSTALL_1_0};
+plan skip_all => 'building release 1.0 needs the git history and PostgreSQL 15 to 18' unless $ENV{INSTALL_1_0};
 
 my $old = start_node('old', install_path => $ENV{INSTALL_1_0});
 my $version = q{SELECT extversion FROM pg_extension WHERE extname = 'bloomx'};

@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_class.h"
+#include "commands/extension.h"
 #include "executor/executor.h"
 #include "foreign/fdwapi.h"
 #include "nodes/nodeFuncs.h"
@@ -250,6 +252,22 @@ batch_paths(List *paths, RelOptInfo *rel, const RestrictInfo *condition,
 			lfirst(cell) = make_path(rel, lfirst(cell), condition);
 }
 
+/*
+ * TimescaleDB puts nodes of its own on the chunks of a hypertable, and they need a scan
+ * right below them.  To the planner a chunk is a table that inherits from another.
+ */
+static bool
+may_be_chunk(PlannerInfo *root, const RelOptInfo *rel)
+{
+	if (rel->reloptkind != RELOPT_OTHER_MEMBER_REL)
+		return false;
+
+	Index parent = root->append_rel_array[rel->relid]->parent_relid;
+
+	return planner_rt_fetch(parent, root)->relkind == RELKIND_RELATION &&
+		   OidIsValid(get_extension_oid("timescaledb", true));
+}
+
 /* Replaces a table's paths.  Their costs stay, so the rest of the plan does too. */
 void
 bloomx_batch_scans(PlannerInfo *root, RelOptInfo *rel)
@@ -258,6 +276,8 @@ bloomx_batch_scans(PlannerInfo *root, RelOptInfo *rel)
 	const RestrictInfo *condition = choose_condition(rel, &probe);
 
 	if (condition == NULL || !may_batch(root, rel, Max(rel->tuples, rel->rows)))
+		return;
+	if (may_be_chunk(root, rel))
 		return;
 	batch_paths(rel->pathlist, rel, condition, &probe);
 	batch_paths(rel->partial_pathlist, rel, condition, &probe);

@@ -42,12 +42,13 @@ bloomx_register_batch_node(BloomxBatchNode *node)
 	dlist_push_head(&nodes, &node->link);
 }
 
+/* Names cannot be compared, because some nodes of TimescaleDB have none. */
 static bool
 is_batch_node(const PlanState *node)
 {
 	return IsA(node, CustomScanState) &&
-		   strcmp(((const CustomScanState *) node)->methods->CustomName,
-				  BLOOMX_NODE_NAME) == 0;
+		   ((const CustomScan *) node->plan)->methods->CreateCustomScanState ==
+			   bloomx_create_batch_node;
 }
 
 static const SubPlan *

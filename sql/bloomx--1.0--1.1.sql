@@ -131,6 +131,62 @@ COMMENT ON FUNCTION bloom_forget_each(regclass, KEY[]) IS 'bloom_forget for each
 END
 $do$;
 
+-- Citus cannot tell a polymorphic step or final function its key type, so each key type
+-- gets its own.  Replacing the aggregates keeps the views that use them.  The planner
+-- support refuses unsafe keys before Citus rewrites a query for its workers.
+
+CREATE FUNCTION bloom_key_support(internal) RETURNS internal
+    AS 'MODULE_PATHNAME', 'bloomx_key_support' LANGUAGE c STRICT;
+COMMENT ON FUNCTION bloom_key_support(internal) IS 'planner support for functions that take keys';
+
+DO $do$
+DECLARE
+    key_type text;
+BEGIN
+    FOREACH key_type IN ARRAY ARRAY['text', 'bigint', 'uuid', 'bytea'] LOOP
+        EXECUTE pg_catalog.replace($overloads$
+
+CREATE FUNCTION bloom_agg_step(internal, KEY) RETURNS internal
+    AS 'MODULE_PATHNAME', 'bloomx_agg_step' LANGUAGE c IMMUTABLE PARALLEL SAFE SUPPORT bloom_key_support;
+CREATE FUNCTION bloom_agg_step(internal, KEY, double precision, double precision) RETURNS internal
+    AS 'MODULE_PATHNAME', 'bloomx_agg_step' LANGUAGE c IMMUTABLE PARALLEL SAFE SUPPORT bloom_key_support;
+CREATE FUNCTION bloom_agg_final(internal, KEY) RETURNS bloom
+    AS 'MODULE_PATHNAME', 'bloomx_agg_final' LANGUAGE c IMMUTABLE PARALLEL SAFE;
+CREATE FUNCTION bloom_agg_final(internal, KEY, double precision, double precision) RETURNS bloom
+    AS 'MODULE_PATHNAME', 'bloomx_agg_final' LANGUAGE c IMMUTABLE PARALLEL SAFE;
+
+COMMENT ON FUNCTION bloom_agg_step(internal, KEY) IS 'aggregate transition function';
+COMMENT ON FUNCTION bloom_agg_step(internal, KEY, double precision, double precision)
+    IS 'aggregate transition function';
+COMMENT ON FUNCTION bloom_agg_final(internal, KEY) IS 'aggregate final function';
+COMMENT ON FUNCTION bloom_agg_final(internal, KEY, double precision, double precision)
+    IS 'aggregate final function';
+
+CREATE OR REPLACE AGGREGATE bloom_agg(key KEY) (
+    STYPE = internal, SFUNC = bloom_agg_step, FINALFUNC = bloom_agg_final, FINALFUNC_EXTRA,
+    COMBINEFUNC = bloom_agg_combine, SERIALFUNC = bloom_agg_serialize,
+    DESERIALFUNC = bloom_agg_deserialize, PARALLEL = SAFE);
+CREATE OR REPLACE AGGREGATE bloom_agg(key KEY, n double precision, p double precision) (
+    STYPE = internal, SFUNC = bloom_agg_step, FINALFUNC = bloom_agg_final, FINALFUNC_EXTRA,
+    COMBINEFUNC = bloom_agg_combine, SERIALFUNC = bloom_agg_serialize,
+    DESERIALFUNC = bloom_agg_deserialize, PARALLEL = SAFE);
+
+ALTER FUNCTION bloom_contains_each(bloom, KEY[]) SUPPORT bloom_key_support;
+ALTER FUNCTION bloom_add(bloom, KEY) SUPPORT bloom_key_support;
+ALTER FUNCTION bloom_add_all(bloom, KEY[]) SUPPORT bloom_key_support;
+ALTER FUNCTION bloom_remove(bloom, KEY) SUPPORT bloom_key_support;
+ALTER FUNCTION bloom_remove_all(bloom, KEY[]) SUPPORT bloom_key_support;
+
+        $overloads$, 'KEY', key_type);
+    END LOOP;
+END
+$do$;
+
+DROP FUNCTION bloom_agg_step(internal, anyelement),
+    bloom_agg_step(internal, anyelement, double precision, double precision),
+    bloom_agg_final(internal, anyelement),
+    bloom_agg_final(internal, anyelement, double precision, double precision);
+
 -- The filter tables of release 1.0 get their definitions and new triggers.
 
 CREATE FUNCTION bloom_upgrade_table(oid) RETURNS void

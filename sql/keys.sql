@@ -49,6 +49,14 @@ FROM unnest(ARRAY[
     'bloom_add_all(bloom_new(1), array_agg(?))', 'bloom_contains_each(bloom_new(1), array_agg(?))',
     'bloom_key(1, ?)', 'bloom_agg(lower(?::text) COLLATE "C")']) AS call;
 
+-- The planner refuses them too, because the workers of Citus cannot.
+\set VERBOSITY terse
+EXPLAIN SELECT bloom_agg(icu, 10, 0.1) FROM people;
+EXPLAIN SELECT FROM people HAVING bloom_count(bloom_agg(ci)) > 0;
+EXPLAIN SELECT FROM people WHERE bloom_new(1) @> ci;
+EXPLAIN SELECT bloom_add_all(bloom_new(1), array_agg(ci)) FROM people;
+\set VERBOSITY default
+
 -- bloom_key
 \pset null (null)
 SELECT bloom_key(42, 'a,b\c', true, 1.50, '\x00ff'::bytea, 'x'::char(3), '10.0.0.1/32'::cidr, 'n'::name,

@@ -4,6 +4,9 @@
  *
  * The result depends only on the set of keys and on n and p: not on the order
  * of rows, on work_mem, or on the plan.
+ *
+ * Citus calls these functions from aggregates of its own.  It gives them no
+ * expression, a new FmgrInfo for every row, and an Aggref that is not bloom_agg's.
  */
 #include "postgres.h"
 
@@ -13,6 +16,7 @@
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "nodes/execnodes.h"
+#include "utils/lsyscache.h"
 
 #include "build/aggregate.h"
 #include "build/list.h"
@@ -60,6 +64,7 @@ bloomx_agg_memory(FunctionCallInfo fcinfo)
 /*
  * A worker that lends its file waits until the leader has opened it.  Only
  * without GROUP BY is the leader sure to do so before it waits for the worker.
+ * The aggregates of Citus are never split in this way, so it is lent no file.
  */
 static bool
 may_lend_file(FunctionCallInfo fcinfo)
@@ -169,6 +174,7 @@ bloomx_agg_check_same_shape(BloomxShape first, BloomxShape other)
 						  (unsigned long long) other.n, bloomx_format_p(other.p)));
 }
 
+/* This holds for the step function only. */
 static inline bool
 has_shape_arguments(FunctionCallInfo fcinfo)
 {
@@ -201,16 +207,20 @@ PG_FUNCTION_INFO_V1(bloomx_agg_step);
 Datum
 bloomx_agg_step(PG_FUNCTION_ARGS)
 {
-	const BloomxKeyKind *kind = bloomx_key_argument(fcinfo, ARG_KEY);
 	BloomxAggState *state = (BloomxAggState *) PG_GETARG_POINTER(ARG_STATE);
 
 	if (unlikely(PG_ARGISNULL(ARG_STATE)))
+	{
+		const BloomxKeyKind *kind = bloomx_key_argument(fcinfo, ARG_KEY);
+
 		state = bloomx_agg_new_state(fcinfo, shape_arguments(fcinfo), kind->key_type);
+		state->hash = kind->hash;
+	}
 	else if (has_shape_arguments(fcinfo) &&
 			 unlikely(!repeats_shape(fcinfo, state->shape)))
 		bloomx_agg_check_same_shape(state->shape, shape_arguments(fcinfo));
 	if (!PG_ARGISNULL(ARG_KEY))
-		bloomx_agg_add_hash(state, kind->hash(PG_GETARG_DATUM(ARG_KEY)));
+		bloomx_agg_add_hash(state, state->hash(PG_GETARG_DATUM(ARG_KEY)));
 	PG_RETURN_POINTER(state);
 }
 
@@ -274,7 +284,10 @@ build_from_hashes(BloomxFilter *filter, BloomxAggState *state)
 	bloomx_seal(filter);
 }
 
-/* Is p written as the constant 0?  With no rows, only the call itself can tell. */
+/*
+ * Is p written as the constant 0?  With no rows, only the call itself can tell.
+ * Where Citus has split the aggregate, the call has no p, and the answer is no.
+ */
 static bool
 asks_for_whole_hashes(FunctionCallInfo fcinfo)
 {
@@ -295,9 +308,11 @@ empty_result(FunctionCallInfo fcinfo)
 	BloomxKeyType key_type = bloomx_key_argument(fcinfo, ARG_KEY)->key_type;
 	BloomxFilter filter;
 
+	/* Citus passes as many arguments as its own final function has. */
+	if (get_func_nargs(fcinfo->flinfo->fn_oid) <= ARG_P)
+		return bloomx_shapeless_datum(BLOOMX_DEFAULT_P, key_type);
 	if (!asks_for_whole_hashes(fcinfo))
-		return bloomx_shapeless_datum(has_shape_arguments(fcinfo) ? 0 : BLOOMX_DEFAULT_P,
-									  key_type);
+		return bloomx_shapeless_datum(0, key_type);
 	bloomx_make_hash_list(&filter, key_type, NULL, 0);
 	return bloomx_filter_datum(&filter);
 }

@@ -14,6 +14,8 @@
 #include "miscadmin.h"
 #include "nodes/execnodes.h"
 #include "nodes/nodeFuncs.h"
+#include "nodes/pathnodes.h"
+#include "nodes/supportnodes.h"
 #include "utils/arrayaccess.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -198,6 +200,21 @@ check_before_implicit_cast(Node *key)
 		bloomx_check_key_equality(exprType((Node *) source), InvalidOid);
 }
 
+static bool
+has_transition_function(Oid function, Oid transition_function)
+{
+	HeapTuple aggregate = SearchSysCache1(AGGFNOID, ObjectIdGetDatum(function));
+
+	if (!HeapTupleIsValid(aggregate))
+		return false;
+
+	bool found =
+		((Form_pg_aggregate) GETSTRUCT(aggregate))->aggtransfn == transition_function;
+
+	ReleaseSysCache(aggregate);
+	return found;
+}
+
 /* A window's transition function is not told its call, so check all that could be it. */
 static void
 check_window_keys(WindowAggState *window, Oid transition_function)
@@ -207,18 +224,62 @@ check_window_keys(WindowAggState *window, Oid transition_function)
 	foreach (cell, window->funcs)
 	{
 		WindowFunc *call = ((WindowFuncExprState *) lfirst(cell))->wfunc;
-		HeapTuple aggregate = SearchSysCache1(AGGFNOID, ObjectIdGetDatum(call->winfnoid));
 
-		if (!HeapTupleIsValid(aggregate))
-			continue;
-
-		bool is_ours =
-			((Form_pg_aggregate) GETSTRUCT(aggregate))->aggtransfn == transition_function;
-
-		ReleaseSysCache(aggregate);
-		if (is_ours)
+		if (has_transition_function(call->winfnoid, transition_function))
 			check_before_implicit_cast(linitial(call->args));
 	}
+}
+
+/* Checks the keys of the aggregates that use this transition function. */
+static bool
+check_aggregate_keys(Node *node, void *transition_function)
+{
+	if (node && IsA(node, Aggref))
+	{
+		const Aggref *call = (Aggref *) node;
+
+		if (has_transition_function(call->aggfnoid, *(Oid *) transition_function))
+		{
+			check_before_implicit_cast(linitial(call->args));
+			bloomx_check_key_equality(linitial_oid(call->aggargtypes), call->inputcollid);
+		}
+	}
+	return expression_tree_walker(node, check_aggregate_keys, transition_function);
+}
+
+/*
+ * Citus writes every cast out in the queries that it sends, and may drop an aggregate's
+ * collation.  So only the coordinator's planner sees a key as the user wrote it.  The
+ * one thing that it asks about an aggregate is the cost of its transition function.
+ */
+void
+bloomx_check_planned_keys(Node *request)
+{
+	if (IsA(request, SupportRequestSimplify))
+	{
+		ListCell *cell;
+
+		foreach (cell, ((SupportRequestSimplify *) request)->fcall->args)
+			check_before_implicit_cast(lfirst(cell));
+	}
+	if (IsA(request, SupportRequestCost))
+	{
+		SupportRequestCost *cost = (SupportRequestCost *) request;
+
+		if (cost->root && cost->node == NULL && cost->root->parse->hasAggs)
+		{
+			check_aggregate_keys((Node *) cost->root->parse->targetList, &cost->funcid);
+			check_aggregate_keys(cost->root->parse->havingQual, &cost->funcid);
+		}
+	}
+}
+
+PG_FUNCTION_INFO_V1(bloomx_key_support);
+Datum
+bloomx_key_support(PG_FUNCTION_ARGS)
+{
+	bloomx_check_planned_keys((Node *) PG_GETARG_POINTER(0));
+	PG_RETURN_POINTER(NULL);
 }
 
 static void
@@ -247,7 +308,7 @@ bloomx_resolve_key_argument(FunctionCallInfo fcinfo, int argno)
 
 	get_func_signature(fcinfo->flinfo->fn_oid, &declared, &count);
 
-	/* The aggregates' support functions are shared by all the overloads. */
+	/* In the script of release 1.0, the aggregates share their support functions. */
 	Oid type = declared[argno] == ANYELEMENTOID
 				   ? get_fn_expr_argtype(fcinfo->flinfo, argno)
 				   : declared[argno];

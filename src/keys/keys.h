@@ -35,6 +35,9 @@ extern BloomxKeyArray bloomx_hash_array(const BloomxKeyKind *kind, Datum array);
 extern Datum bloomx_answer_array(const BloomxKeyArray *keys, const bool *answers,
 								 bool null_answer);
 
+/* Refuses the keys of a call that the planner asks a support function about, if need be. */
+extern void bloomx_check_planned_keys(Node *request);
+
 /*
  * The kind of a function's key argument, or of its elements if it is an array.
  * This is what lets one C function serve every overload.  Takes fn_extra.

@@ -12,6 +12,7 @@
 #include "optimizer/paths.h"
 #include "optimizer/planner.h"
 
+#include "keys/keys.h"
 #include "plan/batch.h"
 #include "plan/claim_order.h"
 #include "plan/estimates.h"
@@ -87,6 +88,7 @@ bloomx_probe_support(PG_FUNCTION_ARGS)
 	SupportRequestSelectivity *request =
 		(SupportRequestSelectivity *) PG_GETARG_POINTER(0);
 
+	bloomx_check_planned_keys((Node *) request);
 	if (!IsA(request, SupportRequestSelectivity))
 		PG_RETURN_POINTER(NULL);
 	request->selectivity = bloomx_selectivity(request->root, request->funcid,

@@ -232,6 +232,14 @@ bloomx_union_deserialize(PG_FUNCTION_ARGS)
 	BloomxFilter *filter = palloc(sizeof(BloomxFilter));
 
 	bloomx_read_whole(filter, PG_GETARG_DATUM(0));
+	if (!bloomx_is_local_split(fcinfo))
+	{
+		BloomxStatus status = bloomx_validate(filter, filter->bytes, filter->size);
+
+		/* The final function reports a union that has passed p. */
+		if (status != BLOOMX_OVER_RATE)
+			bloomx_check_stored(status);
+	}
 	PG_RETURN_POINTER(filter);
 }
 

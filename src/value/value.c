@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/detoast.h"
+#include "nodes/execnodes.h"
 #include "utils/snapmgr.h"
 
 #include "compat.h"
@@ -121,4 +122,12 @@ bloomx_read_whole(BloomxFilter *filter, Datum value)
 	/* Cheap beside the read, and keeps an add from signing damaged bits anew. */
 	if (whole != stored)
 		bloomx_check_stored(bloomx_check_digest(filter));
+}
+
+bool
+bloomx_is_local_split(FunctionCallInfo fcinfo)
+{
+	const AggState *node = (const AggState *) fcinfo->context;
+
+	return node && IsA(node, AggState) && node->aggsplit != AGGSPLIT_SIMPLE;
 }

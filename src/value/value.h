@@ -5,6 +5,8 @@
 #ifndef BLOOMX_VALUE_H
 #define BLOOMX_VALUE_H
 
+#include "fmgr.h"
+
 #include "compat.h"
 #include "core/filter.h"
 
@@ -47,5 +49,11 @@ extern void bloomx_read_whole(BloomxFilter *filter, Datum value);
 
 /* Copies `length` bytes, from `offset` in the filter, to `buffer`. */
 extern void bloomx_read_slice(Datum value, size_t offset, size_t length, uint8 *buffer);
+
+/*
+ * Did PostgreSQL itself split the aggregate that calls this support function?  If not,
+ * Citus did, and a partial state comes from another server or from the user.
+ */
+extern bool bloomx_is_local_split(FunctionCallInfo fcinfo);
 
 #endif

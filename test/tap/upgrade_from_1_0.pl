@@ -21,6 +21,9 @@ sql(
 	CREATE FUNCTION keys(first integer, last integer) RETURNS text[] LANGUAGE sql
 	RETURN ARRAY(SELECT 'key' || generate_series(first, last));
 
+	CREATE VIEW built AS SELECT bloom_agg(key) AS sized, bloom_agg(key, 5000, 1e-9) AS shaped,
+		bloom_agg(key) FILTER (WHERE false) AS empty FROM unnest(keys(1, 5000)) AS key;
+
 	CREATE TABLE stored (name text, count integer, f bloom);
 	INSERT INTO stored VALUES
 		('empty', 0, bloom_new(1000, 1e-9)),
@@ -53,6 +56,7 @@ is(sql($old, "SELECT bool_or(bucket >= 0), bool_or(segment >= 0 AND bloom_count(
 sql($old, "CREATE DATABASE $_ TEMPLATE postgres") for qw(not_updated updated);
 
 my $description = q{
+	SELECT md5(sized::bytea), md5(shaped::bytea), md5(empty::bytea) FROM built;
 	SELECT name, md5(f::bytea), bloom_count(f) FROM stored ORDER BY name;
 	SELECT filter, source, key_columns, p, key_type FROM bloom_tables WHERE filter::text !~ 'unused|vacant' ORDER BY filter::text;
 	SELECT filter, source, keys, p FROM bloom_tables WHERE filter::text ~ 'unused|vacant' ORDER BY filter::text};

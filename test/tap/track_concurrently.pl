@@ -80,7 +80,8 @@ during_scan(
 		is(filter_state(), 'building', 'a filter is building during its first scan');
 		ok(refuses(), 'and refuses probes');
 		cancel();
-	});
+	}
+);
 is(filter_state(), 'stale', 'a cancel leaves it stale');
 during_scan($track, \&crash);
 write_rows();

@@ -15,7 +15,8 @@ sql(
 	CREATE TABLE seen AS SELECT bloom_agg(key) AS f FROM t;
 	CREATE TABLE whole AS SELECT bloom_agg(key, NULL, 0) AS f FROM t;
 	SELECT bloom_track('t', 'key'), bloom_track('t', 'upper(key)', 0.0001);
-	SELECT bloom_create_table('ids', 10), bloom_load('ids', 'SELECT generate_series(1, 400000)'), bloom_forget('ids', 7);
+	SELECT bloom_create_table('ids', 10), bloom_load('ids', 'SELECT generate_series(1, 400000)');
+	SELECT bloom_forget('ids', 7);
 	INSERT INTO t VALUES ('still in the log')}
 );
 my $checksums = sql($old, 'SHOW data_checksums') eq 'on';

@@ -62,14 +62,6 @@ bloomx_plan_layout(double n, double p)
 
 /* Converts in place. */
 void
-bloomx_hashes_to_routes(const BloomxLayout *layout, uint64_t *words, size_t count)
-{
-	for (size_t i = 0; i < count; i++)
-		words[i] = bloomx_route_of(layout, words[i]);
-}
-
-/* Converts in place. */
-void
 bloomx_routes_to_hashes(const BloomxLayout *layout, uint64_t *words, size_t count)
 {
 	for (size_t i = 0; i < count; i++)

@@ -95,8 +95,6 @@ bloomx_segment_in_order(const BloomxLayout *layout, uint32 place)
 
 extern BloomxLayout bloomx_plan_layout(double n, double p);
 extern void bloomx_check_collisions(double keys, double p);
-extern void bloomx_hashes_to_routes(const BloomxLayout *layout, uint64_t *words,
-									size_t count);
 extern void bloomx_routes_to_hashes(const BloomxLayout *layout, uint64_t *words,
 									size_t count);
 extern size_t bloomx_routes_in_segment(const BloomxLayout *layout, int32 segment,

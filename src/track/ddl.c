@@ -19,7 +19,6 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "parser/parse_type.h"
-#include "storage/lmgr.h"
 #include "utils/acl.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
@@ -95,9 +94,7 @@ follow_enabling(Oid table)
 static void
 follow_trigger_change(Oid table, bool is_enabling)
 {
-	Oid source = bloomx_source_of(table);
-	const BloomxTracker *tracker =
-		OidIsValid(source) ? bloomx_tracker_for(source, table) : NULL;
+	const BloomxTracker *tracker = bloomx_source_tracker(table);
 
 	if (tracker)
 	{
@@ -164,8 +161,7 @@ follow_new_label(Oid type, bool is_rename)
 		if (!list_member_oid(bloomx_enums_in(tracker->key), type) ||
 			isOtherTempNamespace(get_rel_namespace(tracker->table)))
 			continue;
-		LockRelationOid(tracker->table, lock);
-		find_all_inheritors(tracker->table, lock, NULL);
+		bloomx_lock_with_partitions(tracker->table, lock);
 		bloomx_catch_up(tracker->table, tracker->filter,
 						is_rename ? BLOOMX_TRUST_EXACT : BLOOMX_TRUST_UPGRADED);
 	}
@@ -207,8 +203,7 @@ follow_new_body(char *function)
 		bloomx_lock_source(tracker->filter);
 		if (outdated_stamps(tracker) == NIL)
 			continue;
-		LockRelationOid(tracker->table, ShareLock);
-		find_all_inheritors(tracker->table, ShareLock, NULL);
+		bloomx_lock_with_partitions(tracker->table, ShareLock);
 		foreach (stamp, outdated_stamps(tracker))
 			bloomx_delete_stamp(tracker->filter, lfirst(stamp));
 	}

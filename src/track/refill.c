@@ -96,6 +96,14 @@ scan_table(const BloomxTracker *tracker, Snapshot snapshot, Rows rows, KeySink s
 	MemoryContextDelete(memory);
 }
 
+/* The server's function locks only the partitions, and expects the table to be locked. */
+void
+bloomx_lock_with_partitions(Oid table, LOCKMODE lock)
+{
+	LockRelationOid(table, lock);
+	find_all_inheritors(table, lock, NULL);
+}
+
 /* Locks the tables that a filter tracks, if any.  That comes before the filter's own
  * locks. */
 void
@@ -103,10 +111,8 @@ bloomx_lock_source(Oid filter)
 {
 	Oid source = bloomx_source_of(filter);
 
-	if (!OidIsValid(source))
-		return;
-	LockRelationOid(source, AccessShareLock);
-	find_all_inheritors(source, AccessShareLock, NULL);
+	if (OidIsValid(source))
+		bloomx_lock_with_partitions(source, AccessShareLock);
 }
 
 /* The layout for a source that has so many keys. */
@@ -202,9 +208,7 @@ bloomx_refill(const BloomxTracker *source, BloomxSizing sizing)
 bool
 bloomx_refill_if_tracked(Oid filter)
 {
-	Oid source = bloomx_source_of(filter);
-	const BloomxTracker *tracker =
-		OidIsValid(source) ? bloomx_tracker_for(source, filter) : NULL;
+	const BloomxTracker *tracker = bloomx_source_tracker(filter);
 
 	if (tracker == NULL || tracker->key == NULL)
 		return false;

@@ -269,6 +269,15 @@ bloomx_source_of(Oid filter)
 	return source;
 }
 
+/* The tracker on the filter's source, or NULL if it has none. */
+BloomxTracker *
+bloomx_source_tracker(Oid filter)
+{
+	Oid source = bloomx_source_of(filter);
+
+	return OidIsValid(source) ? bloomx_tracker_for(source, filter) : NULL;
+}
+
 /* Does every key that now enters the table reach the filter?  The tracker may be NULL. */
 bool
 bloomx_tracker_fires(const BloomxTracker *tracker)

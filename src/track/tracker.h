@@ -60,6 +60,7 @@ extern List *bloomx_helper_triggers(Oid table);
 extern List *bloomx_all_trackers(void);
 extern bool bloomx_is_owners_tracker(const BloomxTracker *tracker);
 extern Oid bloomx_source_of(Oid filter);
+extern BloomxTracker *bloomx_source_tracker(Oid filter);
 extern bool bloomx_tracker_fires(const BloomxTracker *tracker);
 
 #endif

@@ -47,9 +47,7 @@ bloomx_upgrade_table(PG_FUNCTION_ARGS)
 	if (!is_filter_table)
 		PG_RETURN_VOID();
 
-	Oid source = bloomx_source_of(filter);
-	const BloomxTracker *tracker =
-		OidIsValid(source) ? bloomx_tracker_for(source, filter) : NULL;
+	const BloomxTracker *tracker = bloomx_source_tracker(filter);
 
 	if (tracker && tracker->key)
 		bloomx_upgrade_tracker(tracker);

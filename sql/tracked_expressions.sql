@@ -133,6 +133,9 @@ WHEN (bloom_track_key('owned_key_bloom', new.tableoid, tell(new.key))) EXECUTE F
 RESET ROLE;
 SELECT bloom_rebuild('owned_key_bloom');
 
+-- Without its key it cannot catch up, and so must not start to answer untracked.
+SELECT bloom_untrack('owned_key_bloom');
+
 SET client_min_messages = warning;
 DROP SCHEMA open CASCADE;
 DROP ROLE regress_owner, regress_other;

@@ -204,13 +204,9 @@ tracker_of(Oid filter, LOCKMODE lock)
 				"Name a filter table made by bloom_track(); the view bloom_tables lists them."));
 }
 
-/* Mends the triggers first, so that this one call ends every refusal. */
 static void
-rebuild(Oid filter)
+require_key(const BloomxTracker *tracker)
 {
-	BloomxTracker *tracker = tracker_of(filter, AccessShareLock);
-
-	bloomx_check_trackable(tracker->table);
 	if (tracker->key == NULL)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg(tracker->has_rival
@@ -218,6 +214,16 @@ rebuild(Oid filter)
 						   : "the trigger that names the key of \"%s\" has been dropped",
 					   get_rel_name(tracker->filter)),
 				errhint("Drop the filter table, and call bloom_track() again."));
+}
+
+/* Mends the triggers first, so that this one call ends every refusal. */
+static void
+rebuild(Oid filter)
+{
+	BloomxTracker *tracker = tracker_of(filter, AccessShareLock);
+
+	bloomx_check_trackable(tracker->table);
+	require_key(tracker);
 	if (!bloomx_is_installed(tracker) &&
 		bloomx_can_install(bloomx_extension_schema(tracker->filter)))
 		tracker = bloomx_reinstall(tracker);
@@ -304,8 +310,9 @@ bloomx_sql_untrack(PG_FUNCTION_ARGS)
 	BloomxTracker *tracker = tracker_of(PG_GETARG_OID(0), AccessExclusiveLock);
 
 	/* Untracked, a stale filter would answer again, without the keys that it missed. */
-	if (tracker->key && bloomx_is_stale(tracker->filter))
+	if (bloomx_is_stale(tracker->filter))
 	{
+		require_key(tracker);
 		bloomx_enable_tracker(tracker->table, tracker->filter, BLOOMX_ENABLE_ALL);
 		bloomx_catch_up(tracker->table, tracker->filter, BLOOMX_TRUST_UPGRADED);
 	}

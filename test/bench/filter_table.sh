@@ -11,7 +11,6 @@ remember_and_forget() {
 
 bench_table() {
     local unseen="NOT bloom_seen('t_key_bloom', new_key)"
-    local remember="INSERT INTO t SELECT new_key FROM incoming WHERE bloom_remember('t_key_bloom', new_key)"
     local insert_unseen="INSERT INTO t SELECT DISTINCT new_key FROM incoming WHERE $unseen"
 
     need_keys
@@ -23,16 +22,16 @@ bench_table() {
     one_key 'filter table' "bloom_seen('t_key_bloom', @key)"
     buffers 'filter table' t_key_bloom "SELECT bloom_seen('t_key_bloom', url(1))"
 
-    repeat job 'bloom_remember, tracked' "$remember"
+    repeat job 'bloom_remember, tracked' "$REMEMBER"
     repeat job 'bloom_seen, tracked' "$insert_unseen"
-    streams 'bloom_remember, tracked' "$remember"
+    streams 'bloom_remember, tracked' "$REMEMBER"
     streams 'bloom_seen, tracked' "$insert_unseen"
 
     sql -c "SELECT bloom_untrack('t_key_bloom')" >/dev/null
-    repeat job 'bloom_remember' "$remember"
+    repeat job 'bloom_remember' "$REMEMBER"
     repeat job 'bloom_remember, COPY' "COPY t FROM '$WORK/batch' WHERE bloom_remember('t_key_bloom', key)" \
         "COPY incoming TO '$WORK/batch'"
-    streams 'bloom_remember' "$remember"
+    streams 'bloom_remember' "$REMEMBER"
     next_batch
     probe 'bloom_seen, after the writes' "$unseen"
     queried 'Size for a key after the writes' 'filter table' bytes 'VACUUM t_key_bloom;

@@ -59,6 +59,17 @@ peak_memory() {
         SELECT address_space('VmPeak') - :before"
 }
 
+# timed_with_memory WORK SUBJECT STATEMENT: the time and the peak memory of one run, which must not use JIT.
+timed_with_memory() {
+    local result
+
+    result=$(sql -At -F ' ' <<<"SELECT address_space('VmSize') AS before, clock_timestamp() AS started \\gset
+        $3 \\g /dev/null
+        SELECT extract(epoch FROM clock_timestamp() - :'started') * 1000, address_space('VmPeak') - :before")
+    record "$1" "$2" ms "${result% *}"
+    record "$1: memory" "$2" MB "${result#* }"
+}
+
 # latency SCRIPT OPTION...: pgbench's wall-clock microseconds a transaction, and their number.
 # In the script, :first is a number that no stored key and no other transaction comes near.
 latency() {

@@ -12,6 +12,12 @@
 #   edges    small tables, old snapshots, long transactions, partitions and pools
 #   writer   bloom_track_concurrently and bloom_rebuild beside a writer, at 30 million rows
 #   partitions  two recipes on 365 partitions with 36 million rows, at default settings
+#   release  the tracked table's times and size, beside release 1.1
+#   check    bloom_check and bloom_repair of ROWS keys, beside a build
+#   deletes  deleting a million rows from ROWS, with and without a filter
+#   drops    detaching and dropping a partition of 1,000 keys, and of DROP_ROWS, by default 10 million
+#   year     a year of daily partitions with DAY_ROWS rows, by default 100,000, of which KEPT_DAYS stay, by default 30
+#   repeated one key in REPEATED_ROWS rows, by default 10 million
 #
 # Those are the default.  These run only when they are named:
 #
@@ -43,6 +49,12 @@ HERE=$(cd "$(dirname "$0")" && pwd)
 . "$HERE/production.sh"
 # shellcheck source=test/bench/growth.sh
 . "$HERE/growth.sh"
+# shellcheck source=test/bench/release.sh
+. "$HERE/release.sh"
+# shellcheck source=test/bench/counts.sh
+. "$HERE/counts.sh"
+# shellcheck source=test/bench/retention.sh
+. "$HERE/retention.sh"
 
 bench_rates() { sql -f "$HERE/rates.sql"; }
 
@@ -50,7 +62,8 @@ bench_large() { sql -v keys="${LARGE_ROWS:-1000000000}" -f "$HERE/large.sql"; }
 
 KEYS=${ROWS:-9000000}
 [[ $KEYS =~ ^[1-9][0-9]{5,8}$ ]] || die "ROWS must be a whole number from 100000 to 999999999, not \"$KEYS\"."
-[ $# -gt 0 ] || set -- value table floor hash btree64 btree redis core edges writer partitions
+[ $# -gt 0 ] ||
+    set -- value table floor hash btree64 btree redis core edges writer partitions release check deletes drops year repeated
 for part in "$@"; do
     declare -F "bench_$part" >/dev/null || die "there is no benchmark \"$part\"; see test/bench/run.sh."
 done

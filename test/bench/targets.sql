@@ -9,6 +9,7 @@
 \set one 'One-row transaction, 4 clients'
 \set bits 'bloom_contains, Bloom bits'
 \set idle 'Idle after probing a 200 MB filter'
+\set check 'Check and repair'
 \pset footer off
 WITH targets (work, subject, kind, other, target) AS (VALUES
     (:'probe', :'bits', 'speed', 'unique B-tree', 55),
@@ -52,7 +53,27 @@ WITH targets (work, subject, kind, other, target) AS (VALUES
     ('Unique across partitions: size', 'the recipe', 'ratio', 'side table', 0.2),
     ('Find one key in 365 partitions', 'the recipe', 'speed', 'the plain query', 20),
     (:'idle', 'eight connections', 'value', NULL, 650),
-    (:'idle', 'each further one', 'value', NULL, 30)),
+    (:'idle', 'each further one', 'value', NULL, 30),
+    ('Against 1.1: the tracked job', 'this source', 'ratio', 'release 1.1', 1.1),
+    ('Against 1.1: 1,000-row transaction', 'this source', 'ratio', 'release 1.1', 1.1),
+    ('Against 1.1: size', 'this source', 'ratio', 'release 1.1', 1),
+    (:'check', 'bloom_check', 'ratio', 'bloom_track', 1.5),
+    (:'check', 'bloom_repair', 'ratio', 'bloom_track', 1.5),
+    (:'check', 'bloom_repair of an emptied filter', 'ratio', 'bloom_track', 1.5),
+    (:'check' || ': memory', 'bloom_check', 'ratio', 'maintenance_work_mem', 1),
+    (:'check' || ': memory', 'bloom_repair', 'ratio', 'maintenance_work_mem', 1),
+    (:'check' || ': memory', 'bloom_repair of an emptied filter', 'ratio', 'maintenance_work_mem', 1),
+    ('Delete a million old rows', 'tracked', 'ratio', 'no filter', 1.5),
+    ('Delete a million rows just loaded', 'tracked', 'ratio', 'no filter', 1.5),
+    ('Detach a partition', 'many keys', 'ratio', '1,000 keys, and many with no filter', 1),
+    ('Drop a partition', 'many keys', 'ratio', '1,000 keys, and many with no filter', 1),
+    ('A year of daily partitions: size', 'on the last day', 'ratio', 'a new filter', 1.3),
+    ('A year of daily partitions: size', 'on its largest day', 'ratio', 'a new filter', 1.3),
+    ('Many rows: bytes added, after a rebuild', 'one key for all', 'value', NULL, 100),
+    ('Many rows: insert', 'one key for all', 'ratio', 'a key for each', 1),
+    ('Many rows: rebuild', 'one key for all', 'ratio', 'a key for each', 1),
+    ('Many rows: delete', 'one key for all', 'ratio', 'a key for each', 1),
+    ('Many rows: a million probes of one key', 'one key for all', 'ratio', 'a key for each', 1.1)),
 others (work, subject, value) AS (
     SELECT work, subject, value FROM medians
     UNION ALL
@@ -61,7 +82,12 @@ others (work, subject, value) AS (
     FROM medians WHERE (work, subject) = ('Size', 'filter row, whole hashes')
     UNION ALL
     SELECT work, 'one table, and the partitions alone', sum(value)
-    FROM medians WHERE work = 'bloom_seen on a million rows: memory' AND subject <> '500 partitions' GROUP BY work),
+    FROM medians WHERE work = 'bloom_seen on a million rows: memory' AND subject <> '500 partitions' GROUP BY work
+    UNION ALL
+    SELECT :'check' || ': memory', 'maintenance_work_mem', pg_size_bytes(current_setting('maintenance_work_mem')) / 1e6
+    UNION ALL
+    SELECT work, '1,000 keys, and many with no filter', sum(value)
+    FROM medians WHERE work IN ('Detach a partition', 'Drop a partition') AND subject <> 'many keys' GROUP BY work),
 figures AS (
     SELECT t.*, m.unit, m.position,
            CASE kind WHEN 'speed' THEN o.value / m.value WHEN 'ratio' THEN m.value / nullif(o.value, 0)

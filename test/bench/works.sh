@@ -5,6 +5,7 @@ BUILD_WORK='Build'
 SIZE_WORK='Size'
 PROBE_WORK='Probe a million rows'
 JOB_WORK='Dedup and insert a million rows'
+REMEMBER="INSERT INTO t SELECT new_key FROM incoming WHERE bloom_remember('t_key_bloom', new_key)"
 
 # Makes t, unless an earlier part has.
 need_keys() {
@@ -39,15 +40,21 @@ job() {
     timed "$JOB_WORK" "$1" '' "BEGIN; $2; COMMIT"
 }
 
+# with_1000_rows STATEMENT: prints it as a pgbench script, with 1,000 rows in place of `incoming`.
+with_1000_rows() {
+    local rows="(SELECT batch_key(:first::bigint + i, $KEYS) FROM generate_series(1, 1000) AS i OFFSET 0) AS batch (new_key)"
+
+    echo "${1//incoming/$rows}"
+}
+
 # streams SUBJECT STATEMENT [OPTION...]: runs the statement with 1,000 rows, and then with one row, in
 # place of `incoming`.  The options end the first stream, which otherwise lasts $STREAM_SECONDS.
 streams() {
     local seconds=${STREAM_SECONDS:-$((KEYS / 7000000 + 2))} limit=("${@:3}")
-    local many="(SELECT batch_key(:first::bigint + i, $KEYS) FROM generate_series(1, 1000) AS i OFFSET 0) AS batch (new_key)"
     local one="batch_key(:first::bigint, $KEYS) AS new_key"
 
     [ $# -gt 2 ] || limit=(-T "$seconds")
-    stream '1,000-row transaction' "$1" "${2//incoming/$many}" "${limit[@]}"
+    stream '1,000-row transaction' "$1" "$(with_1000_rows "$2")" "${limit[@]}"
     stream 'One-row transaction, 4 clients' "$1" "${2//incoming/$one}" -c 4 -T $((seconds / 4 + 1))
 }
 

@@ -15,6 +15,7 @@
 #include "plan/hooks.h"
 #include "table/handle.h"
 #include "table/load.h"
+#include "track/feed.h"
 #include "track/retype.h"
 #include "track/state.h"
 
@@ -33,6 +34,7 @@ _PG_init(void)
 	bloomx_load_init();
 	bloomx_plan_init();
 	bloomx_handles_init();
+	bloomx_feed_init();
 	bloomx_state_init();
 	bloomx_retype_init();
 	MarkGUCPrefixReserved("bloomx");

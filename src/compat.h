@@ -13,6 +13,8 @@
 #include "varatt.h"
 #define bloomx_function_aclcheck(function, role)                                         \
 	object_aclcheck(ProcedureRelationId, function, role, ACL_EXECUTE)
+#define bloomx_owns_function(function, role)                                             \
+	object_ownercheck(ProcedureRelationId, function, role)
 #define bloomx_enable_trigger_always(rel, name)                                          \
 	EnableDisableTrigger(rel, name, InvalidOid, TRIGGER_FIRES_ALWAYS, false, false,      \
 						 ShareRowExclusiveLock)
@@ -26,6 +28,7 @@
 	} while (0)
 #define bloomx_function_aclcheck(function, role)                                         \
 	pg_proc_aclcheck(function, role, ACL_EXECUTE)
+#define bloomx_owns_function(function, role) pg_proc_ownercheck(function, role)
 #define object_ownercheck(class, relid, role) pg_class_ownercheck(relid, role)
 #define bloomx_enable_trigger_always(rel, name)                                          \
 	EnableDisableTriggerNew(rel, name, TRIGGER_FIRES_ALWAYS, false, false,               \
@@ -34,10 +37,12 @@
 
 #if PG_VERSION_NUM >= 170000
 #define bloomx_is_set_expression(subtype) ((subtype) == AT_SetExpression)
+#define bloomx_lock_is_held(tag, mode) LockHeldByMe(tag, mode, false)
 #define bloomx_process_number() MyProcNumber
 #else
 #include "storage/backendid.h"
 #define bloomx_is_set_expression(subtype) false
+#define bloomx_lock_is_held(tag, mode) LockHeldByMe(tag, mode)
 #define bloomx_process_number() (MyBackendId - 1)
 #endif
 

@@ -220,7 +220,8 @@ bloomx_agg_step(PG_FUNCTION_ARGS)
 			 unlikely(!repeats_shape(fcinfo, state->shape)))
 		bloomx_agg_check_same_shape(state->shape, shape_arguments(fcinfo));
 	if (!PG_ARGISNULL(ARG_KEY))
-		bloomx_agg_add_hash(state, state->hash(PG_GETARG_DATUM(ARG_KEY)));
+		bloomx_agg_add_hash(state,
+							state->hash(PG_GETARG_DATUM(ARG_KEY), BLOOMX_VALUE_SEED));
 	PG_RETURN_POINTER(state);
 }
 

@@ -15,8 +15,9 @@ typedef struct BloomxAggState
 	BloomxCollector collector;
 	BloomxShape shape; /* n is 0 if the keys decide */
 	BloomxKeyType key_type;
-	uint64 (*hash)(Datum key); /* NULL in a state that only combines others */
-	BloomxFilter *bits;        /* if set, the collector is only a buffer in front of it */
+	uint64 (*hash)(Datum key,
+				   uint64 seed); /* NULL in a state that only combines others */
+	BloomxFilter *bits; /* if set, the collector is only a buffer in front of it */
 } BloomxAggState;
 
 /* The memory context of the aggregate's state.  An error outside an aggregate. */

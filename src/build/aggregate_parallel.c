@@ -234,8 +234,9 @@ combine_bits(BloomxAggState *state, uint8 *content, size_t size)
 
 	bloomx_agg_move_to_bits(state);
 	require_valid(bloomx_parse(&other, content, size) == BLOOMX_OK &&
-				  other.size == state->bits->size && other.key_type == state->key_type &&
-				  other.shape.n == state->shape.n && other.shape.p == state->shape.p &&
+				  !bloomx_is_counted_list(&other) && other.size == state->bits->size &&
+				  other.key_type == state->key_type && other.shape.n == state->shape.n &&
+				  other.shape.p == state->shape.p &&
 				  bloomx_union_into(state->bits, &other) == BLOOMX_OK);
 }
 

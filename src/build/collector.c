@@ -49,14 +49,15 @@ typedef enum FlushMode
 	FLUSH_UNLESS_REPETITIVE
 } FlushMode;
 
-typedef struct BloomxRun
+typedef struct BloomxHashRun
 {
-	struct BloomxRun *next;
+	struct BloomxHashRun *next;
 	uint64_t *hashes; /* NULL if in the spool's file */
 	BloomxSpool *spool;
 	off_t offset;
+	uint64 label;
 	BloomxPartitions partitions;
-} BloomxRun;
+} BloomxHashRun;
 
 void
 bloomx_collector_init(BloomxCollector *collector, MemoryContext memory,
@@ -100,15 +101,15 @@ resize_buffer(BloomxCollector *collector, uint32 capacity)
 }
 
 static size_t
-run_bytes(const BloomxRun *run)
+run_bytes(const BloomxHashRun *run)
 {
 	return run->partitions.starts[BLOOMX_PARTITIONS] * sizeof(uint64);
 }
 
 static void
-link_run(BloomxCollector *collector, const BloomxRun *contents)
+link_run(BloomxCollector *collector, const BloomxHashRun *contents)
 {
-	BloomxRun *run = MemoryContextAlloc(collector->memory, sizeof(BloomxRun));
+	BloomxHashRun *run = MemoryContextAlloc(collector->memory, sizeof(BloomxHashRun));
 
 	*run = *contents;
 	run->next = collector->runs;
@@ -120,8 +121,9 @@ void
 bloomx_collector_add_run(BloomxCollector *collector, const void *hashes,
 						 const BloomxPartitions *partitions)
 {
-	BloomxRun run = {.spool = bloomx_spool_of(collector->memory),
-					 .partitions = *partitions};
+	BloomxHashRun run = {.spool = bloomx_spool_of(collector->memory),
+						 .label = collector->label,
+						 .partitions = *partitions};
 	size_t bytes = run_bytes(&run);
 
 	if (budget_allows(collector, bytes / sizeof(uint64)))
@@ -141,7 +143,7 @@ void
 bloomx_collector_lend(BloomxCollector *collector, StringInfo description)
 {
 	Assert(collector->count == 0);
-	for (BloomxRun *run = collector->runs; run; run = run->next)
+	for (BloomxHashRun *run = collector->runs; run; run = run->next)
 	{
 		if (run->hashes)
 		{
@@ -150,7 +152,7 @@ bloomx_collector_lend(BloomxCollector *collector, StringInfo description)
 			pfree(run->hashes);
 			run->hashes = NULL;
 		}
-		appendBinaryStringInfo(description, (const char *) run, sizeof(BloomxRun));
+		appendBinaryStringInfo(description, (const char *) run, sizeof(BloomxHashRun));
 	}
 }
 
@@ -159,7 +161,7 @@ bloomx_collector_borrow(BloomxCollector *collector, dsm_handle file,
 						const uint8 *description, size_t size)
 {
 	BloomxSpool *spool = bloomx_spool_borrow(collector->memory, file);
-	BloomxRun run;
+	BloomxHashRun run;
 
 	for (size_t at = 0; at < size; at += sizeof(run))
 	{
@@ -230,13 +232,16 @@ bloomx_collector_make_room(BloomxCollector *collector)
 
 	if (capacity < FREE_BUFFER)
 	{
-		drop_repeats(collector);
+		if (!collector->counts_repeats)
+			drop_repeats(collector);
 		if (collector->count >= capacity / 2)
 			resize_buffer(collector, Max(2 * capacity, FIRST_BUFFER));
 	}
 	else if (capacity < LARGEST_BUFFER && budget_allows(collector, capacity))
 		resize_buffer(collector, 2 * capacity);
-	else if (!flush_buffer(collector, FLUSH_UNLESS_REPETITIVE))
+	else if (!flush_buffer(collector, collector->counts_repeats
+										  ? FLUSH_ALWAYS
+										  : FLUSH_UNLESS_REPETITIVE))
 	{
 		drop_repeats(collector);
 		if (collector->count > capacity / 2)
@@ -245,10 +250,21 @@ bloomx_collector_make_room(BloomxCollector *collector)
 }
 
 void
+bloomx_collector_count_as(BloomxCollector *collector, uint64 label)
+{
+	Assert(collector->counts_repeats || bloomx_collector_size(collector) == 0);
+	if (collector->count > 0 && label != collector->label)
+		flush_buffer(collector, FLUSH_ALWAYS);
+	collector->counts_repeats = true;
+	collector->label = label;
+}
+
+void
 bloomx_collector_settle(BloomxCollector *collector)
 {
-	if (collector->runs == NULL && (collector->count <= COUNT_SAMPLE ||
-									!flush_buffer(collector, FLUSH_UNLESS_REPETITIVE)))
+	if (!collector->counts_repeats && collector->runs == NULL &&
+		(collector->count <= COUNT_SAMPLE ||
+		 !flush_buffer(collector, FLUSH_UNLESS_REPETITIVE)))
 	{
 		drop_repeats(collector);
 		if (collector->count <= COUNT_SAMPLE)
@@ -264,7 +280,7 @@ bloomx_collector_clear(BloomxCollector *collector)
 {
 	while (collector->runs)
 	{
-		BloomxRun *run = collector->runs;
+		BloomxHashRun *run = collector->runs;
 
 		collector->runs = run->next;
 		if (run->hashes)
@@ -300,6 +316,25 @@ buffer_position(const BloomxCollector *collector, int partition)
 							  (uint64) partition << (64 - BLOOMX_PARTITION_BITS));
 }
 
+/* `piece` has room for READ_BUFFER hashes. */
+static void
+visit_run(const BloomxHashRun *run, int first, int end, uint64_t *piece,
+		  BloomxVisitor visitor, void *arg)
+{
+	size_t stop = run->partitions.starts[end];
+
+	for (size_t at = run->partitions.starts[first]; at < stop; at += READ_BUFFER)
+	{
+		size_t count = Min(stop - at, READ_BUFFER);
+
+		CHECK_FOR_INTERRUPTS();
+		if (!run->hashes)
+			bloomx_spool_read(run->spool, run->offset + (off_t) (at * sizeof(uint64)),
+							  piece, count * sizeof(uint64));
+		visitor(run->hashes ? run->hashes + at : piece, count, arg);
+	}
+}
+
 void
 bloomx_collector_visit(const BloomxCollector *collector, int first, int end,
 					   BloomxVisitor visitor, void *arg)
@@ -318,21 +353,8 @@ bloomx_collector_visit(const BloomxCollector *collector, int first, int end,
 
 	uint64_t *piece = palloc(READ_BUFFER * sizeof(uint64));
 
-	for (const BloomxRun *run = collector->runs; run; run = run->next)
-	{
-		size_t stop = run->partitions.starts[end];
-
-		for (size_t at = run->partitions.starts[first]; at < stop; at += READ_BUFFER)
-		{
-			size_t count = Min(stop - at, READ_BUFFER);
-
-			CHECK_FOR_INTERRUPTS();
-			if (!run->hashes)
-				bloomx_spool_read(run->spool, run->offset + (off_t) (at * sizeof(uint64)),
-								  piece, count * sizeof(uint64));
-			visitor(run->hashes ? run->hashes + at : piece, count, arg);
-		}
-	}
+	for (const BloomxHashRun *run = collector->runs; run; run = run->next)
+		visit_run(run, first, end, piece, visitor, arg);
 	pfree(piece);
 }
 
@@ -377,6 +399,73 @@ bloomx_collector_gather(const BloomxCollector *collector, int first, int end,
 	bloomx_collector_visit(collector, first, end, gather_piece, &gathering);
 	*count = bloomx_sort_unique(gathering.hashes, gathering.count);
 	return gathering.hashes;
+}
+
+/* Hashes are summed so many at a time, so a key on a billion rows takes no more memory. */
+#define SUMMED_AT_ONCE ((size_t) 512 * 1024)
+
+typedef struct Summing
+{
+	BloomxCounts sum;
+	BloomxCounts unsorted;
+	size_t capacity; /* of the unsorted ones */
+	bool has_labels; /* that differ */
+	uint64 label;
+} Summing;
+
+static void
+sum_unsorted(Summing *summing)
+{
+	bloomx_counts_sort(&summing->unsorted);
+	bloomx_counts_absorb(&summing->sum, &summing->unsorted);
+}
+
+static void
+count_piece(const uint64_t *hashes, size_t count, void *arg)
+{
+	Summing *summing = arg;
+	BloomxCounts *unsorted = &summing->unsorted;
+
+	if (unsorted->size + count > summing->capacity)
+		sum_unsorted(summing);
+	if (unsorted->hashes == NULL)
+		*unsorted = bloomx_counts_alloc(summing->capacity, summing->has_labels);
+	unsorted->common = (BloomxTally){summing->label, 1};
+	for (size_t i = 0; unsorted->tallies && i < count; i++)
+		unsorted->tallies[unsorted->size + i] = unsorted->common;
+	memcpy(unsorted->hashes + unsorted->size, hashes, count * sizeof(uint64));
+	unsorted->size += count;
+}
+
+BloomxCounts
+bloomx_collector_counts(const BloomxCollector *collector, int first, int end)
+{
+	Summing summing = {.sum.common = BLOOMX_ONCE};
+
+	if (!collector->counts_repeats)
+	{
+		summing.sum.hashes =
+			bloomx_collector_gather(collector, first, end, &summing.sum.size);
+		return summing.sum;
+	}
+
+	uint64_t *piece = palloc(READ_BUFFER * sizeof(uint64));
+
+	Assert(collector->count == 0);
+	for (const BloomxHashRun *run = collector->runs; run; run = run->next)
+	{
+		summing.capacity += run->partitions.starts[end] - run->partitions.starts[first];
+		summing.has_labels |= run->label != collector->runs->label;
+	}
+	summing.capacity = Min(summing.capacity, SUMMED_AT_ONCE);
+	for (const BloomxHashRun *run = collector->runs; run; run = run->next)
+	{
+		summing.label = run->label;
+		visit_run(run, first, end, piece, count_piece, &summing);
+	}
+	sum_unsorted(&summing);
+	pfree(piece);
+	return summing.sum;
 }
 
 /* The first partitions are a fair sample, and the same one however the keys arrived. */

@@ -8,6 +8,7 @@
 #include "lib/stringinfo.h"
 
 #include "build/spool.h"
+#include "core/counts.h"
 #include "core/sort.h"
 
 typedef struct BloomxCollector
@@ -17,8 +18,10 @@ typedef struct BloomxCollector
 	uint64_t *buffer;
 	uint32 count;
 	uint32 capacity;
-	struct BloomxRun *runs; /* if any, they hold more than 64 distinct hashes */
+	struct BloomxHashRun *runs; /* unless repeats count, more than 64 distinct hashes */
 	uint64 run_hashes;
+	bool counts_repeats;
+	uint64 label; /* of the hashes in the buffer */
 } BloomxCollector;
 
 /* Is shown some hashes, which last only until it returns. */
@@ -30,6 +33,12 @@ typedef void (*BloomxVisitor)(const uint64_t *hashes, size_t count, void *arg);
  */
 extern void bloomx_collector_init(BloomxCollector *collector, MemoryContext memory,
 								  int budget_kilobytes);
+
+/*
+ * Makes the collector keep repeats, and labels the hashes that follow.  The first call
+ * must come before the first hash.
+ */
+extern void bloomx_collector_count_as(BloomxCollector *collector, uint64 label);
 
 /* Makes room in a full buffer: grows it, drops its repeats, or turns it into a run. */
 extern void bloomx_collector_make_room(BloomxCollector *collector);
@@ -76,6 +85,13 @@ extern void bloomx_collector_visit(const BloomxCollector *collector, int first, 
  */
 extern uint64_t *bloomx_collector_gather(const BloomxCollector *collector, int first,
 										 int end, size_t *count);
+
+/*
+ * The same hashes as sorted counts.  If repeats count, an entry has a label as its
+ * partition and the number of repeats as its count.  Otherwise each is BLOOMX_ONCE.
+ */
+extern BloomxCounts bloomx_collector_counts(const BloomxCollector *collector, int first,
+											int end);
 
 /*
  * The number of distinct hashes in a settled collector.  Past a million it is an

@@ -19,6 +19,10 @@
 
 #define BLOOMX_FORMAT_BLOOM 1
 #define BLOOMX_FORMAT_HASH_LIST 2
+#define BLOOMX_FORMAT_COUNTED_LIST 3 /* only within filter tables */
+
+/* Values are united and shipped, so they all hash their keys with this seed. */
+#define BLOOMX_VALUE_SEED UINT64_C(0)
 
 #define BLOOMX_MIN_P 1e-9
 #define BLOOMX_MAX_P 0.5
@@ -124,6 +128,17 @@ typedef struct BloomxListGeometry
 	uint8_t low_bits; /* 0 to 63 */
 } BloomxListGeometry;
 
+/* What a counted list adds to a hash list; counted_list.h explains the terms. */
+typedef struct BloomxCountGeometry
+{
+	uint32_t offset;  /* of the dictionary, where the hash list ends */
+	uint32_t tallies; /* in the dictionary; 0 in any other kind of filter */
+	uint32_t exceptions;
+	uint8_t code_bits;
+	bool has_negative; /* among its counts */
+	bool has_zero;
+} BloomxCountGeometry;
+
 /* A parsed header, and the bytes that it describes. */
 typedef struct BloomxFilter
 {
@@ -133,6 +148,7 @@ typedef struct BloomxFilter
 	int layer_count; /* 0 except in Bloom bits */
 	BloomxKeyType key_type;
 	BloomxListGeometry list; /* of a hash list */
+	BloomxCountGeometry counts;
 	size_t size;
 	uint64_t digest;
 	BloomxShape shape;
@@ -162,17 +178,26 @@ bloomx_layer_bytes(const BloomxLayer *layer)
 typedef void (*BloomxFetch)(const void *source, size_t offset, size_t length,
 							uint8_t *buffer);
 
-/* Is it of format 2?  The header is enough. */
+/* Is it a hash list, with or without counts?  The header is enough. */
 static inline bool
 bloomx_is_hash_list(const BloomxFilter *filter)
 {
 	return filter->kind == BLOOMX_HASH_LIST;
 }
 
+/* Is it a hash list with counts?  The header is enough. */
+static inline bool
+bloomx_is_counted_list(const BloomxFilter *filter)
+{
+	return filter->counts.tallies > 0;
+}
+
 /* The number of its stored format.  The header is enough. */
 static inline int
 bloomx_format_version(const BloomxFilter *filter)
 {
+	if (bloomx_is_counted_list(filter))
+		return BLOOMX_FORMAT_COUNTED_LIST;
 	return bloomx_is_hash_list(filter) ? BLOOMX_FORMAT_HASH_LIST : BLOOMX_FORMAT_BLOOM;
 }
 
@@ -205,7 +230,7 @@ extern BloomxStatus bloomx_parse(BloomxFilter *filter, uint8_t *bytes, size_t si
 /* Do the bytes match the digest in their header? */
 extern BloomxStatus bloomx_check_digest(const BloomxFilter *filter);
 
-/* The one check for bytes from outside.  What it accepts keeps its p. */
+/* The one check for values from outside.  What it accepts keeps its p. */
 extern BloomxStatus bloomx_validate(BloomxFilter *filter, uint8_t *bytes, size_t size);
 
 /* Makes a copy with bytes of its own, which is sealed if the filter is. */

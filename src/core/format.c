@@ -27,19 +27,21 @@ bloomx_key_type_name(BloomxKeyType key_type)
 BloomxStatus
 bloomx_parse(BloomxFilter *filter, uint8_t *bytes, size_t size)
 {
-	if (size >= 1 && bytes[BLOOMX_AT_VERSION] != BLOOMX_FORMAT_BLOOM &&
-		bytes[BLOOMX_AT_VERSION] != BLOOMX_FORMAT_HASH_LIST)
+	if (size >= 1 && (bytes[BLOOMX_AT_VERSION] < BLOOMX_FORMAT_BLOOM ||
+					  bytes[BLOOMX_AT_VERSION] > BLOOMX_FORMAT_COUNTED_LIST))
 		return BLOOMX_BAD_VERSION;
 	if (size < BLOOMX_FIXED_HEADER_BYTES || size > BLOOMX_MAX_BYTES)
 		return BLOOMX_BAD_LENGTH;
-	if (bloomx_load32(bytes + BLOOMX_AT_FLAGS) != 0)
+	if (bytes[BLOOMX_AT_VERSION] != BLOOMX_FORMAT_COUNTED_LIST &&
+		bloomx_load32(bytes + BLOOMX_AT_FLAGS) != 0)
 		return BLOOMX_BAD_FLAGS;
 
 	filter->bytes = bytes;
 	filter->size = size;
 	filter->digest = bloomx_load64(bytes + BLOOMX_AT_DIGEST);
 	filter->key_type = bytes[BLOOMX_AT_KEY_TYPE];
-	if (bytes[BLOOMX_AT_VERSION] == BLOOMX_FORMAT_HASH_LIST)
+	filter->counts = (BloomxCountGeometry){0};
+	if (bytes[BLOOMX_AT_VERSION] != BLOOMX_FORMAT_BLOOM)
 		filter->kind = BLOOMX_HASH_LIST;
 	else
 		filter->kind = bytes[BLOOMX_AT_LAYER_COUNT] > 0 ? BLOOMX_BITS : BLOOMX_EXACT;
@@ -89,8 +91,9 @@ bloomx_write_shape(const BloomxFilter *filter)
 static uint64_t
 compute_digest(const BloomxFilter *filter)
 {
-	return bloomx_digest(filter->bytes + BLOOMX_AT_DIGESTED,
-						 filter->size - BLOOMX_AT_DIGESTED, bloomx_load64(filter->bytes));
+	return bloomx_hash_seeded(filter->bytes + BLOOMX_AT_DIGESTED,
+							  filter->size - BLOOMX_AT_DIGESTED,
+							  bloomx_load64(filter->bytes));
 }
 
 BloomxStatus
@@ -102,6 +105,9 @@ bloomx_check_digest(const BloomxFilter *filter)
 BloomxStatus
 bloomx_validate(BloomxFilter *filter, uint8_t *bytes, size_t size)
 {
+	if (size >= 1 && bytes[BLOOMX_AT_VERSION] == BLOOMX_FORMAT_COUNTED_LIST)
+		return BLOOMX_BAD_VERSION;
+
 	BloomxStatus status = bloomx_parse(filter, bytes, size);
 
 	if (status == BLOOMX_OK)

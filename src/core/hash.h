@@ -23,19 +23,20 @@ bloomx_hash_bytes(const void *key, size_t length)
 	return XXH3_64bits(key, length);
 }
 
+/* With a seed of 0 this equals bloomx_hash_bytes(). */
 static inline uint64_t
-bloomx_hash_integer(int64_t key)
+bloomx_hash_seeded(const void *key, size_t length, uint64_t seed)
+{
+	return XXH3_64bits_withSeed(key, length, seed);
+}
+
+static inline uint64_t
+bloomx_hash_integer(int64_t key, uint64_t seed)
 {
 	uint8_t bytes[sizeof(key)];
 
 	bloomx_store64(bytes, (uint64_t) key);
-	return XXH3_64bits(bytes, sizeof(bytes));
-}
-
-static inline uint64_t
-bloomx_digest(const void *content, size_t length, uint64_t seed)
-{
-	return XXH3_64bits_withSeed(content, length, seed);
+	return bloomx_hash_seeded(bytes, sizeof(bytes), seed);
 }
 
 #endif

@@ -30,7 +30,11 @@ enum
 	BLOOMX_AT_SHARED_BITS = 2,
 	BLOOMX_AT_RESERVED = 3,
 	BLOOMX_AT_LIST_COUNT = 16,
-	BLOOMX_AT_PREFIX = 24
+	BLOOMX_AT_PREFIX = 24,
+
+	/* a counted list has the fields of format 2, and these in place of its flags */
+	BLOOMX_AT_CODE_BITS = 3,
+	BLOOMX_AT_TALLIES = 4
 };
 
 typedef struct BloomxMethods

@@ -17,8 +17,9 @@ parse(BloomxFilter *filter)
 	uint64_t count = bloomx_load64(filter->bytes + BLOOMX_AT_LIST_COUNT);
 	uint64_t prefix = bloomx_load64(filter->bytes + BLOOMX_AT_PREFIX);
 	int shared_bits = filter->bytes[BLOOMX_AT_SHARED_BITS];
+	bool is_counted = filter->bytes[BLOOMX_AT_VERSION] == BLOOMX_FORMAT_COUNTED_LIST;
 
-	if (filter->bytes[BLOOMX_AT_RESERVED] != 0)
+	if (!is_counted && filter->bytes[BLOOMX_AT_RESERVED] != 0)
 		return BLOOMX_BAD_FLAGS;
 	/* The bits that are not shared must be enough to tell the hashes apart. */
 	if (count > BLOOMX_MAX_LIST_HASHES ||
@@ -27,9 +28,14 @@ parse(BloomxFilter *filter)
 	filter->hash_count = (int) count;
 	filter->layer_count = 0;
 	filter->shape = (BloomxShape){0};
-	if (bloomx_list_lay_out(filter, shared_bits, prefix) != filter->size)
+
+	size_t list_bytes = bloomx_list_lay_out(filter, shared_bits, prefix);
+
+	if (!is_counted && list_bytes != filter->size)
 		return BLOOMX_BAD_LENGTH;
-	return (prefix & filter->list.rest_mask) == 0 ? BLOOMX_OK : BLOOMX_BAD_LIST;
+	if ((prefix & filter->list.rest_mask) != 0)
+		return BLOOMX_BAD_LIST;
+	return is_counted ? bloomx_parse_counts(filter, list_bytes) : BLOOMX_OK;
 }
 
 static void
@@ -38,6 +44,8 @@ write_header(const BloomxFilter *filter)
 	filter->bytes[BLOOMX_AT_SHARED_BITS] = filter->list.shared_bits;
 	bloomx_store64(filter->bytes + BLOOMX_AT_LIST_COUNT, bloomx_hash_count(filter));
 	bloomx_store64(filter->bytes + BLOOMX_AT_PREFIX, filter->list.prefix);
+	if (bloomx_is_counted_list(filter))
+		bloomx_write_counts_header(filter);
 }
 
 /* Writes the bucket numbers of a group's hashes from `from` up to `to`. */

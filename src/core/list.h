@@ -84,6 +84,17 @@ typedef struct BloomxGroup
 /* Derives the geometry from the count, and returns the size of the list in bytes. */
 extern size_t bloomx_list_lay_out(BloomxFilter *filter, int shared_bits, uint64_t prefix);
 
+/* The fields that a counted list adds to the header, in counted_list.c. */
+extern BloomxStatus bloomx_parse_counts(BloomxFilter *list, size_t list_bytes);
+extern void bloomx_write_counts_header(const BloomxFilter *list);
+
+/*
+ * False if the list lacks the hash.  Otherwise *rank is the number of hashes below it.
+ * `fetch` is NULL if all of the list is in memory.
+ */
+extern bool bloomx_list_rank(const BloomxFilter *header, uint64_t hash, BloomxFetch fetch,
+							 const void *source, uint32_t *rank);
+
 /* The methods in list_probe.c. */
 extern void bloomx_list_contains_pairs(const BloomxFilter *const *filters,
 									   const uint64_t *hashes, size_t count, bool *found);

@@ -40,12 +40,14 @@ typedef struct Window
 	uint8_t bytes[WINDOW_BYTES];
 } Window;
 
-/* A probe under way.  `lows` and `count` cover its group, and later just its bucket. */
+/* A probe under way.  `lows`, `start` and `count` cover its group, and later just its
+ * bucket. */
 typedef struct Probe
 {
 	const uint8_t *bytes;
 	uint64_t lows;
 	uint64_t marks;
+	uint32_t start;
 	uint32_t count;
 	uint32_t bucket;
 	uint32_t buckets;
@@ -102,6 +104,7 @@ find_group(const BloomxFilter *filter, uint64_t hash, const uint8_t *entry)
 	return (Probe){.bytes = filter->bytes,
 				   .lows = group.lows,
 				   .marks = group.marks,
+				   .start = group.start,
 				   .count = group.count,
 				   .bucket = slot % BLOOMX_GROUP_BUCKETS,
 				   .buckets = 1U << filter->list.bucket_bits,
@@ -173,6 +176,7 @@ find_bucket(Probe *probe, Window *window, BloomxInstructions instructions)
 	if (__builtin_expect(first > end || end > probe->count, false))
 		first = end = 0;
 	probe->lows += (uint64_t) first * probe->low_bits;
+	probe->start += first;
 	probe->count = end - first;
 }
 
@@ -313,23 +317,58 @@ bloomx_list_contains(const BloomxFilter *filter, uint64_t hash)
 	return find_hash(&probe, NULL, hash);
 }
 
-bool
-bloomx_list_contains_by_slices(const BloomxFilter *header, uint64_t hash,
-							   BloomxFetch fetch, const void *source)
+/* Starts a probe, and fetches its group into the window unless that is NULL. */
+BLOOMX_INLINE Probe
+fetch_group(const BloomxFilter *header, uint64_t hash, Window *window)
 {
 	uint8_t entry[2 * BLOOMX_ENTRY_BYTES];
+
+	if (window == NULL)
+		return find_group(header, hash, header->bytes + entry_offset(header, hash));
+	window->fetch(window->source, entry_offset(header, hash), sizeof(entry), entry);
+
+	Probe probe = find_group(header, hash, entry);
+
+	window->limit = (probe.marks + probe.count + probe.buckets - 1) / 8 + FIELD_BYTES;
+	move_window(window, probe.lows / 8);
+	return probe;
+}
+
+BLOOMX_INLINE bool
+find_rank(const BloomxFilter *header, uint64_t hash, Window *window, uint32_t *rank)
+{
+	Probe probe = fetch_group(header, hash, window);
+	uint64_t width = probe.low_bits, low = hash & bloomx_low_mask(width);
+	uint32_t first = 0;
+
+	find_bucket(&probe, window, BLOOMX_PORTABLE);
+	for (uint32_t count = probe.count; count > 1; count -= count / 2)
+		if (read_field(&probe, window, probe.lows + (first + count / 2) * width, width) <=
+			low)
+			first += count / 2;
+	*rank = probe.start + first;
+	return probe.count > 0 &&
+		   read_field(&probe, window, probe.lows + first * width, width) == low;
+}
+
+bool
+bloomx_list_rank(const BloomxFilter *header, uint64_t hash, BloomxFetch fetch,
+				 const void *source, uint32_t *rank)
+{
 	Window window;
 
 	if (!is_in_range(header, hash))
 		return false;
-	fetch(source, entry_offset(header, hash), sizeof(entry), entry);
-
-	Probe probe = find_group(header, hash, entry);
-
+	if (fetch == NULL)
+		return find_rank(header, hash, NULL, rank);
 	window.fetch = fetch;
 	window.source = source;
-	window.limit = (probe.marks + probe.count + probe.buckets - 1) / 8 + FIELD_BYTES;
-	move_window(&window, probe.lows / 8);
-	find_bucket(&probe, &window, BLOOMX_PORTABLE);
-	return find_hash(&probe, &window, hash);
+	return find_rank(header, hash, &window, rank);
+}
+
+bool
+bloomx_list_contains_by_slices(const BloomxFilter *header, uint64_t hash,
+							   BloomxFetch fetch, const void *source)
+{
+	return bloomx_list_rank(header, hash, fetch, source, &(uint32_t){0});
 }

@@ -92,11 +92,9 @@ nearly_sort(uint64_t *hashes, size_t count, uint64_t *scratch)
 						scratch);
 }
 
-size_t
-bloomx_sort_unique(uint64_t *hashes, size_t count)
+void
+bloomx_sort(uint64_t *hashes, size_t count)
 {
-	size_t kept = count > 0;
-
 	if (count > INSERTION_SORT_LIMIT)
 	{
 		uint64_t *scratch = bloomx_host_alloc(count * sizeof(hashes[0]));
@@ -115,6 +113,14 @@ bloomx_sort_unique(uint64_t *hashes, size_t count)
 			hashes[place] = hashes[place - 1];
 		hashes[place] = hash;
 	}
+}
+
+size_t
+bloomx_sort_unique(uint64_t *hashes, size_t count)
+{
+	size_t kept = count > 0;
+
+	bloomx_sort(hashes, count);
 	for (size_t i = 1; i < count; i++)
 		if (hashes[i] != hashes[kept - 1])
 			hashes[kept++] = hashes[i];

@@ -21,7 +21,10 @@ typedef struct BloomxPartitions
 extern void bloomx_partition(const uint64_t *hashes, size_t count, uint64_t *target,
 							 BloomxPartitions *partitions);
 
-/* Sorts fewer than 2^32 hashes in place, drops repeats, and returns how many are left. */
+/* Sorts fewer than 2^32 hashes in place. */
+extern void bloomx_sort(uint64_t *hashes, size_t count);
+
+/* Sorts, drops repeats, and returns how many hashes are left. */
 extern size_t bloomx_sort_unique(uint64_t *hashes, size_t count);
 
 /* The place of the first sorted hash that is not below `hash`. */

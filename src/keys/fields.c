@@ -1,12 +1,15 @@
 /*
  * fields.c
  *	  Reading the fields of a composite key as the types that they should have had.
+ *
+ * A list of types here has a null Const for each field, which gives its type and modifier.
  */
 #include "postgres.h"
 
 #include "catalog/pg_type.h"
 #include "lib/stringinfo.h"
 #include "miscadmin.h"
+#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parse_coerce.h"
 #include "utils/array.h"
@@ -17,7 +20,7 @@
 #include "compat.h"
 #include "keys/composite_key.h"
 #include "keys/fields.h"
-#include "plan/calls.h"
+#include "symbols.h"
 
 static void report_mismatch(List *types, const char *detail) __attribute__((noreturn));
 
@@ -30,7 +33,7 @@ report_mismatch(List *types, const char *detail)
 	initStringInfo(&names);
 	foreach (cell, types)
 		appendStringInfo(&names, "%s%s", names.len > 0 ? ", " : "",
-						 format_type_be(lfirst_oid(cell)));
+						 format_type_be(exprType(lfirst(cell))));
 	ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
 			errmsg("key does not match the tracked columns (%s)", names.data),
 			errdetail("%s", detail),
@@ -57,6 +60,47 @@ bloomx_key_fields(Node *key)
 			   : NIL;
 }
 
+/* The types of a key's fields if it is a plain call of bloom_key(), or else NIL. */
+List *
+bloomx_field_types(Node *key)
+{
+	List *types = NIL;
+	ListCell *cell;
+
+	foreach (cell, bloomx_key_fields(key))
+	{
+		int32 modifier = exprTypmod(lfirst(cell));
+		Oid type = getBaseTypeAndTypmod(exprType(lfirst(cell)), &modifier);
+
+		/* The length of a string is only checked, while other modifiers round the value. */
+		if (TypeCategory(type) == TYPCATEGORY_STRING)
+			modifier = -1;
+		types = lappend(types, makeNullConst(type, modifier, InvalidOid));
+	}
+	return types;
+}
+
+static bool
+is_integer(Oid type)
+{
+	return type == INT2OID || type == INT4OID || type == INT8OID;
+}
+
+/* Is a value of the given type written as it would be after storing it as the wanted one?
+ */
+static bool
+is_written_alike(Oid given, int32 modifier, const Const *wanted)
+{
+	if (wanted->consttypmod >= 0)
+		return given == wanted->consttype && modifier == wanted->consttypmod;
+	if (TypeCategory(given) == TYPCATEGORY_STRING)
+		return given == wanted->consttype || wanted->consttype == TEXTOID ||
+			   wanted->consttype == VARCHAROID;
+	return given == wanted->consttype ||
+		   (is_integer(given) &&
+			(is_integer(wanted->consttype) || wanted->consttype == NUMERICOID));
+}
+
 /*
  * Is the expression sure to give the text that values of these types would?  It is an
  * error if the expression shows that it has fields of another kind.
@@ -71,20 +115,16 @@ bloomx_fields_have_types(Node *key, List *types)
 		check_field_count(types, list_length(fields));
 	for (int i = 0; i < list_length(fields); i++)
 	{
-		Oid given = getBaseType(exprType(list_nth(fields, i)));
-		Oid wanted = getBaseType(list_nth_oid(types, i));
+		int32 modifier = exprTypmod(list_nth(fields, i));
+		Oid given = getBaseTypeAndTypmod(exprType(list_nth(fields, i)), &modifier);
+		const Const *wanted = list_nth(types, i);
 		char category = TypeCategory(given);
 
-		if (category != TypeCategory(wanted) && category != TYPCATEGORY_STRING &&
-			given != UNKNOWNOID)
+		if (category != TypeCategory(wanted->consttype) &&
+			category != TYPCATEGORY_STRING && given != UNKNOWNOID)
 			report_mismatch(types, psprintf("Field %d has type %s.", i + 1,
 											format_type_be(given)));
-
-		/* All numbers are written alike, and so are all strings but padded ones. */
-		all_match &=
-			given == wanted ||
-			(category == TypeCategory(wanted) && wanted != BPCHAROID &&
-			 (category == TYPCATEGORY_NUMERIC || category == TYPCATEGORY_STRING));
+		all_match &= is_written_alike(given, modifier, wanted);
 	}
 	return all_match;
 }
@@ -112,21 +152,18 @@ split_fields(char *key)
 	return fields;
 }
 
-static Datum
-read_field(List *types, int number, Oid type, char *field)
+/* False if the text is no value of the type.  Input functions hold nothing to clean up. */
+static bool
+try_input(Oid type, int32 modifier, char *text, Datum *value)
 {
 	MemoryContext memory = CurrentMemoryContext;
-	volatile Datum value = 0;
+	volatile bool is_valid = true;
 	Oid input, parameter;
 
-	/* bloom_key() wrote a timestamptz in UTC, and these types would drop that zone
-	 * unread. */
-	if ((type == TIMESTAMPOID || type == DATEOID) && strstr(field, "+00"))
-		report_mismatch(types, psprintf("Field %d has a time zone.", number + 1));
 	getTypeInputInfo(type, &input, &parameter);
 	PG_TRY();
 	{
-		value = OidInputFunctionCall(input, field, parameter, -1);
+		*value = OidInputFunctionCall(input, text, parameter, modifier);
 	}
 	PG_CATCH();
 	{
@@ -134,9 +171,24 @@ read_field(List *types, int number, Oid type, char *field)
 			PG_RE_THROW();
 		MemoryContextSwitchTo(memory);
 		FlushErrorState();
-		report_mismatch(types, psprintf("Field %d is \"%s\".", number + 1, field));
+		is_valid = false;
 	}
 	PG_END_TRY();
+	return is_valid;
+}
+
+/* A value that is too large for the modifier is read without it, and so is absent. */
+static Datum
+read_field(List *types, int number, Oid type, char *field)
+{
+	int32 modifier = exprTypmod(list_nth(types, number));
+	Datum value = 0;
+
+	/* bloom_key() wrote a timestamptz in UTC, and these types would drop the zone. */
+	if ((type == TIMESTAMPOID || type == DATEOID) && strstr(field, "+00"))
+		report_mismatch(types, psprintf("Field %d has a time zone.", number + 1));
+	if (!try_input(type, modifier, field, &value) && !try_input(type, -1, field, &value))
+		report_mismatch(types, psprintf("Field %d is \"%s\".", number + 1, field));
 	return value;
 }
 
@@ -154,10 +206,10 @@ bloomx_retype_fields(Datum key, List *types)
 
 	for (int i = 0; i < count; i++)
 	{
-		Oid type = getBaseType(list_nth_oid(types, i));
+		Oid type = exprType(list_nth(types, i));
 
 		/* A number too large for its column is absent, as it would be in a comparison. */
-		if (type == INT2OID || type == INT4OID)
+		if (is_integer(type))
 			type = INT8OID;
 		writers[i] = bloomx_field_writer(type, InvalidOid);
 		values[i] = read_field(types, i, type, list_nth(fields, i));

@@ -8,6 +8,7 @@
 #include "nodes/pg_list.h"
 
 extern List *bloomx_key_fields(Node *key);
+extern List *bloomx_field_types(Node *key);
 extern bool bloomx_fields_have_types(Node *key, List *types);
 extern Datum bloomx_retype_fields(Datum key, List *types);
 extern Datum bloomx_retype_fields_in_array(Datum keys, List *types);

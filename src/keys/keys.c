@@ -31,18 +31,18 @@
 	"Use a key that equal values share, such as lower(key::text) COLLATE \"C\"."
 
 static uint64
-hash_varlena(Datum key)
+hash_varlena(Datum key, uint64 seed)
 {
 	struct varlena *value = (struct varlena *) DatumGetPointer(key);
 
 	if (unlikely(VARATT_IS_EXTERNAL(value) || VARATT_IS_COMPRESSED(value)))
 		value = pg_detoast_datum_packed(value);
-	return bloomx_hash_bytes(VARDATA_ANY(value), VARSIZE_ANY_EXHDR(value));
+	return bloomx_hash_seeded(VARDATA_ANY(value), VARSIZE_ANY_EXHDR(value), seed);
 }
 
 /* Text is hashed as UTF-8, so that a filter means the same in every database. */
 static uint64
-hash_characters(const char *characters, int length)
+hash_characters(const char *characters, int length, uint64 seed)
 {
 	int encoding = GetDatabaseEncoding();
 	int ascii = 0;
@@ -50,55 +50,56 @@ hash_characters(const char *characters, int length)
 	while (ascii < length && !IS_HIGHBIT_SET(characters[ascii]))
 		ascii++;
 	if (ascii == length || encoding == PG_UTF8 || encoding == PG_SQL_ASCII)
-		return bloomx_hash_bytes(characters, length);
+		return bloomx_hash_seeded(characters, length, seed);
 
 	char *utf8 = pg_server_to_any(characters, length, PG_UTF8);
-	uint64 hash = bloomx_hash_bytes(utf8, strlen(utf8));
+	uint64 hash = bloomx_hash_seeded(utf8, strlen(utf8), seed);
 
 	pfree(utf8);
 	return hash;
 }
 
 static uint64
-hash_text(Datum key)
+hash_text(Datum key, uint64 seed)
 {
 	text *value = DatumGetTextPP(key);
 
-	return hash_characters(VARDATA_ANY(value), (int) VARSIZE_ANY_EXHDR(value));
+	return hash_characters(VARDATA_ANY(value), (int) VARSIZE_ANY_EXHDR(value), seed);
 }
 
 static uint64
-hash_bpchar(Datum key)
+hash_bpchar(Datum key, uint64 seed)
 {
 	BpChar *value = DatumGetBpCharPP(key);
 
 	return hash_characters(VARDATA_ANY(value),
 						   bpchartruelen(VARDATA_ANY(value),
-										 (int) VARSIZE_ANY_EXHDR(value)));
+										 (int) VARSIZE_ANY_EXHDR(value)),
+						   seed);
 }
 
 static uint64
-hash_int2(Datum key)
+hash_int2(Datum key, uint64 seed)
 {
-	return bloomx_hash_integer(DatumGetInt16(key));
+	return bloomx_hash_integer(DatumGetInt16(key), seed);
 }
 
 static uint64
-hash_int4(Datum key)
+hash_int4(Datum key, uint64 seed)
 {
-	return bloomx_hash_integer(DatumGetInt32(key));
+	return bloomx_hash_integer(DatumGetInt32(key), seed);
 }
 
 static uint64
-hash_int8(Datum key)
+hash_int8(Datum key, uint64 seed)
 {
-	return bloomx_hash_integer(DatumGetInt64(key));
+	return bloomx_hash_integer(DatumGetInt64(key), seed);
 }
 
 static uint64
-hash_uuid(Datum key)
+hash_uuid(Datum key, uint64 seed)
 {
-	return bloomx_hash_bytes(DatumGetUUIDP(key)->data, UUID_LEN);
+	return bloomx_hash_seeded(DatumGetUUIDP(key)->data, UUID_LEN, seed);
 }
 
 /* Functions see only the four KEY types; columns and queries also bring the rest. */
@@ -319,7 +320,7 @@ bloomx_resolve_key_argument(FunctionCallInfo fcinfo, int argno)
 }
 
 BloomxKeyArray
-bloomx_hash_array(const BloomxKeyKind *kind, Datum array)
+bloomx_hash_array(const BloomxKeyKind *kind, Datum array, uint64 seed)
 {
 	BloomxKeyArray keys = {.array = DatumGetArrayTypeP(array)};
 	int elements = ArrayGetNItems(ARR_NDIM(keys.array), ARR_DIMS(keys.array));
@@ -340,7 +341,7 @@ bloomx_hash_array(const BloomxKeyKind *kind, Datum array)
 
 		CHECK_FOR_INTERRUPTS();
 		if (!is_null)
-			keys.hashes[keys.count++] = kind->hash(key);
+			keys.hashes[keys.count++] = kind->hash(key, seed);
 	}
 	return keys;
 }

@@ -15,7 +15,7 @@ typedef struct BloomxKeyKind
 {
 	Oid sql_type;
 	BloomxKeyType key_type;
-	uint64 (*hash)(Datum key);
+	uint64 (*hash)(Datum key, uint64 seed);
 } BloomxKeyKind;
 
 /* The hashes of an array's non-null elements, in order. */
@@ -31,7 +31,8 @@ extern const BloomxKeyKind *bloomx_key_kind(Oid type, Oid collation);
 extern const BloomxKeyKind *bloomx_resolve_key_argument(FunctionCallInfo fcinfo,
 														int argno);
 extern void bloomx_check_key_equality(Oid type, Oid collation);
-extern BloomxKeyArray bloomx_hash_array(const BloomxKeyKind *kind, Datum array);
+extern BloomxKeyArray bloomx_hash_array(const BloomxKeyKind *kind, Datum array,
+										uint64 seed);
 extern Datum bloomx_answer_array(const BloomxKeyArray *keys, const bool *answers,
 								 bool null_answer);
 

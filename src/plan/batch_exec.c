@@ -28,9 +28,9 @@
 #include "compat.h"
 #include "plan/batch.h"
 #include "plan/calls.h"
-#include "table/call_site.h"
-#include "table/claim.h"
-#include "table/probe.h"
+#include "calls/call_site.h"
+#include "calls/claim.h"
+#include "calls/probe.h"
 #include "value/errors.h"
 #include "value/reader.h"
 
@@ -72,6 +72,8 @@ typedef struct NodeState
 	bool filter_varies;
 	FunctionCallInfo call; /* of the SQL function, with the current arguments */
 	const BloomxKeyKind *kind;
+	uint64 seed;       /* of the batch's hashes */
+	BloomxScope scope; /* of its claims, which end with the query */
 
 	int column_count;
 	int *columns; /* of the child's, those that are kept, counted from 0 */
@@ -95,10 +97,13 @@ table_of(const NodeState *node)
 	return bloomx_handle(DatumGetObjectId(node->filter));
 }
 
-static inline BloomxChange
-change_of(const NodeState *node)
+static inline BloomxClaimant
+claimant_of(const NodeState *node)
 {
-	return node->probe.kind == BLOOMX_CALL_REMEMBER ? BLOOMX_ADDED : BLOOMX_REMOVED;
+	return (BloomxClaimant){table_of(node),
+							node->probe.kind == BLOOMX_CALL_REMEMBER ? BLOOMX_REMEMBER
+																	 : BLOOMX_FORGET,
+							node->scope};
 }
 
 static void
@@ -120,7 +125,7 @@ probe_keys(NodeState *node)
 										   GetActiveSnapshot()),
 						   node->kind->key_type, hashes, count, found);
 	else
-		batch->reading = bloomx_foresee_claims(table_of(node), hashes, count, found);
+		batch->reading = bloomx_look_ahead(table_of(node), hashes, count, found);
 }
 
 /* Makes the checks that the function makes before it looks at a key. */
@@ -134,9 +139,19 @@ begin_keys(NodeState *node)
 	}
 	node->kind = bloomx_call_site(node->call)->kind;
 	if (node->probe.kind == BLOOMX_CALL_SEEN)
-		bloomx_view_for(table_of(node), BLOOMX_FOR_PROBES, GetActiveSnapshot());
-	else
-		bloomx_begin_claims(table_of(node), change_of(node), node->kind->key_type);
+	{
+		node->seed = bloomx_seed_of(table_of(node),
+									bloomx_view_for(table_of(node), BLOOMX_FOR_PROBES,
+													GetActiveSnapshot()));
+		return;
+	}
+	if (node->scope == 0)
+		node->scope = bloomx_open_scope(node->base.scan.ss.ps.state->es_query_cxt);
+
+	BloomxClaimant claimant = claimant_of(node);
+
+	bloomx_begin_claims(&claimant, node->kind->key_type);
+	node->seed = claimant.handle->layout.seed;
 }
 
 /* A filter that comes with the row outlasts it only as a pointer to a stored value. */
@@ -176,9 +191,9 @@ take_key(NodeState *node, ExprContext *context)
 		begin_keys(node);
 	batch->hashes[batch->keys] =
 		node->probe.kind == BLOOMX_CALL_CONTAINS
-			? node->kind->hash(key->value)
+			? node->kind->hash(key->value, BLOOMX_VALUE_SEED)
 			: bloomx_hash_key_for(node->call->flinfo->fn_extra,
-								  DatumGetObjectId(node->filter), key->value);
+								  DatumGetObjectId(node->filter), node->seed, key->value);
 	return (int16) batch->keys++;
 }
 
@@ -273,14 +288,17 @@ claim(NodeState *node, int place)
 	ResetExprContext(context);
 
 	MemoryContext caller = MemoryContextSwitchTo(context->ecxt_per_tuple_memory);
-	BloomxHandle *table = table_of(node);
+	BloomxClaimant claimant = claimant_of(node);
 
-	bloomx_begin_claims(table, change_of(node), node->kind->key_type);
+	bloomx_begin_claims(&claimant, node->kind->key_type);
+
+	/* A trigger of an earlier row may have truncated the filter. */
+	if (unlikely(claimant.handle->layout.seed != node->seed))
+		bloomx_report_concurrent_change(claimant.handle->relid);
 
 	bool changed =
-		bloomx_claim_foreseen(table, change_of(node), batch->hashes + place,
-							  batch->keys - place,
-							  (BloomxForesight){batch->reading, batch->found[place]});
+		bloomx_claim_first(&claimant, batch->hashes + place, batch->keys - place,
+						   (BloomxLookup){batch->reading, batch->found[place]});
 
 	MemoryContextSwitchTo(caller);
 	return changed;

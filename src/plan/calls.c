@@ -1,49 +1,13 @@
 /*
  * calls.c
  *	  Recognizing calls of bloomx's functions in expressions.
- *
- * The functions have no fixed OIDs and may be in any schema, so they are known by
- * their C symbols.  Only a superuser can declare a function with one.
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
-#include "access/transam.h"
-#include "catalog/pg_language.h"
-#include "catalog/pg_proc.h"
 #include "nodes/nodeFuncs.h"
-#include "utils/builtins.h"
-#include "utils/syscache.h"
 
-#include "compat.h"
 #include "plan/calls.h"
-
-/* The symbol of a function in C that is not built in, or NULL. */
-static char *
-symbol_of(Oid function)
-{
-	HeapTuple tuple = function >= FirstNormalObjectId
-						  ? SearchSysCache1(PROCOID, ObjectIdGetDatum(function))
-						  : NULL;
-	char *symbol = NULL;
-
-	if (!HeapTupleIsValid(tuple))
-		return NULL;
-	if (((Form_pg_proc) GETSTRUCT(tuple))->prolang == ClanguageId)
-		symbol = TextDatumGetCString(
-			SysCacheGetAttr(PROCOID, tuple, Anum_pg_proc_prosrc, &(bool){false}));
-	ReleaseSysCache(tuple);
-	return symbol;
-}
-
-/* Is this the SQL function, of any key type, that the C symbol implements? */
-bool
-bloomx_function_is(Oid function, const char *symbol)
-{
-	const char *own = symbol_of(function);
-
-	return own && strcmp(own, symbol) == 0;
-}
+#include "symbols.h"
 
 /* False if the function is no probe of one key.  Leaves `call` unset. */
 bool
@@ -61,7 +25,7 @@ bloomx_parse_call(Oid function, List *arguments, BloomxProbe *probe)
 		{"bloomx_sql_remember", BLOOMX_CALL_REMEMBER, 1},
 		{"bloomx_sql_forget", BLOOMX_CALL_FORGET, 1},
 	};
-	const char *symbol = list_length(arguments) == 2 ? symbol_of(function) : NULL;
+	const char *symbol = list_length(arguments) == 2 ? bloomx_symbol_of(function) : NULL;
 
 	for (size_t i = 0; symbol && i < lengthof(probes); i++)
 		if (strcmp(symbol, probes[i].symbol) == 0)

@@ -33,7 +33,6 @@ bloomx_is_claim(const BloomxProbe *probe)
 	return probe->kind == BLOOMX_CALL_REMEMBER || probe->kind == BLOOMX_CALL_FORGET;
 }
 
-extern bool bloomx_function_is(Oid function, const char *symbol);
 extern bool bloomx_parse_call(Oid function, List *arguments, BloomxProbe *probe);
 extern bool bloomx_parse_condition(Node *condition, BloomxProbe *probe);
 extern bool bloomx_contains_claim(Node *expression);

@@ -1,9 +1,9 @@
 /*
  * fold.c
- *	  Moving changes into the segments.  All of this needs BLOOMX_LOCK_FOLD.
+ *	  Moving counts into the segments.  All of this needs BLOOMX_LOCK_FOLD.
  *
- * A segment gets its share of the changes as one more run.  Only when its runs have
- * grown to a fair part of its base is the base rewritten.
+ * A segment gets its share of the changes as one more run.  Only when its runs have grown
+ * to a fair part of its base is the base rewritten.
  */
 #include "postgres.h"
 
@@ -12,13 +12,12 @@
 #include "access/xact.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 #include "core/sizing.h"
+#include "core/sort.h"
 #include "table/fold.h"
 #include "value/errors.h"
-
-/* One fold takes no more of the log than this, which bounds its memory. */
-#define MAX_FOLD_HASHES ((size_t) 6 * 1024 * 1024)
 
 /* Every probe for an absent key asks all the runs of its segment. */
 #define MAX_RUNS_BESIDE_BASE 3
@@ -31,63 +30,17 @@
 /* Each base gets its own limit within so much of that, or one fold would find all due. */
 #define REWRITE_SPREAD 0.6
 
-/* The average for a segment of whole hashes, which then takes about 1.5 MB. */
-#define KEYS_PER_SEGMENT 300000
-
 /* A run's size for each hash, near enough for these choices. */
 #define BYTES_PER_HASH 6
 
-/* How many runs, from the oldest on, one fold takes. */
-static int
-runs_to_fold(const BloomxChain *log)
-{
-	size_t hashes = 0;
-	int count = 0;
-
-	while (count < log->count && log->runs[count].is_free && hashes < MAX_FOLD_HASHES)
-		hashes += log->runs[count++].hash_count;
-	return count;
-}
-
-/* Did bloomx_take_log() leave free runs of this head only because of their size? */
+/* False if the base reports all the routes already.  Scrambles them. */
 bool
-bloomx_log_exceeds_one_fold(const BloomxHead *head)
+bloomx_add_to_bits(BloomxFilter *result, const BloomxLayout *layout, BloomxReader *base,
+				   BloomxCounts *routes)
 {
-	int count = runs_to_fold(&head->log);
-
-	return count < head->log.count && head->log.runs[count].is_free;
-}
-
-/*
- * Removes the oldest runs from the log, and returns their outcome.  Each stretch of them
- * leaves an empty run, by which scans skip the dead rows.  Needs BLOOMX_LOCK_MERGE.
- */
-BloomxChanges
-bloomx_take_log(const BloomxTable *table, const BloomxHead *head)
-{
-	const BloomxChain *log = &head->log;
-	int count = runs_to_fold(log);
-	BloomxChanges nothing = {0};
-	BloomxChanges changes = bloomx_changes_of(log->runs, count, &nothing);
-
-	for (int first = 0, end = 1; first < count; end++)
-		if (end == count || log->runs[end].follows_gap)
-		{
-			bloomx_replace_runs(table, log, first, end, head->layout.key_type, &nothing);
-			first = end;
-		}
-	return changes;
-}
-
-/* False if the base reports all the keys already.  Scrambles them. */
-static bool
-add_to_bits(BloomxFilter *result, const BloomxLayout *layout, const BloomxRun *base,
-			BloomxChanges *changes)
-{
-	Assert(changes->removed_count == 0);
-	bloomx_routes_to_hashes(layout, changes->added, changes->added_count);
-	if (!bloomx_add_to_stored(result, base->reader, layout->key_type, changes->added,
-							  changes->added_count, layout->segments))
+	bloomx_routes_to_hashes(layout, routes->hashes, routes->size);
+	if (!bloomx_add_to_stored(result, base, layout->key_type, routes->hashes,
+							  routes->size, layout->segments))
 		return false;
 	if (bloomx_capacity(result) > layout->shape.n)
 		bloomx_check_collisions((double) bloomx_capacity(result) * layout->segments,
@@ -95,152 +48,110 @@ add_to_bits(BloomxFilter *result, const BloomxLayout *layout, const BloomxRun *b
 	return true;
 }
 
-static void
-write_list(const BloomxTable *table, const BloomxLayout *layout, const BloomxChain *chain,
-		   const BloomxRoute *sorted, size_t count)
+/* The runs from `first` on, with more counts.  Bloom bits only gain keys, and need none. */
+static BloomxCounts
+sum_from(const BloomxLayout *layout, const BloomxSegment *segment, int first,
+		 const BloomxCounts *more, const BloomxLiveSet *live)
 {
-	BloomxFilter base;
+	BloomxCounts sum =
+		bloomx_sum_runs(segment->runs.items + first, segment->runs.count - first, more);
 
-	bloomx_check_shape_fits((BloomxShape){.n = count});
-	bloomx_make_hash_list(&base, layout->key_type, sorted, count);
-	bloomx_replace_segment(table, chain, &base);
+	if (bloomx_has_whole_hashes(layout))
+		bloomx_counts_prune(&sum, live);
+	else
+		bloomx_counts_keep_present(&sum, live);
+	return sum;
 }
 
-static void
-rewrite_base(const BloomxTable *table, const BloomxLayout *layout,
-			 const BloomxChain *chain, const BloomxChanges *newer)
+/* Adds sorted counts to a segment, and leaves it in one piece. */
+void
+bloomx_rewrite_segment(const BloomxTable *table, BloomxHead *head,
+					   const BloomxSegment *segment, const BloomxCounts *more,
+					   const BloomxLiveSet *live)
 {
-	if (bloomx_has_whole_hashes(layout))
-	{
-		BloomxChanges all = bloomx_changes_of(chain->runs, chain->count, newer);
-
-		write_list(table, layout, chain, all.added, all.added_count);
-		return;
-	}
-
-	BloomxChanges changes = bloomx_changes_of(chain->runs + 1, chain->count - 1, newer);
+	bool is_whole = bloomx_has_whole_hashes(&head->layout);
+	BloomxCounts sum = sum_from(&head->layout, segment, is_whole ? 0 : 1, more, live);
 	BloomxFilter base;
 
-	if (add_to_bits(&base, layout, &chain->runs[0], &changes))
-		bloomx_replace_segment(table, chain, &base);
-	else if (chain->count > 1)
-		bloomx_replace_runs(table, chain, 1, chain->count, layout->key_type,
-							&(BloomxChanges){0});
+	if (is_whole)
+		bloomx_replace_runs(table, head, segment, 0, &sum);
+	else if (bloomx_add_to_bits(&base, &head->layout, segment->runs.items[0].reader,
+								&sum))
+		bloomx_replace_segment(table, head, segment, &base);
+	else if (segment->runs.count > 1)
+		bloomx_replace_runs(table, head, segment, 1, &(BloomxCounts){0});
 }
 
 static bool
-rewrite_is_due(const BloomxLayout *layout, const BloomxChain *chain, size_t bytes,
-			   BloomxRewrite rewrite)
+rewrite_is_due(const BloomxLayout *layout, const BloomxSegment *segment, size_t bytes,
+			   bool is_held)
 {
-	uint64 version = bloomx_reader_header(chain->runs[0].reader)->digest + chain->segment;
+	const BloomxRun *runs = segment->runs.items;
+	uint64 version = bloomx_reader_header(runs[0].reader)->digest + segment->number;
 	double offset = 2 * (double) bloomx_mix(version) / BLOOMX_HASH_VALUES - 1;
-	double share =
-		rewrite == BLOOMX_REWRITE_RARELY ? REWRITE_SHARE_WHILE_HELD : REWRITE_SHARE;
+	double share = is_held ? REWRITE_SHARE_WHILE_HELD : REWRITE_SHARE;
 
 	/* An empty base of Bloom bits takes its full size at the first rewrite. */
-	size_t base_bytes = Max(chain->runs[0].bytes, bloomx_estimate_bytes(layout->shape));
+	size_t base_bytes = Max(runs[0].bytes, bloomx_estimate_bytes(layout->shape));
 
 	/* A removed key wastes its place in the base as well. */
-	for (int i = 1; i < chain->count; i++)
-		bytes += chain->runs[i].bytes * (chain->runs[i].removes ? 2 : 1);
-	return rewrite == BLOOMX_REWRITE_ALWAYS ||
-		   (double) bytes >= (double) base_bytes * share * (1 + REWRITE_SPREAD * offset);
+	for (int i = 1; i < segment->runs.count; i++)
+		bytes += runs[i].bytes * (runs[i].has_negative ? 2 : 1);
+	return (double) bytes >= (double) base_bytes * share * (1 + REWRITE_SPREAD * offset);
 }
 
+/* `is_held` says that the space of dead rows cannot be reused. */
 static void
-change_segment(const BloomxTable *table, const BloomxLayout *layout, BloomxChain *chain,
-			   const BloomxChanges *changes, BloomxRewrite rewrite)
+change_segment(const BloomxTable *table, BloomxHead *head, const BloomxSegment *segment,
+			   const BloomxCounts *changes, const BloomxLiveSet *live, bool is_held)
 {
-	size_t bytes = bloomx_change_count(changes) * BYTES_PER_HASH;
-	int others = chain->count - 1;
+	size_t bytes = changes->size * BYTES_PER_HASH;
+	int first = segment->runs.count;
 
-	if (rewrite_is_due(layout, chain, bytes, rewrite))
-		rewrite_base(table, layout, chain, changes);
-	else if (chain->bucket_rows != NIL ||
-			 others >= (rewrite == BLOOMX_REWRITE_RARELY ? MAX_RUNS_WHILE_HELD
-														 : MAX_RUNS_BESIDE_BASE))
+	if (rewrite_is_due(&head->layout, segment, bytes, is_held))
 	{
-		int first = 1 + bloomx_first_to_merge(chain->runs + 1, others, bytes);
-		BloomxChanges merged =
-			bloomx_changes_of(chain->runs + first, chain->count - first, changes);
-
-		bloomx_replace_runs(table, chain, first, chain->count, layout->key_type, &merged);
+		bloomx_rewrite_segment(table, head, segment, changes, live);
+		return;
 	}
-	else if (bytes > 0)
-		bloomx_append_changes(table, chain, layout->key_type, changes,
-							  GetCurrentCommandId(true));
+	if (first > (is_held ? MAX_RUNS_WHILE_HELD : MAX_RUNS_BESIDE_BASE))
+		first = 1 + bloomx_first_to_merge(segment->runs.items + 1, first - 1, bytes);
+
+	BloomxCounts sum = sum_from(&head->layout, segment, first, changes, live);
+
+	bloomx_replace_runs(table, head, segment, first, &sum);
 }
 
-static int32
-next_segment(const BloomxChanges *changes, const BloomxLayout *layout)
-{
-	return bloomx_segment_of(layout, Min(changes->added_count > 0 ? changes->added[0]
-																  : UINT64_MAX,
-										 changes->removed_count > 0 ? changes->removed[0]
-																	: UINT64_MAX));
-}
-
-/*
- * Applies changes, and may scramble their arrays.  In layout 1 it visits every segment,
- * and leaves none with a log of that layout.  The caller then writes new metadata.
- */
-void
-bloomx_change_segments(const BloomxTable *table, const BloomxLayout *layout,
-					   BloomxChanges changes, BloomxRewrite rewrite)
-{
-	bool visits_all = layout->version < BLOOMX_LAYOUT_VERSION;
-	MemoryContext memory = AllocSetContextCreate(CurrentMemoryContext, "bloomx fold",
-												 ALLOCSET_DEFAULT_SIZES);
-
-	CommandCounterIncrement();
-
-	Snapshot latest =
-		bloomx_latest_snapshot(RelationGetRelid(table->relation), CurrentResourceOwner);
-	MemoryContext caller = MemoryContextSwitchTo(memory);
-
-	for (uint32 visited = 0;
-		 visits_all ? visited < layout->segments : bloomx_change_count(&changes) > 0;
-		 visited++)
-	{
-		int32 segment = visits_all ? (int32) visited : next_segment(&changes, layout);
-		BloomxChanges share = bloomx_take_share(&changes, layout, segment);
-		BloomxChain chain;
-
-		bloomx_read_segment(&chain, table, latest, layout, segment);
-		change_segment(table, layout, &chain, &share, rewrite);
-		MemoryContextReset(memory);
-	}
-	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(memory);
-	UnregisterSnapshot(latest);
-}
-
+/* About how many keys a segment of whole hashes has. */
 static double
-keys_in(const BloomxChain *chain)
+keys_in(const BloomxSegment *segment)
 {
-	double keys = 0;
+	double keys = (double) segment->runs.items[0].hash_count;
 
-	for (int i = 0; i < chain->count; i++)
-		keys +=
-			(chain->runs[i].removes ? -1.0 : 1.0) * (double) chain->runs[i].hash_count;
+	for (int i = 1; i < segment->runs.count; i++)
+	{
+		const BloomxRun *run = &segment->runs.items[i];
+
+		if (!run->has_negative)
+			keys += (double) run->hash_count;
+		else if (run->is_uniform)
+			keys -= (double) run->hash_count;
+	}
 	return keys;
 }
 
 /* Replaces the first segment by its two halves, and counts the new one in the layout. */
 static void
-split(const BloomxTable *table, BloomxLayout *layout, const BloomxChain *chain)
+split(const BloomxTable *table, BloomxHead *head, const BloomxSegment *segment)
 {
-	BloomxChanges keys =
-		bloomx_changes_of(chain->runs, chain->count, &(BloomxChanges){0});
+	BloomxCounts sum = sum_from(&head->layout, segment, 0, &(BloomxCounts){0}, NULL);
 
-	bloomx_replace_segment(table, chain, NULL);
-	layout->segments++;
-	for (int32 half = 2 * chain->segment; half <= 2 * chain->segment + 1; half++)
+	bloomx_replace_segment(table, head, segment, NULL);
+	head->layout.segments++;
+	for (int32 half = 2 * segment->number; half <= 2 * segment->number + 1; half++)
 	{
-		BloomxChanges share = bloomx_take_share(&keys, layout, half);
+		BloomxCounts share = bloomx_take_share(&sum, &head->layout, half);
 
-		write_list(table, layout, &(BloomxChain){.segment = half}, share.added,
-				   share.added_count);
+		bloomx_replace_runs(table, head, &(BloomxSegment){.number = half}, 0, &share);
 	}
 }
 
@@ -250,47 +161,92 @@ split(const BloomxTable *table, BloomxLayout *layout, const BloomxChain *chain)
  * The caller then writes new metadata.
  */
 void
-bloomx_split_segments(const BloomxTable *table, BloomxLayout *layout, uint64 more_keys)
+bloomx_split_segments(const BloomxTable *table, BloomxHead *head, uint64 more_keys)
 {
 	MemoryContext memory = AllocSetContextCreate(CurrentMemoryContext, "bloomx split",
 												 ALLOCSET_DEFAULT_SIZES);
 	MemoryContext caller = MemoryContextSwitchTo(memory);
+	const BloomxLayout *layout = &head->layout;
 	bool is_due = bloomx_has_whole_hashes(layout);
 
 	while (is_due && layout->segments < BLOOMX_MAX_SEGMENTS)
 	{
-		int32 segment = bloomx_first_segment(layout);
-		BloomxChain chain;
+		int32 number = bloomx_first_segment(layout);
+		BloomxSegment segment;
 
 		CommandCounterIncrement();
 
 		Snapshot latest = bloomx_latest_snapshot(RelationGetRelid(table->relation),
 												 CurrentResourceOwner);
 
-		bloomx_read_segment(&chain, table, latest, layout, segment);
+		bloomx_read_segment(&segment, table, latest, head, number);
 		is_due =
-			ldexp(keys_in(&chain), bloomx_segment_depth(segment)) + (double) more_keys >
-			(double) layout->segments * KEYS_PER_SEGMENT;
+			ldexp(keys_in(&segment), bloomx_segment_depth(number)) + (double) more_keys >
+			(double) layout->segments * BLOOMX_KEYS_PER_SEGMENT;
 		if (is_due)
-			split(table, layout, &chain);
+			split(table, head, &segment);
 		UnregisterSnapshot(latest);
 		MemoryContextReset(memory);
 	}
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(memory);
+	CommandCounterIncrement();
 }
 
-/* Applies what bloomx_take_log() gave, and replaces the metadata. */
-void
-bloomx_fold(const BloomxTable *table, const BloomxHead *head,
-			const BloomxChanges *changes)
+/*
+ * The partition numbers that may still count: those of the stamps whose tables exist.  A
+ * stamp commits no later than the first count with its number, and a number that has
+ * lost its stamp is never used again.  The snapshot must be no older than the counts.
+ */
+static BloomxLiveSet
+stamped_numbers(const BloomxTable *table, Snapshot snapshot)
 {
-	BloomxLayout layout = head->layout;
+	StringInfoData numbers;
+	BloomxScan scan;
+	BloomxRow row;
 
-	bloomx_split_segments(table, &layout, changes->added_count);
-	bloomx_change_segments(table, &layout, *changes,
-						   bloomx_space_is_held(table, head) ? BLOOMX_REWRITE_RARELY
-															 : BLOOMX_REWRITE_WHEN_DUE);
-	layout.version = BLOOMX_LAYOUT_VERSION;
-	bloomx_write_metadata(table, head, &layout);
+	initStringInfo(&numbers);
+	bloomx_scan_begin(&scan, table, snapshot, BLOOMX_STAMPS);
+	while (bloomx_scan_next(&scan, &row))
+		if (SearchSysCacheExists1(RELOID, ObjectIdGetDatum((Oid) row.bucket)))
+			appendBinaryStringInfo(&numbers, (const char *) &row.entry,
+								   sizeof(row.entry));
+	bloomx_scan_end(&scan);
+	return (BloomxLiveSet){bloomx_sort_unique((uint64_t *) numbers.data,
+											  numbers.len / sizeof(uint64)),
+						   (uint64_t *) numbers.data};
+}
+
+/* Adds sorted counts, which were taken from the log, and replaces the metadata. */
+void
+bloomx_fold(const BloomxTable *table, BloomxHead *head, BloomxCounts changes)
+{
+	bool is_held = bloomx_space_is_held(table, head);
+	int64 growth = 0;
+
+	for (size_t i = 0; i < changes.size; i++)
+		growth += bloomx_tally_at(&changes, i).count > 0 ? 1 : -1;
+	bloomx_split_segments(table, head, Max(growth, 0));
+
+	Snapshot latest =
+		bloomx_latest_snapshot(RelationGetRelid(table->relation), CurrentResourceOwner);
+	BloomxLiveSet live = stamped_numbers(table, latest);
+	MemoryContext memory = AllocSetContextCreate(CurrentMemoryContext, "bloomx fold",
+												 ALLOCSET_DEFAULT_SIZES);
+	MemoryContext caller = MemoryContextSwitchTo(memory);
+
+	while (changes.size > 0)
+	{
+		int32 number = bloomx_segment_of(&head->layout, changes.hashes[0]);
+		BloomxCounts share = bloomx_take_share(&changes, &head->layout, number);
+		BloomxSegment segment;
+
+		bloomx_read_segment(&segment, table, latest, head, number);
+		change_segment(table, head, &segment, &share, &live, is_held);
+		MemoryContextReset(memory);
+	}
+	MemoryContextSwitchTo(caller);
+	MemoryContextDelete(memory);
+	UnregisterSnapshot(latest);
+	bloomx_write_metadata(table, head);
 }

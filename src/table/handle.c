@@ -13,6 +13,7 @@
 #include "table/handle.h"
 #include "table/log.h"
 #include "table/shared.h"
+#include "table/upkeep.h"
 
 /* Past this many, the handles that a transaction has not used are freed at its end. */
 #define MAX_IDLE_HANDLES 16
@@ -20,7 +21,7 @@
 /* In the order of their OIDs, which is the order in which a commit locks the tables. */
 static List *handles;
 static BloomxHandle *last_handle;
-static bool is_committing;
+static BloomxOccasion occasion;
 
 /* The handle lasts at least until the transaction ends.  The table need not exist. */
 BloomxHandle *
@@ -86,11 +87,11 @@ bloomx_handle_written(BloomxHandle *handle)
 	handle->has_written = true;
 }
 
-/* Have the transaction's changes been written for the last time? */
-bool
-bloomx_is_committing(void)
+/* Unless this is BLOOMX_TO_MAKE_ROOM, the transaction has run its last statement. */
+BloomxOccasion
+bloomx_occasion(void)
 {
-	return is_committing;
+	return occasion;
 }
 
 /*
@@ -103,7 +104,7 @@ write_before_commit(bool is_prepare)
 	List *written = NIL;
 	ListCell *cell;
 
-	is_committing = true;
+	occasion = is_prepare ? BLOOMX_TO_PREPARE : BLOOMX_TO_COMMIT;
 	foreach (cell, handles)
 		if (((BloomxHandle *) lfirst(cell))->pending)
 			written = lappend(written, lfirst(cell));
@@ -140,16 +141,17 @@ end_transaction(void)
 		for (int i = 0; i < BLOOMX_PURPOSES; i++)
 		{
 			bloomx_view_end_transaction(&handle->views[i]);
-			bloomx_outline_trim(&handle->views[i].outline);
+			bloomx_prefilter_trim(&handle->views[i].prefilter);
 		}
 		handle->pending = NULL;
 		handle->unwritable = 0;
 		handle->is_used = handle->is_locked = handle->has_written = false;
-		handle->needs_upkeep = handle->has_unclaimed = false;
+		handle->needs_upkeep = false;
+		handle->emptied_in = handle->outran_snapshot_in = InvalidSubTransactionId;
 	}
 	bloomx_release_all_claims();
 	last_handle = NULL;
-	is_committing = false;
+	occasion = BLOOMX_TO_MAKE_ROOM;
 }
 
 static void
@@ -178,6 +180,10 @@ at_subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionI
 			bloomx_pending_roll_back(handle->pending, id);
 		if (handle->has_written)
 			bloomx_announce_change(handle->relid);
+		if (handle->emptied_in >= id)
+			handle->emptied_in = InvalidSubTransactionId;
+		if (handle->outran_snapshot_in >= id)
+			handle->outran_snapshot_in = InvalidSubTransactionId;
 		handle->is_locked = false;
 		handle->unwritable = 0;
 	}

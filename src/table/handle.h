@@ -5,8 +5,11 @@
 #ifndef BLOOMX_TABLE_HANDLE_H
 #define BLOOMX_TABLE_HANDLE_H
 
+#include "utils/acl.h"
+
 #include "table/pending.h"
 #include "table/view.h"
+#include "value/errors.h"
 
 /* Each purpose has a view of its own, so that calls in turn do not undo each other's. */
 typedef enum BloomxPurpose
@@ -26,17 +29,26 @@ typedef struct BloomxHandle
 	bool is_local;    /* known not to be managed by Citus */
 	BloomxView views[BLOOMX_PURPOSES];
 
-	/* The table is known to have metadata, with this key type; or else BLOOMX_KEY_NONE. */
+	/* The table is known to be ready for writing, unless this is BLOOMX_KEY_NONE. */
 	BloomxKeyType key_type;
+	BloomxLayout
+		layout; /* as it then was; only its routes and its seed are sure to last */
 
 	/* The rest is for this transaction. */
 	BloomxPending *pending; /* NULL until it is about to write */
 	size_t unwritable;      /* of those changes, when they were last written */
 	bool is_locked;         /* against TRUNCATE and DROP */
 	AclMode claim_rights;   /* checked for the statement of the claims' view */
-	bool has_unclaimed;     /* among its pending changes */
+	BloomxScope scope;      /* of the client's statement, for the same */
 	bool has_written;
 	bool needs_upkeep;
+
+	/*
+	 * Under REPEATABLE READ, the subtransaction that emptied the source, and the one that
+	 * filled the table from rows that our snapshot does not see.  Either may be invalid.
+	 */
+	SubTransactionId emptied_in;
+	SubTransactionId outran_snapshot_in;
 } BloomxHandle;
 
 extern void bloomx_handles_init(void);
@@ -44,6 +56,13 @@ extern BloomxHandle *bloomx_handle(Oid relid);
 extern void bloomx_handle_lock(BloomxHandle *handle, LOCKMODE lock);
 extern BloomxPending *bloomx_handle_pending(BloomxHandle *handle);
 extern void bloomx_handle_written(BloomxHandle *handle);
-extern bool bloomx_is_committing(void);
+extern BloomxOccasion bloomx_occasion(void);
+
+static inline void
+bloomx_require_key_type(const BloomxHandle *handle, BloomxKeyType key_type)
+{
+	if (unlikely(handle->key_type != key_type))
+		bloomx_check_key_type(handle->key_type, key_type);
+}
 
 #endif

@@ -45,7 +45,7 @@ bloomx_plan_layout(double n, double p)
 
 	/* Segments of whole hashes are split as the keys come, which costs less than a fold. */
 	if (p == 0)
-		return (BloomxLayout){.version = BLOOMX_LAYOUT_VERSION, .segments = 1};
+		return (BloomxLayout){.segments = 1};
 
 	uint32 segments =
 		Max(bloomx_estimate_bytes(whole) / (uint64) SEGMENT_BYTES, MIN_SEGMENTS);
@@ -55,8 +55,7 @@ bloomx_plan_layout(double n, double p)
 		segments = pg_nextpower2_32(segments);
 	else
 		segments -= segments % BLOOMX_PARTITIONS;
-	return (BloomxLayout){.version = BLOOMX_LAYOUT_VERSION,
-						  .segments = segments,
+	return (BloomxLayout){.segments = segments,
 						  .shape = {.n = (whole.n + segments - 1) / segments, .p = p}};
 }
 
@@ -68,14 +67,29 @@ bloomx_routes_to_hashes(const BloomxLayout *layout, uint64_t *words, size_t coun
 		words[i] = bloomx_hash_of(layout, words[i]);
 }
 
-/* How many of the routes, from the first on, belong to the segment. */
-size_t
-bloomx_routes_in_segment(const BloomxLayout *layout, int32 segment,
-						 const BloomxRoute *sorted, size_t count)
+/* Splits off the routes of a segment, which must not come after any other that has some. */
+BloomxCounts
+bloomx_take_share(BloomxCounts *sorted, const BloomxLayout *layout, int32 segment)
 {
-	size_t size = 0;
+	size_t first = 0, end = sorted->size;
 
-	while (size < count && bloomx_segment_of(layout, sorted[size]) == segment)
-		size++;
-	return size;
+	while (first < end)
+		if (bloomx_segment_of(layout, sorted->hashes[(first + end) / 2]) == segment)
+			first = (first + end) / 2 + 1;
+		else
+			end = (first + end) / 2;
+	return bloomx_counts_take(sorted, first);
+}
+
+/* A number that is not 0 and that nobody can foresee, for a seed or a partition. */
+uint64
+bloomx_random_number(void)
+{
+	uint64 number = 0;
+
+	while (number == 0)
+		if (!pg_strong_random(&number, sizeof(number)))
+			ereport(ERROR, errcode(ERRCODE_INTERNAL_ERROR),
+					errmsg("could not generate a random number"));
+	return number;
 }

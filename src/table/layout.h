@@ -7,18 +7,19 @@
 
 #include "port/pg_bitutils.h"
 
+#include "core/counts.h"
 #include "core/filter.h"
 
-#define BLOOMX_LAYOUT_VERSION 2
+#define BLOOMX_LAYOUT_VERSION 3
 #define BLOOMX_MAX_TABLE_N 1e11
 #define BLOOMX_MAX_SEGMENTS (1 << 24)
 
 typedef struct BloomxLayout
 {
-	int version;
 	uint32 segments;
 	BloomxShape shape; /* of each segment; all zeroes for whole hashes */
 	BloomxKeyType key_type;
+	uint64 seed; /* with which keys are hashed */
 } BloomxLayout;
 
 /*
@@ -97,7 +98,8 @@ extern BloomxLayout bloomx_plan_layout(double n, double p);
 extern void bloomx_check_collisions(double keys, double p);
 extern void bloomx_routes_to_hashes(const BloomxLayout *layout, uint64_t *words,
 									size_t count);
-extern size_t bloomx_routes_in_segment(const BloomxLayout *layout, int32 segment,
-									   const BloomxRoute *sorted, size_t count);
+extern BloomxCounts bloomx_take_share(BloomxCounts *sorted, const BloomxLayout *layout,
+									  int32 segment);
+extern uint64 bloomx_random_number(void);
 
 #endif

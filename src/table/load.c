@@ -1,25 +1,16 @@
 /*
  * load.c
- *	  Filling a filter table in bulk.
- *
- * A load writes the segments directly, where no claim can see its keys before it
- * commits.  So bloom_load locks other writers out.  Readers go on under their snapshots.
+ *	  Collecting keys in bulk, and giving them out segment by segment.
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
-#include "executor/spi.h"
 #include "miscadmin.h"
-#include "tcop/utility.h"
-#include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 #include "utils/timestamp.h"
 
-#include "keys/keys.h"
-#include "table/create.h"
 #include "table/fold.h"
 #include "table/load.h"
 #include "table/serializable.h"
@@ -60,9 +51,16 @@ bloomx_load_begin(BloomxLoad *load, Oid relid, const BloomxLayout *layout)
 						 .layout = *layout,
 						 .owner = CurrentResourceOwner,
 						 .reported_at = GetCurrentTimestamp()};
-	load->row_memory =
-		AllocSetContextCreate(memory, "bloomx load row", ALLOCSET_DEFAULT_SIZES);
+	load->scratch_memory =
+		AllocSetContextCreate(memory, "bloomx load step", ALLOCSET_DEFAULT_SIZES);
 	bloomx_collector_init(&load->routes, memory, maintenance_work_mem);
+}
+
+/* From now on each key counts as one row of that partition, and repeats are kept. */
+void
+bloomx_load_count_as(BloomxLoad *load, uint64 partition)
+{
+	bloomx_collector_count_as(&load->routes, partition);
 }
 
 /* Collects one key, and now and then reports progress. */
@@ -70,8 +68,6 @@ void
 bloomx_load_hash(BloomxLoad *load, uint64 hash)
 {
 	ResourceOwner caller = CurrentResourceOwner;
-
-	MemoryContextReset(load->row_memory);
 
 	/* The keys may come from a portal that ends before the load does. */
 	CurrentResourceOwner = load->owner;
@@ -92,61 +88,70 @@ bloomx_load_distinct(BloomxLoad *load)
 	return bloomx_collector_distinct(&load->routes);
 }
 
-/* A pending removal of ours would override the segment that is about to get the key. */
-static void
-undo_removals(BloomxHandle *handle, const BloomxLayout *layout,
-			  const BloomxChanges *changes)
+/*
+ * Gives the counts of one segment.  Ask for all the segments of a layout, in the order of
+ * their routes, after bloomx_load_distinct().  They last until the next call.
+ */
+BloomxCounts
+bloomx_load_take(BloomxLoad *load, const BloomxLayout *layout, int32 segment)
 {
-	for (size_t i = 0; handle->pending && !bloomx_pending_only_adds(handle->pending) &&
-					   i < changes->added_count;
-		 i++)
-	{
-		uint64 hash = bloomx_hash_of(layout, changes->added[i]);
+	int first = load->next_part;
 
-		if (bloomx_pending_find(handle->pending, hash, InvalidCommandId) ==
-			BLOOMX_REMOVED)
-			bloomx_pending_add(handle->pending, hash, BLOOMX_ADDED);
+	while (load->next_part < BLOOMX_PARTITIONS &&
+		   bloomx_segment_of(layout, (uint64) load->next_part
+										 << (64 - BLOOMX_PARTITION_BITS)) == segment)
+		load->next_part++;
+	if (load->next_part > first)
+	{
+		MemoryContext caller = MemoryContextSwitchTo(load->routes.memory);
+		BloomxCounts more =
+			bloomx_collector_counts(&load->routes, first, load->next_part);
+		BloomxCounts rest = bloomx_counts_add(&load->untaken, &(BloomxCounts){0});
+
+		bloomx_counts_free(&load->gathered);
+		bloomx_counts_absorb(&rest, &more);
+		load->untaken = load->gathered = rest;
+		MemoryContextSwitchTo(caller);
+		if (first > 0 && first % (BLOOMX_PARTITIONS / 8) == 0 && report_is_due(load))
+			ereport(NOTICE,
+					errmsg("filter table \"%s\": wrote %d%% of the segments", load->name,
+						   100 * first / BLOOMX_PARTITIONS),
+					errhidecontext(true));
 	}
+	return bloomx_take_share(&load->untaken, layout, segment);
 }
 
-/*
- * Adds the collected keys to the segments, under whatever the log says.  The table must
- * be laid out, and the caller must hold BLOOMX_LOCK_FOLD.
- */
+/* Adds the collected keys to a table that is laid out.  Needs BLOOMX_LOCK_FOLD. */
 void
 bloomx_load_write(BloomxLoad *load, BloomxHandle *handle, const BloomxTable *table)
 {
 	BloomxHead head;
 
-	if (load->keys == 0)
-		return;
 	bloomx_peek_head(&head, table);
-	if (!head.has_metadata ||
+	if (!head.has_metadata || bloomx_head_is_too_new(&head) ||
+		head.layout.seed != load->layout.seed ||
 		bloomx_has_whole_hashes(&head.layout) != bloomx_has_whole_hashes(&load->layout))
 		bloomx_report_concurrent_change(handle->relid);
-	bloomx_collector_settle(&load->routes);
-	if (bloomx_has_whole_hashes(&head.layout))
-		bloomx_split_segments(table, &head.layout, bloomx_load_distinct(load));
+	bloomx_split_segments(table, &head, bloomx_load_distinct(load));
 
-	int step = Max(BLOOMX_PARTITIONS / (int) pg_prevpower2_32(head.layout.segments), 1);
+	Snapshot latest = bloomx_latest_snapshot(handle->relid, CurrentResourceOwner);
+	MemoryContext caller = MemoryContextSwitchTo(load->scratch_memory);
 
-	for (int first = 0; first < BLOOMX_PARTITIONS; first += step)
+	for (uint32 place = 0; place < head.layout.segments; place++)
 	{
-		BloomxChanges changes = {0};
+		int32 number = bloomx_segment_in_order(&head.layout, place);
+		BloomxCounts share = bloomx_load_take(load, &head.layout, number);
+		BloomxSegment segment;
 
-		changes.added = bloomx_collector_gather(&load->routes, first,
-												Min(first + step, BLOOMX_PARTITIONS),
-												&changes.added_count);
-		if (first % (BLOOMX_PARTITIONS / 8) == 0 && first > 0 && report_is_due(load))
-			ereport(NOTICE,
-					errmsg("filter table \"%s\": wrote %d%% of the segments", load->name,
-						   100 * first / BLOOMX_PARTITIONS),
-					errhidecontext(true));
-		undo_removals(handle, &head.layout, &changes);
-		bloomx_change_segments(table, &head.layout, changes, BLOOMX_REWRITE_ALWAYS);
-		pfree(changes.added);
+		if (share.size == 0)
+			continue;
+		bloomx_read_segment(&segment, table, latest, &head, number);
+		bloomx_rewrite_segment(table, &head, &segment, &share, NULL);
+		MemoryContextReset(load->scratch_memory);
 	}
-	bloomx_write_metadata(table, &head, &head.layout);
+	MemoryContextSwitchTo(caller);
+	UnregisterSnapshot(latest);
+	bloomx_write_metadata(table, &head);
 	bloomx_handle_written(handle);
 	bloomx_check_readers(table, NULL);
 }
@@ -156,147 +161,4 @@ void
 bloomx_load_end(BloomxLoad *load)
 {
 	MemoryContextDelete(load->routes.memory);
-}
-
-/* Takes a query's rows as they are produced, so that none is stored. */
-typedef struct Receiver
-{
-	DestReceiver base;
-	BloomxLoad load;
-	BloomxKeyType expected;
-	const BloomxKeyKind *kind;
-} Receiver;
-
-static void
-start_receiving(DestReceiver *self, int operation, TupleDesc columns)
-{
-	Receiver *receiver = (Receiver *) self;
-
-	if (columns->natts != 1)
-		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
-				errmsg("query of bloom_load() returns %d columns, not one",
-					   columns->natts),
-				errhint("Make one key of several columns with bloom_key()."));
-	receiver->kind = bloomx_key_kind(TupleDescAttr(columns, 0)->atttypid,
-									 TupleDescAttr(columns, 0)->attcollation);
-	bloomx_check_key_type(receiver->expected, receiver->kind->key_type);
-}
-
-static bool
-receive_row(TupleTableSlot *slot, DestReceiver *self)
-{
-	Receiver *receiver = (Receiver *) self;
-	bool is_null;
-	Datum key = slot_getattr(slot, 1, &is_null);
-
-	if (!is_null)
-	{
-		MemoryContext caller = MemoryContextSwitchTo(receiver->load.row_memory);
-		uint64 hash = receiver->kind->hash(key);
-
-		MemoryContextSwitchTo(caller);
-		bloomx_load_hash(&receiver->load, hash);
-	}
-	return true;
-}
-
-static void
-stop_receiving(DestReceiver *self)
-{
-}
-
-static void
-run_query(const char *query, Receiver *receiver)
-{
-	SPI_connect();
-
-	SPIPlanPtr plan = SPI_prepare_cursor(query, 0, NULL, CURSOR_OPT_PARALLEL_OK);
-
-	if (plan == NULL || !SPI_is_cursor_plan(plan) ||
-		SPI_execute_plan_extended(plan, &(SPIExecuteOptions){.dest = &receiver->base}) <
-			0 ||
-		receiver->kind == NULL)
-		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
-				errmsg("query of bloom_load() must be one statement that returns rows"),
-				errhint("Give a query such as 'SELECT key FROM t'."));
-	SPI_finish();
-}
-
-/* Folds until the log has no removal that would override a loaded key, and no old layout.
- */
-static void
-settle_log(BloomxHandle *handle, const BloomxTable *table)
-{
-	for (bool is_settled = false; !is_settled;)
-	{
-		Snapshot latest = bloomx_latest_snapshot(handle->relid, CurrentResourceOwner);
-		BloomxHead head;
-
-		bloomx_read_head(&head, table, latest, BLOOMX_VISIBLE_RUNS);
-		is_settled =
-			head.layout.version == BLOOMX_LAYOUT_VERSION && !head.log.has_removals;
-		if (!head.has_metadata || bloomx_head_is_too_new(&head))
-			bloomx_report_concurrent_change(handle->relid);
-		if (!is_settled)
-		{
-			BloomxChanges changes = bloomx_take_log(table, &head);
-
-			bloomx_fold(table, &head, &changes);
-			bloomx_handle_written(handle);
-		}
-		UnregisterSnapshot(latest);
-	}
-}
-
-static Oid
-filter_argument(FunctionCallInfo fcinfo)
-{
-	bloomx_require_argument(fcinfo, 0, "filter");
-	if (get_fn_expr_argtype(fcinfo->flinfo, 0) != TEXTOID)
-		return PG_GETARG_OID(0);
-	return DatumGetObjectId(
-		DirectFunctionCall1(regclassin,
-							CStringGetDatum(TextDatumGetCString(PG_GETARG_DATUM(0)))));
-}
-
-/* Returns the number of keys read, repeats included. */
-PG_FUNCTION_INFO_V1(bloomx_sql_load);
-Datum
-bloomx_sql_load(PG_FUNCTION_ARGS)
-{
-	Receiver receiver = {.base = {receive_row, start_receiving, stop_receiving,
-								  stop_receiving, DestTuplestore}};
-	Oid relid = filter_argument(fcinfo);
-	BloomxHandle *handle = bloomx_handle(relid);
-	BloomxTable table;
-	BloomxHead head;
-
-	bloomx_require_argument(fcinfo, 1, "query");
-	/* UPDATE is the right that LOCK TABLE asks for a lock this strong. */
-	bloomx_check_access(relid, ACL_INSERT | ACL_UPDATE);
-	PreventCommandIfReadOnly("bloom_load()");
-
-	/* Find a wrong table or key type now, not after the query. */
-	bloomx_handle_lock(handle, AccessShareLock);
-	bloomx_table_open(&table, relid, AccessShareLock);
-	bloomx_peek_head(&head, &table);
-	if (!head.has_metadata)
-		head.layout = bloomx_read_definition(table.relation);
-	receiver.expected = head.layout.key_type;
-	bloomx_table_close(&table);
-
-	bloomx_load_begin(&receiver.load, relid, &head.layout);
-	run_query(TextDatumGetCString(PG_GETARG_DATUM(1)), &receiver);
-	if (receiver.load.keys > 0)
-	{
-		bloomx_table_open(&table, relid, ExclusiveLock);
-		bloomx_lay_out(handle, receiver.kind->key_type);
-		bloomx_require_key_type(handle, receiver.kind->key_type);
-		bloomx_lock(&table, BLOOMX_LOCK_FOLD, ExclusiveLock);
-		settle_log(handle, &table);
-		bloomx_load_write(&receiver.load, handle, &table);
-		bloomx_table_close(&table);
-	}
-	bloomx_load_end(&receiver.load);
-	PG_RETURN_INT64((int64) receiver.load.keys);
 }

@@ -1,281 +1,124 @@
 /*
  * log.c
- *	  Writing a transaction's changes to the log, and keeping the log short.
+ *	  Writing a transaction's changes to the log.
  *
- * A transaction appends one run, however many keys it has.  There is no background
- * worker, so writers also merge the runs and fold them into the segments.  That upkeep
- * never waits: if another transaction is at it, it is left for the next commit.
+ * A transaction appends one run, however many keys it has, unless they outgrow its memory.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "storage/lmgr.h"
-#include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
-#include "table/claim.h"
-#include "table/create.h"
-#include "table/fold.h"
+#include "table/locks.h"
 #include "table/log.h"
 #include "table/serializable.h"
 #include "table/shared.h"
+#include "table/upkeep.h"
 
-/* Every probe asks every run.  While dead rows cannot be reused, fewer merges matter
- * more. */
-#define MAX_RUNS 8
-#define MAX_RUNS_WHILE_HELD 20
-
-/* A fold writes a row for each segment, which must be worth it. */
-#define MIN_FOLD_HASHES 16384
-#define FOLD_HASHES_PER_SEGMENT 128
-
-/* A fold before the commit keeps others from folding, so only a huge transaction does
- * one. */
-#define EARLY_FOLD_HASHES ((size_t) 4 * 1024 * 1024)
-
-/* The state of one write or one round of upkeep. */
-typedef struct Work
-{
-	MemoryContext caller;
-	BloomxTable table;
-	Snapshot snapshot;
-	BloomxHead head;
-} Work;
-
-/* False if this transaction has dropped the table. */
-static bool
-begin_work(Work *work, BloomxHandle *handle)
-{
-	if (get_rel_relkind(handle->relid) == '\0')
-		return false;
-	work->caller =
-		MemoryContextSwitchTo(AllocSetContextCreate(CurrentMemoryContext, "bloomx log",
-													ALLOCSET_DEFAULT_SIZES));
-	work->snapshot = NULL;
-	bloomx_table_open(&work->table, handle->relid, RowExclusiveLock);
-	return true;
-}
-
-static void
-read_latest_head(Work *work)
-{
-	UnregisterSnapshot(work->snapshot);
-	work->snapshot = bloomx_latest_snapshot(RelationGetRelid(work->table.relation),
-											CurrentResourceOwner);
-	bloomx_read_head(&work->head, &work->table, work->snapshot, BLOOMX_VISIBLE_RUNS);
-}
-
-static void
-end_work(Work *work)
-{
-	bloomx_table_close(&work->table);
-	UnregisterSnapshot(work->snapshot);
-	MemoryContextDelete(MemoryContextSwitchTo(work->caller));
-}
-
-static bool
-merge_is_due(const Work *work, int more_runs)
-{
-	int runs = work->head.log.count + more_runs;
-
-	return runs > MAX_RUNS && (runs > MAX_RUNS_WHILE_HELD ||
-							   !bloomx_space_is_held(&work->table, &work->head));
-}
-
-static bool
-fold_is_due(const Work *work, size_t more_hashes)
-{
-	const BloomxHead *head = &work->head;
-	size_t hashes = more_hashes;
-
-	for (int i = 0; i < head->log.count; i++)
-		hashes += head->log.runs[i].hash_count;
-	if (!bloomx_is_committing() &&
-		(hashes < EARLY_FOLD_HASHES || bloomx_head_is_too_new(head)))
-		return false;
-	return head->has_metadata &&
-		   (head->layout.version < BLOOMX_LAYOUT_VERSION ||
-			hashes >= Max(MIN_FOLD_HASHES,
-						  (size_t) FOLD_HASHES_PER_SEGMENT * head->layout.segments));
-}
-
-/* Returns whether upkeep is due afterwards. */
-static bool
-append_batches(Work *work, List *batches)
-{
-	const BloomxLayout *layout = &work->head.layout;
-	size_t hashes = 0;
-	ListCell *cell;
-
-	foreach (cell, batches)
-	{
-		const BloomxBatch *batch = lfirst(cell);
-		BloomxChanges changes = bloomx_changes_in(layout, batch);
-
-		hashes += bloomx_change_count(&changes);
-		if (bloomx_change_count(&changes) > 0)
-			bloomx_append_changes(&work->table, &work->head.log, layout->key_type,
-								  &changes, batch->command);
-	}
-	return merge_is_due(work, list_length(batches)) || fold_is_due(work, hashes);
-}
-
-static void
-append(Work *work, BloomxHandle *handle, List *batches)
-{
-	/* Without metadata, the table has been emptied since the changes were made. */
-	GetCurrentCommandId(true);
-	bloomx_lock(&work->table, BLOOMX_LOCK_APPEND, ExclusiveLock);
-	read_latest_head(work);
-	if (work->head.has_metadata)
-		handle->needs_upkeep = append_batches(work, batches);
-	bloomx_unlock(&work->table, BLOOMX_LOCK_APPEND, ExclusiveLock);
-	bloomx_handle_written(handle);
-}
+/* Reading the log to consider upkeep would double the cost of a small commit. */
+#define SMALL_RUN_HASHES 64
+#define SMALL_RUNS_BETWEEN_UPKEEP 4
 
 /*
- * A key without a claim must not be overridden by a removal that never saw it.  While
- * nobody is removing keys, there is none.  Otherwise the first copy makes later removals
- * wait for us, and the second follows those that had begun.
+ * The entry for a new run, above every row that some transaction can see.  The caller
+ * holds BLOOMX_LOCK_APPEND until it has inserted its rows.
  */
-static void
-append_unclaimed(Work *work, BloomxHandle *handle, List *batches)
+int64
+bloomx_next_log_entry(const BloomxTable *table, Snapshot snapshot)
 {
-	bool is_alone = bloomx_try_lock(&work->table, BLOOMX_LOCK_FORGET, ShareLock);
+	int64 highest = bloomx_highest_entry(table, snapshot, BLOOMX_HEAD, BLOOMX_LOG_BUCKET);
+
+	if (highest < 0 || highest > PG_INT64_MAX / 2)
+		bloomx_report_damage(RelationGetRelid(table->relation),
+							 "A row of its log has an impossible number.");
+	return (highest / BLOOMX_LOG_KINDS + 1) * BLOOMX_LOG_KINDS;
+}
+
+/* Turns counts of hashes, which own their arrays, into the form that is stored. */
+BloomxCounts
+bloomx_sorted_routes(const BloomxLayout *layout, BloomxCounts hashes)
+{
+	for (size_t i = 0; i < hashes.size; i++)
+		hashes.hashes[i] = bloomx_route_of(layout, hashes.hashes[i]);
+	bloomx_counts_sort(&hashes);
+	return hashes;
+}
+
+/* Leaves the batch sorted and summed. */
+static void
+append(BloomxHandle *handle, const BloomxTable *table, const BloomxLayout *layout,
+	   BloomxBatch *batch)
+{
+	BloomxCounts *counts = &batch->counts;
+
+	*counts = bloomx_sorted_routes(layout, *counts);
+	if (bloomx_occasion() == BLOOMX_TO_COMMIT)
+		bloomx_counts_prune(counts, NULL);
+	if (counts->size == 0)
+		return;
+	bloomx_lock(handle->relid, BLOOMX_LOCK_APPEND, ExclusiveLock);
+
+	Snapshot latest = bloomx_latest_snapshot(handle->relid, CurrentResourceOwner);
+	int64 entry = bloomx_next_log_entry(table, latest);
+
+	bloomx_insert_counts(table, BLOOMX_HEAD, entry, layout->key_type, counts,
+						 batch->command);
+	bloomx_unlock(handle->relid, BLOOMX_LOCK_APPEND, ExclusiveLock);
+	UnregisterSnapshot(latest);
+	bloomx_routes_to_hashes(layout, counts->hashes, counts->size);
+	handle->needs_upkeep |= counts->size > SMALL_RUN_HASHES ||
+							entry / BLOOMX_LOG_KINDS % SMALL_RUNS_BETWEEN_UPKEEP == 0;
+}
+
+static void
+write_batches(BloomxHandle *handle, const BloomxTable *table, List *batches)
+{
+	BloomxHead head = {.has_metadata = true, .layout = handle->layout};
 	ListCell *cell;
 
-	append(work, handle, batches);
-	if (is_alone)
-		bloomx_unlock(&work->table, BLOOMX_LOCK_FORGET, ShareLock);
-	if (is_alone || !work->head.has_metadata)
+	/* Without metadata, we have truncated the table since the changes were made. */
+	if (handle->is_outdated || handle->key_type == BLOOMX_KEY_NONE)
+		bloomx_peek_head(&head, table);
+	if (!head.has_metadata)
 		return;
+	GetCurrentCommandId(true);
 	foreach (cell, batches)
-		bloomx_await_removals(handle, ((BloomxBatch *) lfirst(cell))->added,
-							  ((BloomxBatch *) lfirst(cell))->added_count);
-	append(work, handle, batches);
+		append(handle, table, &head.layout, lfirst(cell));
+	bloomx_handle_written(handle);
+	foreach (cell, batches)
+		bloomx_check_readers(table, &((BloomxBatch *) lfirst(cell))->counts);
 }
 
 /* Appends the current subtransaction's pending changes to the log. */
 void
 bloomx_write_pending(BloomxHandle *handle)
 {
+	BloomxTable table;
 	ListCell *cell;
-	Work work;
 
-	if (bloomx_pending_count(handle->pending) == 0 || !begin_work(&work, handle))
+	if (bloomx_pending_count(handle->pending) == 0 || bloomx_is_dropped(handle->relid))
 		return;
 
-	List *batches = bloomx_pending_batches(handle->pending, bloomx_is_committing());
+	MemoryContext caller =
+		MemoryContextSwitchTo(AllocSetContextCreate(CurrentMemoryContext, "bloomx log",
+													ALLOCSET_DEFAULT_SIZES));
+	List *batches = bloomx_pending_batches(handle->pending, bloomx_occasion());
 
-	if (handle->has_unclaimed)
-		append_unclaimed(&work, handle, batches);
-	else
-		append(&work, handle, batches);
+	bloomx_table_open(&table, handle->relid, RowExclusiveLock);
+	write_batches(handle, &table, batches);
+	bloomx_table_close(&table);
+	bloomx_pending_drop_written(handle->pending, bloomx_occasion());
+
+	/* When the transaction ends, its claims end all at once. */
 	foreach (cell, batches)
-		bloomx_check_readers(&work.table, lfirst(cell));
-	bloomx_pending_drop_written(handle->pending);
-
-	/* At a commit the claims end all at once, a moment later. */
-	foreach (cell, batches)
 	{
-		const BloomxBatch *batch = lfirst(cell);
+		const BloomxCounts *counts = &((BloomxBatch *) lfirst(cell))->counts;
 
-		if (bloomx_is_committing())
-			break;
-		bloomx_release_claims(handle->relid, batch->added, batch->added_count);
-		bloomx_release_claims(handle->relid, batch->removed, batch->removed_count);
+		if (bloomx_occasion() == BLOOMX_TO_MAKE_ROOM)
+			bloomx_release_claims(handle->relid, counts->hashes, counts->size);
 	}
-	end_work(&work);
-}
-
-/* Until its commit, a transaction must not keep others from merging their runs. */
-static bool
-may_merge(const BloomxRun *run)
-{
-	return run->is_free &&
-		   (bloomx_is_committing() || TransactionIdIsCurrentTransactionId(run->writer));
-}
-
-/* Merges the newest runs of the longest stretch that has no gap. */
-static void
-merge_runs(const Work *work)
-{
-	const BloomxChain *log = &work->head.log;
-	int start = 0, end = 0;
-
-	for (int first = 0, next = 0; next < log->count; next++)
-	{
-		if (!may_merge(&log->runs[next]))
-			first = next + 1;
-		else if (log->runs[next].follows_gap)
-			first = next;
-		if (next + 1 - first >= end - start)
-		{
-			start = first;
-			end = next + 1;
-		}
-	}
-	if (end - start < 2)
-		return;
-	start += bloomx_first_to_merge(log->runs + start, end - start - 1,
-								   log->runs[end - 1].bytes);
-
-	BloomxChanges changes =
-		bloomx_changes_of(log->runs + start, end - start, &(BloomxChanges){0});
-
-	bloomx_replace_runs(&work->table, log, start, end, work->head.layout.key_type,
-						&changes);
-}
-
-/* Holding BLOOMX_LOCK_MERGE, folds once if that is due and nobody else is at it. */
-static bool
-try_fold(Work *work)
-{
-	if (!fold_is_due(work, 0) ||
-		!bloomx_try_lock(&work->table, BLOOMX_LOCK_FOLD, ExclusiveLock))
-		return false;
-
-	/* The lock's last holder may have committed since the head was read. */
-	read_latest_head(work);
-	if (!fold_is_due(work, 0) || !work->head.is_free)
-	{
-		bloomx_unlock(&work->table, BLOOMX_LOCK_FOLD, ExclusiveLock);
-		return false;
-	}
-
-	BloomxChanges changes = bloomx_take_log(&work->table, &work->head);
-
-	bloomx_unlock(&work->table, BLOOMX_LOCK_MERGE, ExclusiveLock);
-	bloomx_fold(&work->table, &work->head, &changes);
-	return true;
-}
-
-/* Merges or folds the log, if the last write found that due. */
-void
-bloomx_do_upkeep(BloomxHandle *handle)
-{
-	Work work;
-
-	while (handle->needs_upkeep && begin_work(&work, handle))
-	{
-		handle->needs_upkeep = false;
-		if (bloomx_try_lock(&work.table, BLOOMX_LOCK_MERGE, ExclusiveLock))
-		{
-			read_latest_head(&work);
-			if (try_fold(&work))
-				handle->needs_upkeep = bloomx_log_exceeds_one_fold(&work.head);
-			else
-			{
-				if (merge_is_due(&work, 0))
-					merge_runs(&work);
-				if (!bloomx_is_committing())
-					bloomx_unlock(&work.table, BLOOMX_LOCK_MERGE, ExclusiveLock);
-			}
-			bloomx_handle_written(handle);
-		}
-		end_work(&work);
-	}
+	MemoryContextDelete(MemoryContextSwitchTo(caller));
 }
 
 /*
@@ -285,15 +128,15 @@ bloomx_do_upkeep(BloomxHandle *handle)
 void
 bloomx_limit_pending(BloomxHandle *handle, size_t limit)
 {
+	bool goes_on = bloomx_occasion() == BLOOMX_TO_MAKE_ROOM;
+
 	if (handle->pending == NULL ||
-		likely(bloomx_pending_count(handle->pending) <= limit && !bloomx_is_committing()))
-		return;
-	if (limit > 0 && !bloomx_is_committing() &&
-		bloomx_pending_count(handle->pending) <= handle->unwritable + limit)
+		likely(goes_on && limit > 0 &&
+			   bloomx_pending_count(handle->pending) <= handle->unwritable + limit))
 		return;
 	bloomx_write_pending(handle);
 	handle->unwritable = bloomx_pending_count(handle->pending);
-	if (bloomx_is_committing())
+	if (!goes_on)
 		return;
 	bloomx_do_upkeep(handle);
 
@@ -301,16 +144,10 @@ bloomx_limit_pending(BloomxHandle *handle, size_t limit)
 	handle->needs_upkeep = true;
 }
 
-/* Adds a key without a claim, as tracking does.  It checks no rights, and tells nothing. */
+/* Changes a count without a claim, as tracking does.  The table must be laid out. */
 void
-bloomx_add_key(BloomxHandle *handle, BloomxKeyType key_type, uint64_t hash)
+bloomx_add_count(BloomxHandle *handle, uint64_t hash, uint64 partition, int32 count)
 {
-	if (unlikely(!handle->is_locked || handle->is_outdated))
-		bloomx_handle_lock(handle, AccessShareLock);
-	if (unlikely(handle->key_type == BLOOMX_KEY_NONE))
-		bloomx_lay_out(handle, key_type);
-	bloomx_require_key_type(handle, key_type);
-	bloomx_pending_add(bloomx_handle_pending(handle), hash, BLOOMX_ADDED);
-	handle->has_unclaimed = true;
+	bloomx_pending_add(bloomx_handle_pending(handle), hash, partition, count);
 	bloomx_limit_pending(handle, BLOOMX_MAX_PENDING);
 }

@@ -1,6 +1,6 @@
 /*
  * log.h
- *	  Writing a transaction's changes to the log, and keeping the log short.
+ *	  Writing a transaction's changes to the log.
  */
 #ifndef BLOOMX_TABLE_LOG_H
 #define BLOOMX_TABLE_LOG_H
@@ -11,9 +11,11 @@
 #define BLOOMX_MAX_CLAIMS ((size_t) 65536)
 #define BLOOMX_MAX_PENDING ((size_t) 1024 * 1024)
 
-extern void bloomx_add_key(BloomxHandle *handle, BloomxKeyType key_type, uint64_t hash);
+extern int64 bloomx_next_log_entry(const BloomxTable *table, Snapshot snapshot);
+extern BloomxCounts bloomx_sorted_routes(const BloomxLayout *layout, BloomxCounts hashes);
+extern void bloomx_add_count(BloomxHandle *handle, uint64_t hash, uint64 partition,
+							 int32 count);
 extern void bloomx_limit_pending(BloomxHandle *handle, size_t limit);
 extern void bloomx_write_pending(BloomxHandle *handle);
-extern void bloomx_do_upkeep(BloomxHandle *handle);
 
 #endif

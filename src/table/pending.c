@@ -3,18 +3,19 @@
  *	  A transaction's changes to one filter table that are not yet written.
  *
  * They behave as the transaction's own rows would: a later command sees them, and a
- * rollback to a savepoint drops them.  They are a list in the order of their making,
- * so a rollback cuts off its end.  The index is brought up to date only when a key is
- * looked for, which a plain insert into a tracked table never does.
+ * rollback to a savepoint drops them.  They are a list in the order of their making, so a
+ * rollback cuts off its end.  The index is brought up to date only when a key is looked
+ * for, which a plain insert into a tracked table never does.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "common/int.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
-#include "core/host.h"
 #include "table/pending.h"
+#include "table/written_claims.h"
 
 #define FIRST_CAPACITY 16
 #define MAX_ENTRIES (1U << 30)
@@ -23,39 +24,57 @@
 typedef struct Entry
 {
 	uint64 hash;
+	union
+	{
+		uint64 partition;
+		BloomxScope scope; /* of a claim */
+	};
 	CommandId command;
-	uint32 previous : 30; /* the number of the key's entry before this one, once indexed */
-	uint32 change : 2;
+	int32 count; /* 0 in a claim */
 } Entry;
 
-/* The first entry that belongs to a subtransaction, or to those that it has started. */
+/* What the index knows of an entry.  A search passes one entry for each command. */
+typedef struct Links
+{
+	uint32 previous;        /* the key's entry before this one */
+	uint32 earlier_command; /* the key's last entry by an earlier command */
+	int64 sum;              /* of the key's live counts, up to this one */
+} Links;
+
+/* An entry's number, as of some subtransaction. */
 typedef struct Mark
 {
 	SubTransactionId subtransaction;
 	uint32 start;
 } Mark;
 
-/* Commands after `first`, up to `last`, whose keys were written as those of `first`. */
-typedef struct Blur
+/* Snapshots of commands after `first`, up to `last`, can no longer be answered. */
+typedef struct CommandSpan
 {
 	CommandId first;
 	CommandId last;
-} Blur;
+} CommandSpan;
 
 struct BloomxPending
 {
 	Entry *entries; /* numbered from 1, so that 0 can mean none */
 	uint32 count;
 	uint32 capacity;
-	bool only_adds;
 
 	uint32 *index; /* open addressing; each key's newest entry */
+	Links *links;
 	uint32 index_size;
 	uint32 indexed;
+	uint64 live_version; /* for which the sums hold */
 
-	List *marks;
-	List *blurs;
+	List *marks; /* the first entry of each subtransaction, with those that it started */
 	SubTransactionId last_subtransaction; /* of the last mark */
+	List *
+		voidings; /* marks of the first entry in force after each emptying of the table */
+	List *spans;
+
+	bool has_claims;
+	BloomxWrittenClaims written_claims;
 
 	/* Commands whose snapshots were seen in use after a later command had begun. */
 	CommandId old_readers[MAX_OLD_READERS];
@@ -72,7 +91,6 @@ bloomx_pending_create(void)
 	pending->capacity = FIRST_CAPACITY;
 	pending->entries =
 		MemoryContextAlloc(TopTransactionContext, FIRST_CAPACITY * sizeof(Entry));
-	pending->only_adds = true;
 	return pending;
 }
 
@@ -80,13 +98,6 @@ size_t
 bloomx_pending_count(const BloomxPending *pending)
 {
 	return pending->count;
-}
-
-/* True only if no change removes or voids a key. */
-bool
-bloomx_pending_only_adds(const BloomxPending *pending)
-{
-	return pending->only_adds;
 }
 
 static List *
@@ -99,7 +110,13 @@ append_copy(List *list, const void *item, size_t size)
 	return list;
 }
 
-static void
+static inline uint32
+first_in_force(const BloomxPending *pending)
+{
+	return pending->voidings != NIL ? ((Mark *) llast(pending->voidings))->start : 1;
+}
+
+static inline void
 append_entry(BloomxPending *pending, Entry entry)
 {
 	SubTransactionId current = GetCurrentSubTransactionId();
@@ -121,25 +138,80 @@ append_entry(BloomxPending *pending, Entry entry)
 		pending->capacity *= 2;
 	}
 	pending->entries[++pending->count] = entry;
-	pending->only_adds &= entry.change == BLOOMX_ADDED;
 }
 
-/* Records a change by the current command. */
+/* Can the last entry be changed?  No rollback or search must be able to tell. */
+static inline bool
+last_is_open(const BloomxPending *pending)
+{
+	return pending->count > pending->indexed &&
+		   pending->count >= first_in_force(pending) &&
+		   GetCurrentSubTransactionId() <= pending->last_subtransaction;
+}
+
+/*
+ * Records a change by the current command, which uses up any claim on the key.  A row
+ * mostly follows its claim at once, and then takes over its entry.
+ */
 void
-bloomx_pending_add(BloomxPending *pending, uint64_t hash, BloomxChange change)
+bloomx_pending_add(BloomxPending *pending, uint64_t hash, uint64 partition, int32 count)
+{
+	Entry entry = {.hash = hash,
+				   .partition = partition,
+				   .command = GetCurrentCommandId(true),
+				   .count = count};
+	Entry *last = &pending->entries[pending->count];
+	bool follows = pending->count > 0 && last->hash == hash && last_is_open(pending);
+
+	Assert(count != 0);
+	if (unlikely(pending->written_claims.table))
+		bloomx_use_claim(&pending->written_claims, hash);
+	if (follows && last->count == 0)
+		*last = entry;
+	else if (follows && last->partition == partition && last->command == entry.command &&
+			 (last->count > 0) == (count > 0) &&
+			 !pg_add_s32_overflow(last->count, count, &entry.count))
+		*last = entry;
+	else
+	{
+		entry.count = count;
+		append_entry(pending, entry);
+	}
+}
+
+/* Records a claim that changes no count. */
+void
+bloomx_pending_claim(BloomxPending *pending, uint64_t hash, BloomxScope scope)
 {
 	append_entry(pending, (Entry){.hash = hash,
-								  .command = GetCurrentCommandId(true),
-								  .change = change});
+								  .scope = scope,
+								  .command = GetCurrentCommandId(true)});
+	pending->has_claims = true;
 }
 
-/* Undoes all changes so far, for when the table has been emptied. */
+static void
+clear_index(BloomxPending *pending)
+{
+	if (pending->indexed > 0)
+		memset(pending->index, 0, pending->index_size * sizeof(uint32));
+	pending->indexed = 0;
+}
+
+/* Takes the counts so far out of force, for when the table's rows have been replaced. */
 void
 bloomx_pending_void(BloomxPending *pending)
 {
-	for (uint32 number = pending->count; number > 0; number--)
-		if (pending->entries[number].change != BLOOMX_UNCHANGED)
-			bloomx_pending_add(pending, pending->entries[number].hash, BLOOMX_UNCHANGED);
+	if (pending->count < first_in_force(pending))
+		return;
+	pending->spans = append_copy(pending->spans,
+								 &(CommandSpan){pending->entries[1].command,
+												GetCurrentCommandId(true)},
+								 sizeof(CommandSpan));
+	pending->voidings =
+		append_copy(pending->voidings,
+					&(Mark){GetCurrentSubTransactionId(), pending->count + 1},
+					sizeof(Mark));
+	clear_index(pending);
 }
 
 /* The cell that has the key, or the free one that would get it. */
@@ -155,30 +227,65 @@ cell_for(const BloomxPending *pending, uint64 hash)
 }
 
 static void
-update_index(BloomxPending *pending)
+enlarge_index(BloomxPending *pending)
 {
+	uint32 size = Min(pending->capacity, MAX_ENTRIES / 2) * 4;
+
+	if (pending->index)
+		pfree(pending->index);
+	if (pending->links)
+		pfree(pending->links);
+	pending->index = NULL;
+	pending->links = NULL;
+	pending->index_size = pending->indexed = 0;
+	pending->links =
+		MemoryContextAllocHuge(TopTransactionContext, (size_t) size / 2 * sizeof(Links));
+	pending->index =
+		MemoryContextAllocExtended(TopTransactionContext, size * sizeof(uint32),
+								   MCXT_ALLOC_HUGE | MCXT_ALLOC_ZERO);
+	pending->index_size = size;
+	pending->links[0] = (Links){0};
+}
+
+static void
+update_index(BloomxPending *pending, const BloomxLiveness *live)
+{
+	uint32 first = first_in_force(pending);
+
 	if (pending->index_size < 4 * (size_t) pending->count &&
 		pending->index_size < PG_INT32_MAX)
-	{
-		uint32 size = Min(pending->capacity, MAX_ENTRIES / 2) * 4;
-		uint32 *index =
-			MemoryContextAllocExtended(TopTransactionContext, size * sizeof(uint32),
-									   MCXT_ALLOC_HUGE | MCXT_ALLOC_ZERO);
-
-		if (pending->index)
-			pfree(pending->index);
-		pending->index = index;
-		pending->index_size = size;
-		pending->indexed = 0;
-	}
+		enlarge_index(pending);
+	if (pending->live_version != live->version)
+		clear_index(pending);
+	pending->live_version = live->version;
 	while (pending->indexed < pending->count)
 	{
-		Entry *entry = &pending->entries[++pending->indexed];
+		uint32 number = ++pending->indexed;
+		const Entry *entry = &pending->entries[number];
 		uint32 *cell = cell_for(pending, entry->hash);
+		const Links *before = &pending->links[*cell];
+		bool counts = number >= first && entry->count != 0 &&
+					  (live->set == NULL || bloomx_is_live(live->set, entry->partition));
 
-		entry->previous = *cell;
-		*cell = pending->indexed;
+		pending->links[number] =
+			(Links){.previous = *cell,
+					.earlier_command =
+						*cell != 0 && pending->entries[*cell].command == entry->command
+							? before->earlier_command
+							: *cell,
+					.sum = before->sum + (counts ? entry->count : 0)};
+		*cell = number;
 	}
+}
+
+/* The number of the key's newest entry.  There must be some entry. */
+static inline uint32
+newest_entry(BloomxPending *pending, uint64 hash, const BloomxLiveness *live)
+{
+	if (pending->indexed < pending->count ||
+		unlikely(pending->live_version != live->version))
+		update_index(pending, live);
+	return *cell_for(pending, hash);
 }
 
 /* Prepares for a search that is to come soon. */
@@ -189,20 +296,33 @@ bloomx_pending_prefetch(const BloomxPending *pending, uint64_t hash)
 		__builtin_prefetch(&pending->index[(uint32) hash & (pending->index_size - 1)]);
 }
 
-/* The last change to the key by a command before `reader`. */
-BloomxChange
-bloomx_pending_find(BloomxPending *pending, uint64_t hash, CommandId reader)
+/* The sum of the key's live counts by commands before `reader`. */
+int64
+bloomx_pending_sum(BloomxPending *pending, uint64_t hash, CommandId reader,
+				   const BloomxLiveness *live)
 {
 	if (pending->count == 0 || pending->entries[1].command >= reader)
-		return BLOOMX_UNCHANGED;
-	if (pending->indexed < pending->count)
-		update_index(pending);
+		return 0;
 
-	uint32 number = *cell_for(pending, hash);
+	uint32 number = newest_entry(pending, hash, live);
 
 	while (number != 0 && pending->entries[number].command >= reader)
-		number = pending->entries[number].previous;
-	return number != 0 ? pending->entries[number].change : BLOOMX_UNCHANGED;
+		number = pending->links[number].earlier_command;
+	return pending->links[number].sum;
+}
+
+/* Does the key have a claim that no row has used up, and whose scope is still open? */
+bool
+bloomx_pending_is_claimed(BloomxPending *pending, uint64_t hash,
+						  const BloomxLiveness *live)
+{
+	uint32 number =
+		pending->has_claims && pending->count > 0 ? newest_entry(pending, hash, live) : 0;
+
+	if (number != 0 && pending->entries[number].count == 0)
+		return bloomx_scope_is_open(pending->entries[number].scope);
+	return unlikely(pending->written_claims.table) &&
+		   bloomx_has_claim(&pending->written_claims, hash);
 }
 
 static bool
@@ -233,9 +353,9 @@ bloomx_pending_can_answer(BloomxPending *pending, CommandId reader)
 
 	if (reader < GetCurrentCommandId(false))
 		note_old_reader(pending, reader);
-	foreach (cell, pending->blurs)
-		if (reader > ((Blur *) lfirst(cell))->first &&
-			reader <= ((Blur *) lfirst(cell))->last)
+	foreach (cell, pending->spans)
+		if (reader > ((CommandSpan *) lfirst(cell))->first &&
+			reader <= ((CommandSpan *) lfirst(cell))->last)
 			return false;
 	return true;
 }
@@ -257,128 +377,151 @@ start_of(const BloomxPending *pending, SubTransactionId subtransaction)
 	return start;
 }
 
-/* The outcome of the entries from `start` up to `end`. */
-static BloomxBatch *
-make_batch(BloomxPending *pending, uint32 start, uint32 end)
+/* A claim, and an entry that is out of force, have a count of zero. */
+static inline BloomxTally
+tally_of(const BloomxPending *pending, uint32 number, uint32 first)
 {
-	BloomxBatch *batch = palloc(sizeof(BloomxBatch));
-	size_t size = (end - start) * sizeof(uint64);
+	const Entry *entry = &pending->entries[number];
 
-	*batch =
-		(BloomxBatch){.command = start < end ? pending->entries[start].command
-											 : InvalidCommandId,
-					  .added = bloomx_host_alloc(size),
-					  .removed = pending->only_adds ? NULL : bloomx_host_alloc(size)};
-	for (uint32 number = start; number < end; number++)
-	{
-		const Entry *entry = &pending->entries[number];
-		uint32 last = pending->only_adds ? number : *cell_for(pending, entry->hash);
-
-		/* A change that was voided must not reach the emptied table in an earlier batch. */
-		while (last >= end && pending->entries[last].change != BLOOMX_UNCHANGED)
-			last = pending->entries[last].previous;
-		if (last == number && entry->change == BLOOMX_ADDED)
-			batch->added[batch->added_count++] = entry->hash;
-		else if (last == number && batch->removed && entry->change == BLOOMX_REMOVED)
-			batch->removed[batch->removed_count++] = entry->hash;
-	}
-	return batch;
+	return number >= first && entry->count != 0
+			   ? (BloomxTally){entry->partition, entry->count}
+			   : (BloomxTally){0};
 }
 
-/* The outcome of all the changes by commands before `reader`. */
-BloomxBatch *
-bloomx_pending_before(BloomxPending *pending, CommandId reader)
+/* The entries from `start` up to `end`, in new arrays. */
+static BloomxCounts
+make_counts(const BloomxPending *pending, uint32 start, uint32 end, bool with_zeroes)
+{
+	uint32 first = first_in_force(pending);
+	BloomxTally common = start < end ? tally_of(pending, start, first) : BLOOMX_ONCE;
+	bool is_mixed = false;
+
+	for (uint32 number = start; number < end && !is_mixed; number++)
+		is_mixed = !bloomx_same_tally(tally_of(pending, number, first), common);
+
+	BloomxCounts counts = bloomx_counts_alloc(end - start, is_mixed);
+
+	counts.common = common;
+	for (uint32 number = start; number < end; number++)
+	{
+		BloomxTally tally = is_mixed ? tally_of(pending, number, first) : common;
+
+		counts.hashes[counts.size] = pending->entries[number].hash;
+		if (is_mixed)
+			counts.tallies[counts.size] = tally;
+		counts.size += with_zeroes || tally.count != 0;
+	}
+	return counts;
+}
+
+/* All the changes by commands before `reader`, unsorted. */
+BloomxCounts
+bloomx_pending_before(const BloomxPending *pending, CommandId reader)
 {
 	uint32 end = 1;
 
 	while (end <= pending->count && pending->entries[end].command < reader)
 		end++;
-	if (!pending->only_adds)
-		update_index(pending);
-	return make_batch(pending, 1, end);
+	return make_counts(pending, 1, end, false);
 }
 
 /*
- * The current subtransaction's changes, as a list of BloomxBatch.  Unless this is the
- * transaction's last write, a batch ends wherever a snapshot in use would tell the
- * changes before from those after.
+ * The current subtransaction's changes, as a list of BloomxBatch.  While the transaction
+ * goes on, a batch ends wherever a snapshot in use would tell the changes before from
+ * those after.
  */
 List *
-bloomx_pending_batches(BloomxPending *pending, bool is_last)
+bloomx_pending_batches(BloomxPending *pending, BloomxOccasion occasion)
 {
 	const Entry *entries = pending->entries;
 	uint32 start = start_of(pending, GetCurrentSubTransactionId());
 	List *batches = NIL;
 
-	if (!pending->only_adds)
-		update_index(pending);
 	if (ActiveSnapshotSet())
 		note_old_reader(pending, GetActiveSnapshot()->curcid);
 	for (uint32 end = start + 1; start <= pending->count; end++)
 	{
 		if (end <= pending->count &&
-			(is_last || entries[end].command == entries[end - 1].command ||
+			(occasion != BLOOMX_TO_MAKE_ROOM ||
+			 entries[end].command == entries[end - 1].command ||
 			 !is_old_reader_between(pending, entries[end - 1].command,
 									entries[end].command)))
 			continue;
-		batches = lappend(batches, make_batch(pending, start, end));
+
+		BloomxBatch *batch = palloc(sizeof(BloomxBatch));
+
+		*batch =
+			(BloomxBatch){entries[start].command,
+						  make_counts(pending, start, end, occasion != BLOOMX_TO_COMMIT)};
+		batches = lappend(batches, batch);
 		if (entries[end - 1].command > entries[start].command)
-			pending->blurs =
-				append_copy(pending->blurs,
-							&(Blur){entries[start].command, entries[end - 1].command},
-							sizeof(Blur));
+			pending->spans = append_copy(pending->spans,
+										 &(CommandSpan){entries[start].command,
+														entries[end - 1].command},
+										 sizeof(CommandSpan));
 		start = end;
 	}
 	return batches;
 }
 
+static List *
+drop_marks(List *marks, SubTransactionId from)
+{
+	while (marks != NIL && ((Mark *) llast(marks))->subtransaction >= from)
+	{
+		pfree(llast(marks));
+		marks = list_delete_last(marks);
+	}
+	return marks;
+}
+
 /* Keys leave the index in the reverse of the order in which they came, which restores it.
  */
-void
-bloomx_pending_roll_back(BloomxPending *pending, SubTransactionId aborted)
+static void
+drop_entries(BloomxPending *pending, SubTransactionId from)
 {
-	pending->count = start_of(pending, aborted) - 1;
+	pending->count = start_of(pending, from) - 1;
 	if (pending->count == 0 && pending->indexed > pending->index_size / 64)
-	{
-		memset(pending->index, 0, pending->index_size * sizeof(uint32));
-		pending->indexed = 0;
-	}
+		clear_index(pending);
 	for (; pending->indexed > pending->count; pending->indexed--)
-	{
-		const Entry *entry = &pending->entries[pending->indexed];
-
-		*cell_for(pending, entry->hash) = entry->previous;
-	}
-	while (pending->marks != NIL &&
-		   ((Mark *) llast(pending->marks))->subtransaction >= aborted)
-	{
-		pfree(llast(pending->marks));
-		pending->marks = list_delete_last(pending->marks);
-	}
+		*cell_for(pending, pending->entries[pending->indexed].hash) =
+			pending->links[pending->indexed].previous;
+	pending->marks = drop_marks(pending->marks, from);
 	pending->last_subtransaction = pending->marks != NIL
 									   ? ((Mark *) llast(pending->marks))->subtransaction
 									   : InvalidSubTransactionId;
-	pending->only_adds |= pending->count == 0;
 }
 
-/*
- * Drops what bloomx_pending_batches() gave, once it is written.  A change stays if it
- * overrides one of an enclosing subtransaction, which is still only here.
- */
 void
-bloomx_pending_drop_written(BloomxPending *pending)
+bloomx_pending_roll_back(BloomxPending *pending, SubTransactionId aborted)
+{
+	int voidings = list_length(pending->voidings);
+
+	drop_entries(pending, aborted);
+	pending->voidings = drop_marks(pending->voidings, aborted);
+	if (list_length(pending->voidings) < voidings)
+		clear_index(pending);
+	bloomx_roll_back_claims(&pending->written_claims, aborted);
+}
+
+/* Drops what bloomx_pending_batches() gave, once it is written. */
+void
+bloomx_pending_drop_written(BloomxPending *pending, BloomxOccasion occasion)
 {
 	uint32 start = start_of(pending, GetCurrentSubTransactionId());
-	uint32 end = pending->count + 1;
-	bool may_override = start > 1 && !pending->only_adds;
+	bool keeps_claims = pending->has_claims && occasion == BLOOMX_TO_MAKE_ROOM;
+	ListCell *cell;
 
-	bloomx_pending_roll_back(pending, GetCurrentSubTransactionId());
-	if (!may_override)
-		return;
-	update_index(pending);
+	for (uint32 number = start; keeps_claims && number <= pending->count; number++)
+	{
+		const Entry *entry = &pending->entries[number];
 
-	/* Entries are appended at or before the place that they are read from. */
-	for (uint32 number = start; number < end; number++)
-		if (*cell_for(pending, pending->entries[number].hash) != 0)
-			append_entry(pending, pending->entries[number]);
+		if (entry->count != 0)
+			bloomx_use_claim(&pending->written_claims, entry->hash);
+		else if (bloomx_scope_is_open(entry->scope))
+			bloomx_keep_claim(&pending->written_claims, entry->hash, entry->scope);
+	}
+	drop_entries(pending, GetCurrentSubTransactionId());
+	foreach (cell, pending->voidings)
+		((Mark *) lfirst(cell))->start = Min(((Mark *) lfirst(cell))->start, start);
 }

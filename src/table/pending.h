@@ -7,38 +7,49 @@
 
 #include "nodes/pg_list.h"
 
-typedef enum BloomxChange
-{
-	BLOOMX_UNCHANGED, /* the table's rows have the answer */
-	BLOOMX_ADDED,
-	BLOOMX_REMOVED
-} BloomxChange;
+#include "core/counts.h"
+#include "table/claim_scope.h"
 
-/* Keys to write as the work of one command.  No hash is in both arrays. */
+/* Counts to write as the work of one command.  They are of hashes, and not sorted. */
 typedef struct BloomxBatch
 {
 	CommandId command;
-	uint64_t *added;
-	size_t added_count;
-	uint64_t *removed;
-	size_t removed_count;
+	BloomxCounts counts;
 } BloomxBatch;
+
+/* Why changes are being written. */
+typedef enum BloomxOccasion
+{
+	BLOOMX_TO_MAKE_ROOM,
+	BLOOMX_TO_PREPARE,
+	BLOOMX_TO_COMMIT /* which ends the claims, so that they need no rows */
+} BloomxOccasion;
+
+/* The partitions whose counts are in force, and a number that changes with them. */
+typedef struct BloomxLiveness
+{
+	const BloomxLiveSet *set;
+	uint64 version;
+} BloomxLiveness;
 
 typedef struct BloomxPending BloomxPending;
 
 extern BloomxPending *bloomx_pending_create(void);
 extern size_t bloomx_pending_count(const BloomxPending *pending);
-extern bool bloomx_pending_only_adds(const BloomxPending *pending);
-extern void bloomx_pending_add(BloomxPending *pending, uint64_t hash,
-							   BloomxChange change);
+extern void bloomx_pending_add(BloomxPending *pending, uint64_t hash, uint64 partition,
+							   int32 count);
+extern void bloomx_pending_claim(BloomxPending *pending, uint64_t hash,
+								 BloomxScope scope);
 extern void bloomx_pending_void(BloomxPending *pending);
 extern void bloomx_pending_prefetch(const BloomxPending *pending, uint64_t hash);
-extern BloomxChange bloomx_pending_find(BloomxPending *pending, uint64_t hash,
-										CommandId reader);
+extern int64 bloomx_pending_sum(BloomxPending *pending, uint64_t hash, CommandId reader,
+								const BloomxLiveness *live);
+extern bool bloomx_pending_is_claimed(BloomxPending *pending, uint64_t hash,
+									  const BloomxLiveness *live);
 extern bool bloomx_pending_can_answer(BloomxPending *pending, CommandId reader);
-extern BloomxBatch *bloomx_pending_before(BloomxPending *pending, CommandId reader);
-extern List *bloomx_pending_batches(BloomxPending *pending, bool is_last);
-extern void bloomx_pending_drop_written(BloomxPending *pending);
+extern BloomxCounts bloomx_pending_before(const BloomxPending *pending, CommandId reader);
+extern List *bloomx_pending_batches(BloomxPending *pending, BloomxOccasion occasion);
+extern void bloomx_pending_drop_written(BloomxPending *pending, BloomxOccasion occasion);
 extern void bloomx_pending_roll_back(BloomxPending *pending, SubTransactionId aborted);
 
 #endif

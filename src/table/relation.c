@@ -1,6 +1,6 @@
 /*
  * relation.c
- *	  Opening a filter table: who may, whether it is one, and its locks.
+ *	  Opening a filter table: whether it is one that bloomx can use, and its indexes.
  */
 #include "postgres.h"
 
@@ -13,10 +13,8 @@
 #include "catalog/pg_namespace.h"
 #include "catalog/pg_type.h"
 #include "miscadmin.h"
-#include "storage/lock.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
-#include "utils/rls.h"
 #include "utils/syscache.h"
 
 #include "compat.h"
@@ -30,7 +28,7 @@ bloomx_report_damage(Oid relid, const char *detail)
 			errmsg("filter table \"%s\" is damaged", get_rel_name(relid)),
 			errdetail("%s", detail),
 			errhint(
-				"If it tracks a table, call bloom_rebuild(). Otherwise restore it, or create and load it again."));
+				"If it tracks a table, call bloom_repair(). Otherwise restore it, or create and load it again."));
 }
 
 /* For a transaction whose snapshot is too old for what it asks. */
@@ -41,39 +39,6 @@ bloomx_report_concurrent_change(Oid relid)
 			errmsg("could not serialize access due to concurrent update of filter table \"%s\"",
 				   get_rel_name(relid)),
 			errhint("The transaction might succeed if retried."));
-}
-
-/* Any number can be cast to regclass. */
-static void
-check_exists(Oid relid)
-{
-	if (get_rel_relkind(relid) == '\0')
-		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
-				errmsg("relation with OID %u does not exist", relid));
-}
-
-/* Requires that the current role owns the table. */
-void
-bloomx_check_owner(Oid relid)
-{
-	check_exists(relid);
-	if (!object_ownercheck(RelationRelationId, relid, GetUserId()))
-		aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, get_rel_name(relid));
-}
-
-/* For functions that users call.  Triggers act for the table's owner, unchecked. */
-void
-bloomx_check_access(Oid relid, AclMode rights)
-{
-	check_exists(relid);
-	if (pg_class_aclmask(relid, GetUserId(), rights, ACLMASK_ALL) != rights)
-		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, get_rel_name(relid));
-	if (check_enable_rls(relid, InvalidOid, false) == RLS_ENABLED)
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("row-level security is not supported on filter table \"%s\"",
-					   get_rel_name(relid)),
-				errdetail("A hidden row would make keys look new."),
-				errhint("Control access with GRANT."));
 }
 
 /*
@@ -153,6 +118,17 @@ bloomx_is_filter_table(Relation relation)
 			return false;
 	}
 	return true;
+}
+
+/* Is the table gone, or only its filters, as after DROP EXTENSION ... CASCADE? */
+bool
+bloomx_is_dropped(Oid filter_table)
+{
+	HeapTuple column = SearchSysCacheAttNum(filter_table, COLUMN_FILTER + 1);
+
+	if (column)
+		ReleaseSysCache(column);
+	return column == NULL;
 }
 
 /* Where bloomx is installed, going by the type of a filter table's column. */
@@ -247,41 +223,4 @@ bloomx_table_close(BloomxTable *table)
 	foreach (cell, table->indexes)
 		index_close(lfirst(cell), table->is_for_writing ? NoLock : AccessShareLock);
 	relation_close(table->relation, NoLock);
-}
-
-/* In pg_locks these are locks on objects, with the table's OID and the lock's number. */
-static LOCKTAG
-tag_for(const BloomxTable *table, BloomxLock lock)
-{
-	LOCKTAG tag;
-
-	SET_LOCKTAG_OBJECT(tag, MyDatabaseId, RelationRelationId,
-					   RelationGetRelid(table->relation), lock);
-	return tag;
-}
-
-/* The lock stays until bloomx_unlock(), or else until the transaction ends. */
-void
-bloomx_lock(const BloomxTable *table, BloomxLock lock, LOCKMODE mode)
-{
-	LOCKTAG tag = tag_for(table, lock);
-
-	(void) LockAcquire(&tag, mode, false, false);
-}
-
-/* As bloomx_lock(), but returns false instead of waiting. */
-bool
-bloomx_try_lock(const BloomxTable *table, BloomxLock lock, LOCKMODE mode)
-{
-	LOCKTAG tag = tag_for(table, lock);
-
-	return LockAcquire(&tag, mode, false, true) != LOCKACQUIRE_NOT_AVAIL;
-}
-
-void
-bloomx_unlock(const BloomxTable *table, BloomxLock lock, LOCKMODE mode)
-{
-	LOCKTAG tag = tag_for(table, lock);
-
-	LockRelease(&tag, mode, false);
 }

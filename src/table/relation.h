@@ -1,11 +1,10 @@
 /*
  * relation.h
- *	  Opening a filter table: who may, whether it is one, and its locks.
+ *	  Opening a filter table: whether it is one that bloomx can use, and its indexes.
  */
 #ifndef BLOOMX_TABLE_RELATION_H
 #define BLOOMX_TABLE_RELATION_H
 
-#include "utils/acl.h"
 #include "utils/rel.h"
 
 enum
@@ -28,27 +27,13 @@ typedef struct BloomxTable
 	bool is_for_writing;
 } BloomxTable;
 
-/* The locks within a filter table.  The README says what each protects. */
-typedef enum BloomxLock
-{
-	BLOOMX_LOCK_APPEND = 1,
-	BLOOMX_LOCK_MERGE,
-	BLOOMX_LOCK_FOLD,
-	BLOOMX_LOCK_FORGET
-} BloomxLock;
-
-extern void bloomx_check_owner(Oid relid);
-extern void bloomx_check_access(Oid relid, AclMode rights);
 extern bool bloomx_is_distributed(Oid relid);
 extern void bloomx_check_not_distributed(Oid relid);
 extern bool bloomx_is_filter_table(Relation relation);
+extern bool bloomx_is_dropped(Oid filter_table);
 extern Oid bloomx_extension_schema(Oid filter_table);
 extern void bloomx_table_open(BloomxTable *table, Oid relid, LOCKMODE lock);
 extern void bloomx_table_close(BloomxTable *table);
-
-extern void bloomx_lock(const BloomxTable *table, BloomxLock lock, LOCKMODE mode);
-extern bool bloomx_try_lock(const BloomxTable *table, BloomxLock lock, LOCKMODE mode);
-extern void bloomx_unlock(const BloomxTable *table, BloomxLock lock, LOCKMODE mode);
 
 extern void bloomx_report_damage(Oid relid, const char *detail) __attribute__((noreturn));
 extern void bloomx_report_concurrent_change(Oid relid) __attribute__((noreturn));

@@ -1,6 +1,6 @@
 /*
  * rights.c
- *	  Running code, and commands, under the right identity.
+ *	  Who may use a table, and under whose identity code and commands run.
  */
 #include "postgres.h"
 
@@ -10,8 +10,43 @@
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
+#include "utils/rls.h"
 
+#include "compat.h"
 #include "table/rights.h"
+
+/* Any number can be cast to regclass. */
+static void
+check_exists(Oid relid)
+{
+	if (get_rel_relkind(relid) == '\0')
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+				errmsg("relation with OID %u does not exist", relid));
+}
+
+/* Requires that the current role owns the table. */
+void
+bloomx_check_owner(Oid relid)
+{
+	check_exists(relid);
+	if (!object_ownercheck(RelationRelationId, relid, GetUserId()))
+		aclcheck_error(ACLCHECK_NOT_OWNER, OBJECT_TABLE, get_rel_name(relid));
+}
+
+/* For functions that users call.  Triggers act for the table's owner, unchecked. */
+void
+bloomx_check_access(Oid relid, AclMode rights)
+{
+	check_exists(relid);
+	if (pg_class_aclmask(relid, GetUserId(), rights, ACLMASK_ALL) != rights)
+		aclcheck_error(ACLCHECK_NO_PRIV, OBJECT_TABLE, get_rel_name(relid));
+	if (check_enable_rls(relid, InvalidOid, false) == RLS_ENABLED)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("row-level security is not supported on filter table \"%s\"",
+					   get_rel_name(relid)),
+				errdetail("A hidden row would make keys look new."),
+				errhint("Control access with GRANT."));
+}
 
 /* Until AtEOXact_GUC() is called with the result, no user's object can be found by name. */
 static int

@@ -1,10 +1,11 @@
 /*
  * rights.h
- *	  Running code, and commands, under the right identity.
+ *	  Who may use a table, and under whose identity code and commands run.
  */
 #ifndef BLOOMX_TABLE_RIGHTS_H
 #define BLOOMX_TABLE_RIGHTS_H
 
+#include "utils/acl.h"
 #include "utils/rel.h"
 
 typedef struct BloomxCaller
@@ -14,6 +15,8 @@ typedef struct BloomxCaller
 	int settings_level;
 } BloomxCaller;
 
+extern void bloomx_check_owner(Oid relid);
+extern void bloomx_check_access(Oid relid, AclMode rights);
 extern BloomxCaller bloomx_become_owner(Relation relation);
 extern void bloomx_become_caller(BloomxCaller caller);
 extern void bloomx_run_ddl(const char *format, ...) pg_attribute_printf(1, 2);

@@ -21,6 +21,7 @@
 
 /* Values of the column "bucket". */
 #define BLOOMX_LOG_BUCKET PG_INT32_MAX
+#define BLOOMX_MARKER_BUCKET (PG_INT32_MAX - 1)
 #define BLOOMX_SEGMENT_BUCKET (-1)
 
 /* What a row that a scan has found means to the scan's snapshot. */
@@ -37,19 +38,35 @@ typedef struct BloomxRow
 	int32 bucket;
 	int64 entry;
 
-	/* Either may be missing.  In a scan, both last until the next row is fetched. */
-	Datum filter;  /* a bloom value, or 0 */
-	uint64 digest; /* what the value's digest must be, going by the checksum */
-	const uint8 *bytes;
-	size_t size;
+	/* Each is 0 if it is null.  In a scan, both last until the next row is fetched. */
+	Datum filter;
+	Datum hashes;
+	uint64 digest; /* of both together; in a scan, what the checksum says that it is */
 
 	/* The rest is set by scans only. */
 	BloomxRowState state;
 	TransactionId writer;
+	TransactionId raw_writer; /* the same, but unchanged by freezing */
 	ItemPointerData tid;
 } BloomxRow;
 
-/* The rows that have one value in the column "segment", in the order of their keys. */
+/* The column "checksum" is the row's digest under this mask, so a row cannot be moved. */
+static inline uint64
+bloomx_checksum_mask(const BloomxRow *row)
+{
+	uint64 place =
+		bloomx_mix((uint64) (uint32) row->segment << 32 | (uint32) row->bucket);
+
+	return bloomx_mix(place + (uint64) row->entry);
+}
+
+static inline uint64
+bloomx_checksum(const BloomxRow *row)
+{
+	return row->digest ^ bloomx_checksum_mask(row);
+}
+
+/* The rows that have one value in the column "segment", highest key first. */
 typedef struct BloomxScan
 {
 	const BloomxTable *table;
@@ -58,20 +75,27 @@ typedef struct BloomxScan
 	int32 segment;
 	TupleTableSlot *slot;
 	IndexScanDesc in_index;
-	List *in_heap; /* without an index, the places of the rows that are still to come */
+	List *in_heap; /* without an index, the places of all its rows */
+	int next;      /* among those */
+	int end;
+	int passed; /* versions that were neither visible nor foreign */
 } BloomxScan;
 
 extern void bloomx_scan_begin(BloomxScan *scan, const BloomxTable *table,
 							  Snapshot snapshot, int32 segment);
 extern bool bloomx_scan_next(BloomxScan *scan, BloomxRow *row);
-extern void bloomx_scan_skip_to(BloomxScan *scan, int32 bucket, int64 entry);
+extern void bloomx_scan_from(BloomxScan *scan, int32 bucket, int64 entry);
+extern void bloomx_scan_only(BloomxScan *scan, int32 bucket, int64 entry);
+extern int64 bloomx_highest_entry(const BloomxTable *table, Snapshot snapshot,
+								  int32 segment, int32 bucket);
 extern void bloomx_scan_end(BloomxScan *scan);
+extern void bloomx_read_columns(TupleTableSlot *slot, BloomxRow *row);
+extern const uint8 *bloomx_take_notes(Oid relid, BloomxRow *row, size_t *size);
 extern Snapshot bloomx_latest_snapshot(Oid relid, ResourceOwner owner);
 extern bool bloomx_is_foreign(TransactionId writer, Snapshot snapshot);
-extern bool bloomx_row_is_visible(const BloomxTable *table, ItemPointerData tid,
-								  Snapshot snapshot);
 
 extern void bloomx_set_row_filter(BloomxRow *row, const BloomxFilter *filter);
+extern void bloomx_set_row_notes(BloomxRow *row, const uint8 *notes, size_t size);
 extern void bloomx_insert_row(const BloomxTable *table, const BloomxRow *row);
 extern void bloomx_insert_row_as_of(const BloomxTable *table, const BloomxRow *row,
 									CommandId command);

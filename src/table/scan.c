@@ -20,7 +20,7 @@
 #include "utils/snapmgr.h"
 
 #include "compat.h"
-#include "table/checksum.h"
+#include "core/hash.h"
 #include "table/rows.h"
 
 /* Where a row is, in the order of keys and in the heap. */
@@ -86,6 +86,7 @@ search_heap(BloomxScan *scan)
 	}
 	table_endscan(heap);
 	list_sort(scan->in_heap, last_place_first);
+	scan->end = list_length(scan->in_heap);
 }
 
 /* The snapshot must be active or registered until bloomx_scan_end(). */
@@ -106,21 +107,36 @@ bloomx_scan_begin(BloomxScan *scan, const BloomxTable *table, Snapshot snapshot,
 	}
 	scan->in_index = bloomx_index_beginscan(table->relation, table->primary_key,
 											&scan->not_dead, KEY_COLUMNS);
-	bloomx_scan_skip_to(scan, PG_INT32_MIN, PG_INT64_MIN);
+	bloomx_scan_from(scan, PG_INT32_MAX, PG_INT64_MAX);
 }
 
-/* Goes on at this key, without visiting the rows before it. */
-void
-bloomx_scan_skip_to(BloomxScan *scan, int32 bucket, int64 entry)
+/* The number of places in a scan without an index that come before that key. */
+static int
+places_above(const BloomxScan *scan, const Place *key)
 {
+	int first = 0, end = list_length(scan->in_heap);
+
+	while (first < end)
+		if (comes_before(key, list_nth(scan->in_heap, (first + end) / 2)))
+			first = (first + end) / 2 + 1;
+		else
+			end = (first + end) / 2;
+	return first;
+}
+
+static void
+seek(BloomxScan *scan, int32 bucket, int64 entry, bool is_exact)
+{
+	StrategyNumber strategy =
+		is_exact ? BTEqualStrategyNumber : BTLessEqualStrategyNumber;
 	ScanKeyData keys[KEY_COLUMNS];
 
 	if (scan->in_index == NULL)
 	{
-		while (scan->in_heap != NIL &&
-			   comes_before(llast(scan->in_heap),
-							&(Place){.bucket = bucket, .entry = entry}))
-			scan->in_heap = list_delete_last(scan->in_heap);
+		scan->next = places_above(scan, &(Place){.bucket = bucket, .entry = entry});
+		scan->end =
+			is_exact ? places_above(scan, &(Place){.bucket = bucket, .entry = entry - 1})
+					 : list_length(scan->in_heap);
 		return;
 	}
 	if (scan->segment == BLOOMX_ANY_SEGMENT)
@@ -129,11 +145,26 @@ bloomx_scan_skip_to(BloomxScan *scan, int32 bucket, int64 entry)
 	else
 		ScanKeyInit(&keys[0], COLUMN_SEGMENT + 1, BTEqualStrategyNumber, F_INT4EQ,
 					Int32GetDatum(scan->segment));
-	ScanKeyInit(&keys[1], COLUMN_BUCKET + 1, BTGreaterEqualStrategyNumber, F_INT4GE,
+	ScanKeyInit(&keys[1], COLUMN_BUCKET + 1, strategy, is_exact ? F_INT4EQ : F_INT4LE,
 				Int32GetDatum(bucket));
-	ScanKeyInit(&keys[2], COLUMN_ENTRY + 1, BTGreaterEqualStrategyNumber, F_INT8GE,
+	ScanKeyInit(&keys[2], COLUMN_ENTRY + 1, strategy, is_exact ? F_INT8EQ : F_INT8LE,
 				Int64GetDatum(entry));
 	index_rescan(scan->in_index, keys, KEY_COLUMNS, NULL, 0);
+}
+
+/* Goes on at this key or the next below it.  Of lower buckets, it may give only some
+ * rows. */
+void
+bloomx_scan_from(BloomxScan *scan, int32 bucket, int64 entry)
+{
+	seek(scan, bucket, entry, false);
+}
+
+/* Goes on with just the rows of this key, whose entry must be above the lowest number. */
+void
+bloomx_scan_only(BloomxScan *scan, int32 bucket, int64 entry)
+{
+	seek(scan, bucket, entry, true);
 }
 
 static bool
@@ -141,17 +172,32 @@ fetch_next(BloomxScan *scan)
 {
 	CHECK_FOR_INTERRUPTS();
 	if (scan->in_index)
-		return index_getnext_slot(scan->in_index, ForwardScanDirection, scan->slot);
-	while (scan->in_heap != NIL)
-	{
-		Place *place = llast(scan->in_heap);
-
-		scan->in_heap = list_delete_last(scan->in_heap);
-		if (table_tuple_fetch_row_version(scan->table->relation, &place->tid,
+		return index_getnext_slot(scan->in_index, BackwardScanDirection, scan->slot);
+	while (scan->next < scan->end)
+		if (table_tuple_fetch_row_version(scan->table->relation,
+										  &((Place *) list_nth(scan->in_heap,
+															   scan->next++))
+											   ->tid,
 										  &scan->not_dead, scan->slot))
 			return true;
-	}
 	return false;
+}
+
+/* The highest entry of a bucket that any snapshot can still see, or else 0. */
+int64
+bloomx_highest_entry(const BloomxTable *table, Snapshot snapshot, int32 segment,
+					 int32 bucket)
+{
+	BloomxScan scan;
+
+	bloomx_scan_begin(&scan, table, snapshot, segment);
+	if (bucket != PG_INT32_MAX)
+		bloomx_scan_from(&scan, bucket, PG_INT64_MAX);
+
+	Place place = fetch_next(&scan) ? place_of(scan.slot) : (Place){0};
+
+	bloomx_scan_end(&scan);
+	return place.bucket == bucket ? place.entry : 0;
 }
 
 /* Would deleting this visible row have to wait, or fail? */
@@ -184,8 +230,8 @@ classify(const BloomxScan *scan, BloomxRow *row)
 	HeapTupleHeaderData header = *tuple->t_data;
 
 	LockBuffer(buffer, BUFFER_LOCK_UNLOCK);
-	row->tid = scan->slot->tts_tid;
 	row->writer = HeapTupleHeaderGetXmin(&header);
+	row->raw_writer = HeapTupleHeaderGetRawXmin(&header);
 	if (is_visible)
 	{
 		row->state = is_taken(&header) ? BLOOMX_ROW_TAKEN : BLOOMX_ROW_FREE;
@@ -195,41 +241,51 @@ classify(const BloomxScan *scan, BloomxRow *row)
 	return bloomx_is_foreign(row->writer, scan->snapshot);
 }
 
-static void
-read_columns(const BloomxScan *scan, BloomxRow *row)
+/* A null in another column is taken for 0, and the row then fails its checksum. */
+void
+bloomx_read_columns(TupleTableSlot *slot, BloomxRow *row)
 {
-	const Datum *values = scan->slot->tts_values;
-	const bool *nulls = scan->slot->tts_isnull;
+	Datum values[COLUMNS];
 
-	slot_getallattrs(scan->slot);
-	if (memchr(nulls, true, COLUMN_FILTER) ||
-		(nulls[COLUMN_FILTER] && nulls[COLUMN_HASHES]))
-		bloomx_report_damage(RelationGetRelid(scan->table->relation),
-							 "A row has a null where a value belongs.");
-
-	bytea *bytes = nulls[COLUMN_HASHES] ? NULL : DatumGetByteaPP(values[COLUMN_HASHES]);
-
+	slot_getallattrs(slot);
+	for (int i = 0; i < COLUMNS; i++)
+		values[i] = slot->tts_isnull[i] ? 0 : slot->tts_values[i];
 	row->segment = DatumGetInt32(values[COLUMN_SEGMENT]);
 	row->bucket = DatumGetInt32(values[COLUMN_BUCKET]);
 	row->entry = DatumGetInt64(values[COLUMN_ENTRY]);
-	row->filter = nulls[COLUMN_FILTER] ? 0 : values[COLUMN_FILTER];
-	row->bytes = bytes ? (const uint8 *) VARDATA_ANY(bytes) : NULL;
-	row->size = bytes ? VARSIZE_ANY_EXHDR(bytes) : 0;
+	row->filter = values[COLUMN_FILTER];
+	row->hashes = values[COLUMN_HASHES];
 	row->digest = DatumGetInt64(values[COLUMN_CHECKSUM]) ^ bloomx_checksum_mask(row);
-	if (row->filter == 0 && row->digest != 0)
-		bloomx_report_damage(RelationGetRelid(scan->table->relation),
+	row->tid = slot->tts_tid;
+}
+
+/*
+ * Takes the column "hashes" out of a row that has notes there, and returns its bytes, or
+ * NULL.  The row's digest is then that of its filter alone, which the caller must compare.
+ */
+const uint8 *
+bloomx_take_notes(Oid relid, BloomxRow *row, size_t *size)
+{
+	const bytea *notes = row->hashes ? DatumGetByteaPP(row->hashes) : NULL;
+
+	*size = notes ? VARSIZE_ANY_EXHDR(notes) : 0;
+	row->hashes = 0;
+	row->digest ^= notes ? bloomx_hash_bytes(VARDATA_ANY(notes), *size) : 0;
+	if (row->filter == 0 && (notes == NULL || row->digest != 0))
+		bloomx_report_damage(relid,
 							 psprintf("A row of segment %d does not match its checksum.",
 									  row->segment));
+	return notes ? (const uint8 *) VARDATA_ANY(notes) : NULL;
 }
 
 /* Gives the next row that is visible or foreign, or returns false at the end. */
 bool
 bloomx_scan_next(BloomxScan *scan, BloomxRow *row)
 {
-	while (fetch_next(scan))
+	for (; fetch_next(scan); scan->passed++)
 		if (classify(scan, row))
 		{
-			read_columns(scan, row);
+			bloomx_read_columns(scan->slot, row);
 			return true;
 		}
 	return false;
@@ -241,21 +297,4 @@ bloomx_scan_end(BloomxScan *scan)
 	ExecDropSingleTupleTableSlot(scan->slot);
 	if (scan->in_index)
 		index_endscan(scan->in_index);
-}
-
-/* The row must be one that a scan has found under a snapshot that is still held. */
-bool
-bloomx_row_is_visible(const BloomxTable *table, ItemPointerData tid, Snapshot snapshot)
-{
-	HeapTupleData tuple = {.t_self = tid};
-	Buffer buffer;
-
-	if (!heap_fetch(table->relation, SnapshotAny, &tuple, &buffer, false))
-		return false;
-	LockBuffer(buffer, BUFFER_LOCK_SHARE);
-
-	bool is_visible = HeapTupleSatisfiesVisibility(&tuple, snapshot, buffer);
-
-	UnlockReleaseBuffer(buffer);
-	return is_visible;
 }

@@ -59,42 +59,40 @@ bloomx_check_unseen_writes(const BloomxView *view, const uint64_t *hashes, size_
 						   const bool *found)
 {
 	Relation relation = table_open(view->relid, NoLock);
-	bool *is_changed = palloc(count);
+	bool is_changed[BLOOMX_VIEW_STEP];
+	int64 changes[BLOOMX_VIEW_STEP];
 	ListCell *cell;
 
-	/* New metadata may stand for a load or a rebuild, which can change any answer. */
+	/* New metadata or stamps may stand for a load, or a partition that came or went. */
 	foreach (cell, view->head.foreign_writers)
 		note_conflict(relation, lfirst_oid(cell), view->snapshot);
-	foreach (cell, view->head.log.foreign_runs)
+	for (int number = 0; number < view->head.log.foreign.count; number++)
 	{
-		const BloomxRun *run = lfirst(cell);
+		const BloomxRun *run = &view->head.log.foreign.items[number];
 		size_t i = 0;
 
-		bloomx_view_probe_foreign(view, run, hashes, count, is_changed);
-		while (i < count && !(is_changed[i] && found[i] == run->removes))
+		bloomx_view_probe_foreign(view, run, hashes, count, is_changed, changes);
+		while (i < count && !(found[i] ? changes[i] < 0 : changes[i] > 0))
 			i++;
 		if (i < count)
 			note_conflict(relation, run->writer, view->snapshot);
 	}
-	pfree(is_changed);
 	table_close(relation, NoLock);
 }
 
-/* Call once the batch has been written and announced; with NULL, after any change. */
+/* Call once counts of hashes have been written and announced; with NULL, after any
+ * change. */
 void
-bloomx_check_readers(const BloomxTable *table, const BloomxBatch *batch)
+bloomx_check_readers(const BloomxTable *table, const BloomxCounts *changes)
 {
 	if (!IsolationIsSerializable())
 		return;
-	if (batch == NULL)
-	{
+	if (changes == NULL)
 		CheckTableForSerializableConflictIn(table->relation);
-		return;
-	}
-	for (size_t i = 0; i < batch->added_count; i++)
-		CheckForSerializableConflictIn(table->relation, NULL,
-									   page_of_answer(batch->added[i], false));
-	for (size_t i = 0; i < batch->removed_count; i++)
-		CheckForSerializableConflictIn(table->relation, NULL,
-									   page_of_answer(batch->removed[i], true));
+	for (size_t i = 0; changes && i < changes->size; i++)
+		if (bloomx_tally_at(changes, i).count != 0)
+			CheckForSerializableConflictIn(table->relation, NULL,
+										   page_of_answer(changes->hashes[i],
+														  bloomx_tally_at(changes, i)
+																  .count < 0));
 }

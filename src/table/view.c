@@ -8,23 +8,30 @@
  */
 #include "postgres.h"
 
-#include "miscadmin.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 #include "table/view.h"
 
-/* Keys are probed so many at a time, which keeps the arrays below in the CPU's cache. */
-#define STEP 1024
-
 #define MAX_RUNS_AT_ONCE 32
 
-/* The keys of a step that no run has answered for yet. */
+/*
+ * A segment with its runs in the order in which they are asked.  Those that can lower a
+ * sum lead, so that after them any sum above zero is the answer.  Then comes the base,
+ * which has the most keys.
+ */
+typedef struct BloomxProbedSegment
+{
+	BloomxRuns runs;
+	int negative_runs;
+} Segment;
+
+/* Keys whose sums are not yet complete. */
 typedef struct Undecided
 {
 	size_t count;
-	BloomxRoute routes[STEP];
-	uint16 places[STEP]; /* among the caller's keys */
+	BloomxRoute routes[BLOOMX_VIEW_STEP];
+	uint16 places[BLOOMX_VIEW_STEP]; /* among the caller's keys */
 } Undecided;
 
 /* Makes the view use all that has committed by now, and our own work before `command`. */
@@ -51,7 +58,7 @@ bloomx_view_read(BloomxView *view, const BloomxTable *table, BloomxHeadScope sco
 				 MemoryContext memory)
 {
 	BloomxHead before = view->head;
-	BloomxChain **segments = view->segments;
+	Segment **segments = view->segments;
 
 	if (view->head_memory == NULL)
 	{
@@ -65,7 +72,7 @@ bloomx_view_read(BloomxView *view, const BloomxTable *table, BloomxHeadScope sco
 	view->relid = RelationGetRelid(table->relation);
 	view->viewpoint.statement = 0;
 	view->reading++;
-	view->outline.is_complete = false;
+	view->prefilter.is_complete = false;
 	view->segments = NULL;
 	MemoryContextReset(view->head_memory);
 
@@ -81,54 +88,81 @@ bloomx_view_read(BloomxView *view, const BloomxTable *table, BloomxHeadScope sco
 		forget_segments(view);
 }
 
-/* Opens `table` if it is not open yet. */
-static pg_noinline const BloomxChain *
-read_segment(BloomxView *view, BloomxTable *table, int32 segment)
+/* Replaces a copy of the live partitions.  Their version is 0 only if all are live. */
+void
+bloomx_copy_liveness(BloomxLiveness *copy, const BloomxLiveness *live,
+					 MemoryContext memory)
 {
-	const BloomxLayout *layout = &view->head.layout;
+	Assert((live->set == NULL) == (live->version == 0));
+	if (copy->version == live->version)
+		return;
+	if (copy->set)
+		pfree(unconstify(BloomxLiveSet *, copy->set));
+	*copy = (BloomxLiveness){0};
+	if (live->set == NULL)
+		return;
+
+	size_t bytes = live->set->size * sizeof(uint64);
+	BloomxLiveSet *set = MemoryContextAlloc(memory, sizeof(BloomxLiveSet) + bytes);
+
+	*set = (BloomxLiveSet){live->set->size, memcpy(set + 1, live->set->sorted, bytes)};
+	*copy = (BloomxLiveness){set, live->version};
+}
+
+/* Opens `table` if it is not open yet. */
+static pg_noinline const Segment *
+read_segment(BloomxView *view, BloomxTable *table, int32 number)
+{
 	MemoryContext caller = MemoryContextSwitchTo(view->segment_memory);
-	BloomxChain *chain = palloc(sizeof(BloomxChain));
+	Segment *segment = palloc0(sizeof(Segment));
+	BloomxSegment stored;
 
 	if (table->relation == NULL)
 		bloomx_table_open(table, view->relid, AccessShareLock);
-	bloomx_read_segment(chain, table, view->snapshot, layout, segment);
+	bloomx_read_segment(&stored, table, view->snapshot, &view->head, number);
+	segment->runs = stored.runs;
+	for (int i = 0; i < stored.runs.count; i++)
+	{
+		BloomxRun run = stored.runs.items[i];
+		BloomxRun *place = &stored.runs.items[segment->negative_runs];
+
+		if (!run.has_negative)
+			continue;
+		memmove(place + 1, place, (i - segment->negative_runs++) * sizeof(BloomxRun));
+		*place = run;
+	}
 	MemoryContextSwitchTo(caller);
-	return view->segments[segment - bloomx_first_segment(layout)] = chain;
-}
-
-static inline const BloomxChain *
-segment_for(BloomxView *view, BloomxTable *table, BloomxRoute route)
-{
-	const BloomxLayout *layout = &view->head.layout;
-	int32 segment = bloomx_segment_of(layout, route);
-
-	if (unlikely(view->segments == NULL))
-		view->segments = MemoryContextAllocZero(view->segment_memory,
-												layout->segments * sizeof(BloomxChain *));
-
-	const BloomxChain *chain = view->segments[segment - bloomx_first_segment(layout)];
-
-	return likely(chain) ? chain : read_segment(view, table, segment);
+	return view->segments[number - bloomx_first_segment(&view->head.layout)] = segment;
 }
 
 static void
 find_segments(BloomxView *view, const BloomxRoute *routes, size_t count,
-			  const BloomxChain **chains)
+			  const Segment **segments)
 {
+	const BloomxLayout *layout = &view->head.layout;
 	BloomxTable table = {0};
 
+	if (unlikely(view->segments == NULL))
+		view->segments = MemoryContextAllocZero(view->segment_memory,
+												layout->segments * sizeof(Segment *));
 	for (size_t i = 0; i < count; i++)
-		chains[i] = segment_for(view, &table, routes[i]);
+	{
+		int32 number = bloomx_segment_of(layout, routes[i]);
+
+		segments[i] = view->segments[number - bloomx_first_segment(layout)];
+		if (unlikely(segments[i] == NULL))
+			segments[i] = read_segment(view, &table, number);
+	}
 	if (table.relation)
 		bloomx_table_close(&table);
 }
 
 static inline bool
-has_outline(BloomxView *view, size_t probes)
+has_prefilter(BloomxView *view, size_t probes)
 {
-	return view->outline.is_complete ||
-		   bloomx_outline_try(&view->outline, &view->head.log, probes,
-							  view->head_memory->parent);
+	return view->prefilter.is_complete ||
+		   bloomx_prefilter_try(&view->prefilter, &view->head.log.runs, probes,
+								view->head_memory->parent);
 }
 
 static inline void
@@ -139,161 +173,155 @@ add_key(Undecided *keys, BloomxRoute route, size_t place, bool is_wanted)
 	keys->count += is_wanted;
 }
 
-static void
-probe_log(const BloomxChain *log, Undecided *keys, bool *found)
+/*
+ * What a run adds to a route's sum.  Reading a count takes a second search, which is
+ * spared if it is enough to know that the count is above zero.
+ */
+static inline int64
+count_in(const BloomxView *view, const BloomxRun *run, BloomxRoute route, bool is_hit,
+		 bool any_will_do)
 {
-	bool hits[STEP];
+	if (likely(run->is_uniform && run->tally.partition == BLOOMX_NO_PARTITION))
+		return run->tally.count * is_hit;
+	if (!is_hit || (any_will_do && view->live.set == NULL && !run->has_zero))
+		return is_hit;
+	return bloomx_count_in_run(run, route, view->live.set);
+}
 
-	for (int run = log->count - 1; run >= 0 && keys->count > 0; run--)
+static void
+ask_log(const BloomxView *view, const Undecided *keys, int64 *sums)
+{
+	const BloomxRuns *log = &view->head.log.runs;
+	bool hits[BLOOMX_VIEW_STEP];
+
+	for (int run = 0; run < log->count && keys->count > 0; run++)
 	{
-		size_t kept = 0;
-
-		if (log->runs[run].hash_count == 0)
-			continue;
-		bloomx_probe(log->runs[run].reader, keys->routes, keys->count, hits);
+		bloomx_probe(log->items[run].reader, keys->routes, keys->count, hits);
 		if (!memchr(hits, true, keys->count))
 			continue;
 		for (size_t i = 0; i < keys->count; i++)
-		{
-			found[keys->places[i]] = hits[i] && !log->runs[run].removes;
-			keys->routes[kept] = keys->routes[i];
-			keys->places[kept] = keys->places[i];
-			kept += !hits[i];
-		}
-		keys->count = kept;
+			sums[keys->places[i]] +=
+				count_in(view, &log->items[run], keys->routes[i], hits[i], false);
 	}
-}
-
-/* Where no run removes keys, the order is free, and the base has the most answers. */
-static inline int
-run_for_round(const BloomxChain *chain, int round)
-{
-	return chain->has_removals ? chain->count - 1 - round : round;
 }
 
 /* Each round asks one run of every key's segment, so that their cache misses overlap. */
 static void
-probe_segments(BloomxView *view, Undecided *keys, bool *found)
+ask_segments(BloomxView *view, Undecided *keys, BloomxPrecision precision, int64 *sums)
 {
-	const BloomxChain *chains[STEP];
-	BloomxReader *readers[STEP];
-	uint64_t words[STEP];
-	bool hits[STEP];
+	const Segment *segments[BLOOMX_VIEW_STEP];
+	BloomxReader *readers[BLOOMX_VIEW_STEP];
+	uint64_t words[BLOOMX_VIEW_STEP];
+	bool hits[BLOOMX_VIEW_STEP];
+	bool may_stop = precision == BLOOMX_SIGN_ONLY;
 
-	find_segments(view, keys->routes, keys->count, chains);
+	find_segments(view, keys->routes, keys->count, segments);
 	for (int round = 0; keys->count > 0; round++)
 	{
 		size_t kept = 0;
 
 		for (size_t i = 0; i < keys->count; i++)
 		{
-			int run = run_for_round(chains[i], round);
+			const BloomxRun *run = &segments[i]->runs.items[round];
 
-			readers[i] = chains[i]->runs[run].reader;
-			words[i] = run == 0 ? bloomx_hash_of(&view->head.layout, keys->routes[i])
-								: keys->routes[i];
+			readers[i] = run->reader;
+			words[i] = run->is_bits ? bloomx_hash_of(&view->head.layout, keys->routes[i])
+									: keys->routes[i];
 		}
 		bloomx_probe_pairs(readers, words, keys->count, hits);
 		for (size_t i = 0; i < keys->count; i++)
 		{
-			const BloomxChain *chain = chains[i];
+			const Segment *segment = segments[i];
+			int64 sum = sums[keys->places[i]];
 
-			found[keys->places[i]] =
-				hits[i] & !chain->runs[run_for_round(chain, round)].removes;
+			sum += count_in(view, &segment->runs.items[round], keys->routes[i], hits[i],
+							may_stop && sum >= 0 && round >= segment->negative_runs);
+			sums[keys->places[i]] = sum;
 			keys->routes[kept] = keys->routes[i];
 			keys->places[kept] = keys->places[i];
-			chains[kept] = chain;
-			kept += !hits[i] & (round + 1 < chain->count);
+			segments[kept] = segment;
+			kept += (round + 1 < segment->runs.count) &
+					!(may_stop & (sum > 0) & (round + 1 >= segment->negative_runs));
 		}
 		keys->count = kept;
 	}
 }
 
-static void
-probe_step(BloomxView *view, const uint64_t *hashes, size_t count, bool *found)
+/* A single key asks all its runs at once instead.  False if there are too many. */
+static bool
+ask_all_runs(BloomxView *view, uint64_t hash, int64 *sum)
 {
-	bool uses_outline = has_outline(view, count);
+	BloomxRoute route = bloomx_route_of(&view->head.layout, hash);
+	const BloomxRuns *log = &view->head.log.runs;
+	const BloomxRun *runs[MAX_RUNS_AT_ONCE];
+	BloomxReader *readers[MAX_RUNS_AT_ONCE];
+	uint64_t words[MAX_RUNS_AT_ONCE];
+	bool hits[MAX_RUNS_AT_ONCE];
+	const Segment *segment;
+
+	find_segments(view, &route, 1, &segment);
+
+	bool skips_log =
+		has_prefilter(view, 1) && !bloomx_prefilter_may_have(&view->prefilter, route);
+	int count = segment->runs.count + (skips_log ? 0 : log->count);
+
+	if (count > MAX_RUNS_AT_ONCE)
+		return false;
+	for (int i = 0; i < count; i++)
+	{
+		runs[i] = i < segment->runs.count ? &segment->runs.items[i]
+										  : &log->items[i - segment->runs.count];
+		readers[i] = runs[i]->reader;
+		words[i] = runs[i]->is_bits ? hash : route;
+	}
+	bloomx_probe_pairs(readers, words, count, hits);
+	for (int i = 0; i < count; i++)
+		*sum += count_in(view, runs[i], route, hits[i], false);
+	return true;
+}
+
+/* Adds to sums[i] the live counts that the visible rows have for hashes[i]. */
+void
+bloomx_view_add_counts(BloomxView *view, const uint64_t *hashes, size_t count,
+					   BloomxPrecision precision, int64 *sums)
+{
+	Assert(count <= BLOOMX_VIEW_STEP);
+	if (!view->head.has_metadata || count == 0 ||
+		(count == 1 && ask_all_runs(view, *hashes, sums)))
+		return;
+
+	bool uses_prefilter = has_prefilter(view, count);
 	Undecided for_log, for_segments;
 
 	for_log.count = for_segments.count = 0;
 	for (size_t i = 0; i < count; i++)
 	{
 		BloomxRoute route = bloomx_route_of(&view->head.layout, hashes[i]);
-		bool may_be_in_log =
-			!uses_outline || bloomx_outline_may_have(&view->outline, route);
 
-		add_key(&for_log, route, i, may_be_in_log);
-		add_key(&for_segments, route, i, !may_be_in_log);
+		add_key(&for_log, route, i,
+				!uses_prefilter || bloomx_prefilter_may_have(&view->prefilter, route));
+		add_key(&for_segments, route, i, true);
 	}
-	probe_log(&view->head.log, &for_log, found);
-	for (size_t i = 0; i < for_log.count; i++)
-		add_key(&for_segments, for_log.routes[i], for_log.places[i], true);
-	probe_segments(view, &for_segments, found);
+	ask_log(view, &for_log, sums);
+	ask_segments(view, &for_segments, precision, sums);
 }
 
-/* A single key asks all its runs at once instead.  False if there are too many. */
-static bool
-probe_one(BloomxView *view, uint64_t hash, bool *found)
-{
-	BloomxRoute route = bloomx_route_of(&view->head.layout, hash);
-	const BloomxChain *chains[2] = {NULL, &view->head.log};
-	BloomxReader *readers[MAX_RUNS_AT_ONCE];
-	uint64_t words[MAX_RUNS_AT_ONCE];
-	bool removes[MAX_RUNS_AT_ONCE], hits[MAX_RUNS_AT_ONCE];
-	int count = 0;
-
-	find_segments(view, &route, 1, chains);
-	if (chains[0]->count + chains[1]->count > MAX_RUNS_AT_ONCE)
-		return false;
-
-	size_t asked =
-		has_outline(view, 1) && !bloomx_outline_may_have(&view->outline, route) ? 1 : 2;
-
-	for (size_t i = 0; i < asked; i++)
-		for (int run = 0; run < chains[i]->count; run++)
-		{
-			if (count > 0 && chains[i]->runs[run].hash_count == 0)
-				continue;
-			readers[count] = chains[i]->runs[run].reader;
-			removes[count] = chains[i]->runs[run].removes;
-			words[count] = count == 0 ? hash : route;
-			count++;
-		}
-	bloomx_probe_pairs(readers, words, count, hits);
-	for (int i = 0; i < count; i++)
-		*found = hits[i] ? !removes[i] : *found;
-	return true;
-}
-
-/* Sets found[i] to whether the visible rows report hashes[i]. */
-void
-bloomx_view_probe(BloomxView *view, const uint64_t *hashes, size_t count, bool *found)
-{
-	memset(found, false, count);
-	if (!view->head.has_metadata || (count == 1 && probe_one(view, *hashes, found)))
-		return;
-	for (size_t done = 0; done < count; done += STEP)
-	{
-		CHECK_FOR_INTERRUPTS();
-		probe_step(view, hashes + done, Min(count - done, STEP), found + done);
-	}
-}
-
-/* Sets found[i] to whether one of the head's foreign runs has hashes[i]. */
+/* Says which of the hashes one of the head's foreign runs has, and with what counts. */
 void
 bloomx_view_probe_foreign(const BloomxView *view, const BloomxRun *run,
-						  const uint64_t *hashes, size_t count, bool *found)
+						  const uint64_t *hashes, size_t count, bool *found,
+						  int64 *counts)
 {
-	BloomxRoute routes[STEP];
+	BloomxRoute routes[BLOOMX_VIEW_STEP];
 
-	for (size_t done = 0; done < count; done += STEP)
-	{
-		size_t step = Min(count - done, STEP);
-
-		for (size_t i = 0; i < step; i++)
-			routes[i] = bloomx_route_of(&view->head.layout, hashes[done + i]);
-		bloomx_probe(run->reader, routes, step, found + done);
-	}
+	Assert(count <= BLOOMX_VIEW_STEP);
+	if (count == 0)
+		return;
+	for (size_t i = 0; i < count; i++)
+		routes[i] = bloomx_route_of(&view->head.layout, hashes[i]);
+	bloomx_probe(run->reader, routes, count, found);
+	for (size_t i = 0; i < count; i++)
+		counts[i] = found[i] ? bloomx_count_in_run(run, routes[i], NULL) : 0;
 }
 
 /* Lets go of the snapshot.  What was read of the segments stays. */

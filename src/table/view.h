@@ -5,8 +5,10 @@
 #ifndef BLOOMX_TABLE_VIEW_H
 #define BLOOMX_TABLE_VIEW_H
 
-#include "table/head.h"
-#include "table/outline.h"
+#include "table/definition.h"
+#include "table/pending.h"
+#include "table/prefilter.h"
+#include "table/segment.h"
 
 /* Calls with equal viewpoints see the same rows, and have the same rights. */
 typedef struct BloomxViewpoint
@@ -30,20 +32,37 @@ typedef struct BloomxView
 	BloomxHead head;
 	uint64 reading; /* counts how often that was read */
 
+	/* The caller finds these out, each time that it has read the view. */
+	BloomxMode mode;
+	BloomxLiveness live;
+
 	/* private */
-	BloomxOutline outline; /* of the log */
+	BloomxPrefilter prefilter; /* of the log */
 	MemoryContext head_memory;
 	MemoryContext segment_memory;
-	BloomxChain **segments; /* NULL, or a cell for each that is NULL until it is read */
+	struct BloomxProbedSegment *
+		*segments; /* NULL, or a cell for each that is NULL until it is read */
 } BloomxView;
+
+/* A view is asked about at most so many keys at a time. */
+#define BLOOMX_VIEW_STEP ((size_t) 1024)
+
+typedef enum BloomxPrecision
+{
+	BLOOMX_SIGN_ONLY, /* a sum above zero may be too low */
+	BLOOMX_EXACT_SUM
+} BloomxPrecision;
 
 extern void bloomx_view_use_latest(BloomxView *view, Oid relid, CommandId command);
 extern void bloomx_view_read(BloomxView *view, const BloomxTable *table,
 							 BloomxHeadScope scope, MemoryContext memory);
-extern void bloomx_view_probe(BloomxView *view, const uint64_t *hashes, size_t count,
-							  bool *found);
+extern void bloomx_copy_liveness(BloomxLiveness *copy, const BloomxLiveness *live,
+								 MemoryContext memory);
+extern void bloomx_view_add_counts(BloomxView *view, const uint64_t *hashes, size_t count,
+								   BloomxPrecision precision, int64 *sums);
 extern void bloomx_view_probe_foreign(const BloomxView *view, const BloomxRun *run,
-									  const uint64_t *hashes, size_t count, bool *found);
+									  const uint64_t *hashes, size_t count, bool *found,
+									  int64 *counts);
 extern void bloomx_view_release(BloomxView *view);
 extern void bloomx_view_end_transaction(BloomxView *view);
 extern void bloomx_view_clear(BloomxView *view);

@@ -25,7 +25,7 @@
 #include "utils/syscache.h"
 
 #include "compat.h"
-#include "table/checksum.h"
+#include "core/hash.h"
 #include "table/rights.h"
 #include "table/rows.h"
 #include "value/reader.h"
@@ -108,18 +108,23 @@ fire_triggers(Relation relation, int event_type, HeapTuple tuple)
 void
 bloomx_set_row_filter(BloomxRow *row, const BloomxFilter *filter)
 {
-	row->filter = bloomx_filter_datum(filter);
-	row->digest = filter->digest;
+	/* A counted list is no value of the type bloom. */
+	*(bloomx_is_counted_list(filter) ? &row->hashes : &row->filter) =
+		bloomx_filter_datum(filter);
+	row->digest ^= filter->digest;
 }
 
-static Datum
-bytes_datum(const BloomxRow *row)
+/* Puts a copy of some bytes in the column "hashes". */
+void
+bloomx_set_row_notes(BloomxRow *row, const uint8 *notes, size_t size)
 {
-	bytea *value = palloc(VARHDRSZ + row->size);
+	bytea *value = palloc(VARHDRSZ + size);
 
-	SET_VARSIZE(value, VARHDRSZ + row->size);
-	memcpy(VARDATA(value), row->bytes, row->size);
-	return PointerGetDatum(value);
+	Assert(row->hashes == 0);
+	SET_VARSIZE(value, VARHDRSZ + size);
+	memcpy(VARDATA(value), notes, size);
+	row->hashes = PointerGetDatum(value);
+	row->digest ^= bloomx_hash_bytes(notes, size);
 }
 
 /* Inserts a row that snapshots will take for the work of an earlier command of ours. */
@@ -130,16 +135,16 @@ bloomx_insert_row_as_of(const BloomxTable *table, const BloomxRow *row, CommandI
 		Int32GetDatum(row->segment),
 		Int32GetDatum(row->bucket),
 		Int64GetDatum(row->entry),
-		Int64GetDatum((int64) (row->digest ^ bloomx_checksum_mask(row))),
+		Int64GetDatum((int64) bloomx_checksum(row)),
 		row->filter,
-		row->bytes ? bytes_datum(row) : 0,
+		row->hashes,
 	};
 	bool nulls[COLUMNS] =
-		{[COLUMN_FILTER] = row->filter == 0, [COLUMN_HASHES] = row->bytes == NULL};
+		{[COLUMN_FILTER] = row->filter == 0, [COLUMN_HASHES] = row->hashes == 0};
 	HeapTuple tuple = heap_form_tuple(RelationGetDescr(table->relation), values, nulls);
 	ListCell *cell;
 
-	Assert(row->filter != 0 || (row->bytes && row->digest == 0));
+	Assert(row->filter != 0 || row->hashes != 0);
 	heap_insert(table->relation, tuple, command, 0, NULL);
 	foreach (cell, table->indexes)
 	{
@@ -178,11 +183,14 @@ bloomx_delete_row(const BloomxTable *table, ItemPointerData tid)
 			TM_Ok)
 		bloomx_report_concurrent_change(RelationGetRelid(table->relation));
 
-	Datum filter = heap_getattr(&tuple, COLUMN_FILTER + 1,
-								RelationGetDescr(table->relation), &is_null);
-
 	fire_triggers(table->relation, TRIGGER_TYPE_DELETE, &tuple);
-	if (!is_null)
-		bloomx_cache_forget(filter);
+	for (int column = COLUMN_FILTER; column <= COLUMN_HASHES; column++)
+	{
+		Datum value =
+			heap_getattr(&tuple, column + 1, RelationGetDescr(table->relation), &is_null);
+
+		if (!is_null)
+			bloomx_cache_forget(value);
+	}
 	ReleaseBuffer(buffer);
 }

@@ -19,16 +19,18 @@
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "parser/parse_type.h"
-#include "utils/acl.h"
+#include "storage/lmgr.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
 #include "compat.h"
 #include "table/rights.h"
+#include "track/guard.h"
 #include "track/install.h"
-#include "track/meaning.h"
-#include "track/refill.h"
+#include "track/key_version.h"
+#include "track/repair.h"
+#include "track/source.h"
 #include "track/retype.h"
 #include "track/trackable.h"
 #include "track/upgrade.h"
@@ -47,64 +49,46 @@ table_created(const RangeVar *name)
 }
 
 static void
-catch_up(Oid table, BloomxTrust trust)
+catch_up(Oid table)
 {
 	ListCell *cell;
 
 	foreach (cell, bloomx_trackers_on(table))
-		bloomx_catch_up(table, ((BloomxTracker *) lfirst(cell))->filter, trust);
+		bloomx_catch_up(table, ((BloomxTracker *) lfirst(cell))->filter);
 }
 
-static bool
-owns_both(const BloomxTracker *tracker)
-{
-	return object_ownercheck(RelationRelationId, tracker->table, GetUserId()) &&
-		   object_ownercheck(RelationRelationId, tracker->filter, GetUserId());
-}
-
-/*
- * A plain ENABLE TRIGGER would leave out logical replication.  A restore ends with an
- * ENABLE too, and its stamps must not be taken for those of pg_upgrade.
- */
+/* A plain ENABLE TRIGGER would leave out logical replication.  A restore ends with one. */
 static void
 follow_enabling(Oid table)
 {
 	ListCell *cell;
 
-	bloomx_enable_helpers(table, BLOOMX_ENABLE_UNLESS_DISABLED);
+	bloomx_enable_statement_triggers(table, BLOOMX_ENABLE_UNLESS_DISABLED);
 	foreach (cell, bloomx_trackers_on(table))
 	{
 		const BloomxTracker *tracker = lfirst(cell);
 
-		if (!bloomx_is_owners_tracker(tracker))
+		if (!bloomx_is_owners_tracker(tracker) || bloomx_upgrade_if_restored(tracker))
 			continue;
-		if (bloomx_awaits_upgrade(tracker) && owns_both(tracker))
-		{
-			bloomx_upgrade_tracker(tracker);
-			continue;
-		}
 		if (!tracker->is_inherited)
-			bloomx_tie_helpers(tracker);
+			bloomx_tie_statement_triggers(tracker);
 		bloomx_enable_tracker(table, tracker->filter, BLOOMX_ENABLE_UNLESS_DISABLED);
-		bloomx_catch_up(table, tracker->filter, BLOOMX_TRUST_EXACT);
+		bloomx_catch_up(table, tracker->filter);
 	}
 }
 
-/* A restore with --disable-triggers must not get rows past a filter's guard. */
+/* A restore with --disable-triggers must not get rows past a tracked filter's guard. */
 static void
 follow_trigger_change(Oid table, bool is_enabling)
 {
-	const BloomxTracker *tracker = bloomx_source_tracker(table);
-
-	if (tracker)
-	{
-		bloomx_enable_helpers(table, BLOOMX_ENABLE_ALL);
-		bloomx_tie_helpers(tracker);
-	}
-	else if (is_enabling)
+	bloomx_enable_trigger(table, bloomx_guard_of(table),
+						  OidIsValid(bloomx_source_of(table))
+							  ? BLOOMX_ENABLE_ALL
+							  : BLOOMX_ENABLE_UNLESS_DISABLED);
+	if (is_enabling)
 		follow_enabling(table);
 	else
-		catch_up(table, BLOOMX_TRUST_UPGRADED);
+		catch_up(table);
 }
 
 /* A crash must empty the filter if, and only if, it empties the source. */
@@ -127,21 +111,41 @@ for_own_trackers(Oid table, void (*action)(const BloomxTracker *tracker))
 			action(lfirst(cell));
 }
 
-static void
-read_again(const BloomxTracker *tracker)
-{
-	bloomx_catch_up(tracker->table, tracker->filter, BLOOMX_TRUST_EXACT);
-}
-
 /* A generated column has changed, in the table and in its partitions. */
 static void
 follow_rewrite(Oid table)
 {
 	ListCell *cell;
 
-	catch_up(table, BLOOMX_TRUST_EXACT);
-	for_each_from(cell, find_all_inheritors(table, NoLock, NULL), 1)
-		for_own_trackers(lfirst_oid(cell), read_again);
+	foreach (cell, bloomx_tables_of(table))
+		catch_up(lfirst_oid(cell));
+}
+
+static void
+follow_detachment(Oid table)
+{
+	ListCell *cell;
+
+	if (!OidIsValid(table) || get_rel_relispartition(table))
+		return;
+	foreach (cell, bloomx_trackers_on(table))
+	{
+		const BloomxTracker *tracker = lfirst(cell);
+
+		if (tracker->is_inherited && tracker->mode == BLOOMX_COUNTS_ROWS)
+			bloomx_release_partition(table, tracker->filter);
+	}
+	bloomx_drop_inherited_triggers(table);
+}
+
+static void
+follow_persistence(Oid table)
+{
+	ListCell *cell;
+
+	for_own_trackers(table, copy_persistence);
+	foreach (cell, bloomx_trackers_on(table))
+		bloomx_check_persistence(lfirst(cell));
 }
 
 /*
@@ -161,53 +165,10 @@ follow_new_label(Oid type, bool is_rename)
 		if (!list_member_oid(bloomx_enums_in(tracker->key), type) ||
 			isOtherTempNamespace(get_rel_namespace(tracker->table)))
 			continue;
-		bloomx_lock_with_partitions(tracker->table, lock);
-		bloomx_catch_up(tracker->table, tracker->filter,
-						is_rename ? BLOOMX_TRUST_EXACT : BLOOMX_TRUST_UPGRADED);
+		LockRelationOid(tracker->table, lock);
+		find_all_inheritors(tracker->table, lock, NULL);
+		bloomx_catch_up(tracker->table, tracker->filter);
 	}
-}
-
-/* The filter's stamps, if none of them vouches for its source any more. */
-static List *
-outdated_stamps(const BloomxTracker *tracker)
-{
-	BloomxTable filter;
-
-	bloomx_table_open(&filter, tracker->filter, AccessShareLock);
-
-	Snapshot latest = bloomx_latest_snapshot(tracker->filter, CurrentResourceOwner);
-	List *stamps = bloomx_read_stamps(&filter, latest);
-
-	UnregisterSnapshot(latest);
-	bloomx_table_close(&filter);
-	return bloomx_find_stamp(stamps, tracker, BLOOMX_TRUST_UPGRADED) ? NIL : stamps;
-}
-
-/*
- * Stamps for a function's old body would match again if that body came back, although
- * rows have had other keys meanwhile.  Writers that still use the old body are waited
- * for, so that a rebuild sees their rows.
- */
-static void
-follow_new_body(char *function)
-{
-	ListCell *cell, *stamp;
-
-	foreach (cell, bloomx_all_trackers())
-	{
-		const BloomxTracker *tracker = lfirst(cell);
-
-		if (!bloomx_tracker_fires(tracker) || !bloomx_key_calls(tracker->key, function) ||
-			isOtherTempNamespace(get_rel_namespace(tracker->table)))
-			continue;
-		bloomx_lock_source(tracker->filter);
-		if (outdated_stamps(tracker) == NIL)
-			continue;
-		bloomx_lock_with_partitions(tracker->table, ShareLock);
-		foreach (stamp, outdated_stamps(tracker))
-			bloomx_delete_stamp(tracker->filter, lfirst(stamp));
-	}
-	CommandCounterIncrement();
 }
 
 /* Refuses a table that has come to inherit from a tracked one. */
@@ -249,17 +210,15 @@ follow_alteration(Oid table, const AlterTableCmd *command)
 			follow_trigger_change(table, false);
 			break;
 		case AT_AttachPartition:
-			catch_up(table_named(castNode(PartitionCmd, command->def)->name),
-					 BLOOMX_TRUST_EXACT);
+			catch_up(table_named(castNode(PartitionCmd, command->def)->name));
 			break;
 		case AT_DetachPartition:
 		case AT_DetachPartitionFinalize:
-			bloomx_drop_inherited_triggers(
-				table_named(castNode(PartitionCmd, command->def)->name));
+			follow_detachment(table_named(castNode(PartitionCmd, command->def)->name));
 			break;
 		case AT_SetLogged:
 		case AT_SetUnLogged:
-			for_own_trackers(table, copy_persistence);
+			follow_persistence(table);
 			break;
 		case AT_ChangeOwner:
 			for_own_trackers(table, bloomx_copy_owner);
@@ -280,7 +239,7 @@ follow_creation(const CreateStmt *creation, Oid table)
 	if (creation->oncommit == ONCOMMIT_DELETE_ROWS)
 		bloomx_note_emptied_on_commit(table);
 	if (creation->partbound)
-		catch_up(table, BLOOMX_TRUST_UPGRADED);
+		catch_up(table);
 	else if (creation->inhRelations != NIL)
 		check_parents(table);
 }
@@ -302,7 +261,7 @@ follow_new_schema(const CreateSchemaStmt *creation)
 }
 
 static void
-follow(Node *statement)
+follow(Node *statement, Oid extension_schema)
 {
 	ListCell *cell;
 
@@ -310,6 +269,7 @@ follow(Node *statement)
 	{
 		Oid table = table_named(((AlterTableStmt *) statement)->relation);
 
+		bloomx_check_still_filter(table);
 		bloomx_after_alteration((AlterTableStmt *) statement);
 		foreach (cell, ((AlterTableStmt *) statement)->cmds)
 			if (OidIsValid(table))
@@ -329,13 +289,14 @@ follow(Node *statement)
 										makeTypeNameFromNameList(
 											((AlterEnumStmt *) statement)->typeName)),
 						 ((AlterEnumStmt *) statement)->oldVal != NULL);
-	else if (IsA(statement, CreateFunctionStmt) &&
-			 ((CreateFunctionStmt *) statement)->replace)
-		follow_new_body(strVal(llast(((CreateFunctionStmt *) statement)->funcname)));
+	else if (IsA(statement, GrantStmt) && !((GrantStmt *) statement)->is_grant)
+		bloomx_restore_grants(extension_schema);
+	else if (IsA(statement, RenameStmt) &&
+			 ((RenameStmt *) statement)->renameType == OBJECT_COLUMN)
+		bloomx_check_still_filter(table_named(((RenameStmt *) statement)->relation));
 	else if (IsA(statement, RenameStmt) &&
 			 ((RenameStmt *) statement)->renameType == OBJECT_TRIGGER)
-		catch_up(table_named(((RenameStmt *) statement)->relation),
-				 BLOOMX_TRUST_UPGRADED);
+		catch_up(table_named(((RenameStmt *) statement)->relation));
 }
 
 PG_FUNCTION_INFO_V1(bloomx_track_ddl);
@@ -355,7 +316,9 @@ bloomx_track_ddl(PG_FUNCTION_ARGS)
 	/* DETACH CONCURRENTLY ends in a transaction of its own, with no snapshot. */
 	PushActiveSnapshot(GetTransactionSnapshot());
 	if (strcmp(event->event, "ddl_command_end") == 0)
-		follow(event->parsetree);
+		follow(event->parsetree, get_func_namespace(fcinfo->flinfo->fn_oid));
+	else if (IsA(event->parsetree, IndexStmt))
+		bloomx_check_new_index((IndexStmt *) event->parsetree);
 	else if (IsA(event->parsetree, AlterTableStmt))
 		bloomx_before_alteration((AlterTableStmt *) event->parsetree);
 	PopActiveSnapshot();

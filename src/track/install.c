@@ -3,28 +3,31 @@
  *	  Creating, mending and dropping a tracker's triggers.
  *
  * The triggers of one tracker have names that differ only in their last word.  That is
- * how those that cannot name the filter are matched to it.
+ *how the source's statement trigger, which cannot name the filter, is matched to it.
  */
 #include "postgres.h"
 
 #include "access/relation.h"
+#include "access/sysattr.h"
 #include "access/xact.h"
 #include "catalog/dependency.h"
-#include "catalog/pg_inherits.h"
-#include "catalog/pg_proc.h"
 #include "catalog/pg_trigger.h"
+#include "catalog/pg_type.h"
 #include "commands/tablecmds.h"
 #include "commands/trigger.h"
 #include "miscadmin.h"
-#include "utils/builtins.h"
+#include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
+#include "rewrite/rewriteManip.h"
+#include "utils/acl.h"
 #include "utils/lsyscache.h"
-#include "utils/syscache.h"
 
 #include "compat.h"
-#include "table/create.h"
-#include "table/rights.h"
+#include "symbols.h"
+#include "table/relation.h"
 #include "track/install.h"
-#include "track/key.h"
+#include "track/source.h"
+#include "value/errors.h"
 
 static ObjectAddress
 address_of(const BloomxTrigger *trigger)
@@ -33,8 +36,8 @@ address_of(const BloomxTrigger *trigger)
 }
 
 /* Makes it fire in logical replication too.  No event trigger is told of this. */
-static void
-enable_trigger(Oid table, const BloomxTrigger *trigger, BloomxEnabling enabling)
+void
+bloomx_enable_trigger(Oid table, const BloomxTrigger *trigger, BloomxEnabling enabling)
 {
 	if (trigger == NULL || trigger->enabled == TRIGGER_FIRES_ALWAYS ||
 		(trigger->enabled == TRIGGER_DISABLED && enabling != BLOOMX_ENABLE_ALL))
@@ -47,89 +50,88 @@ enable_trigger(Oid table, const BloomxTrigger *trigger, BloomxEnabling enabling)
 	CommandCounterIncrement();
 }
 
-/* Enables the statement triggers or the guard on a table. */
 void
-bloomx_enable_helpers(Oid table, BloomxEnabling enabling)
+bloomx_enable_statement_triggers(Oid table, BloomxEnabling enabling)
 {
 	ListCell *cell;
 
-	foreach (cell, bloomx_helper_triggers(table))
-		enable_trigger(table, lfirst(cell), enabling);
+	foreach (cell, bloomx_statement_triggers(table))
+		bloomx_enable_trigger(table, lfirst(cell), enabling);
 }
 
-/* Enables the row triggers of a table and of its partitions. */
+/* Enables a tracker's triggers on a table and on its partitions. */
 void
 bloomx_enable_tracker(Oid table, Oid filter, BloomxEnabling enabling)
 {
 	ListCell *cell;
 
-	foreach (cell, find_all_inheritors(table, NoLock, NULL))
+	foreach (cell, bloomx_tables_of(table))
 	{
 		const BloomxTracker *tracker = bloomx_tracker_for(lfirst_oid(cell), filter);
 
-		if (tracker == NULL)
-			continue;
-		enable_trigger(tracker->table, tracker->on_insert, enabling);
-		enable_trigger(tracker->table, tracker->on_update, enabling);
+		for (int event = 0; tracker && event < BLOOMX_EVENTS; event++)
+			bloomx_enable_trigger(tracker->table, tracker->triggers[event], enabling);
 	}
+}
+
+static List *
+row_triggers(const BloomxTracker *tracker)
+{
+	List *triggers = NIL;
+
+	for (int event = 0; event < BLOOMX_ROW_EVENTS; event++)
+		if (tracker->triggers[event])
+			triggers = lappend(triggers, tracker->triggers[event]);
+	return triggers;
 }
 
 static bool
-is_sibling(const BloomxTracker *tracker, const BloomxTrigger *helper)
+is_sibling(const BloomxTracker *tracker, const BloomxTrigger *trigger)
 {
-	const char *name =
-		(tracker->on_insert ? tracker->on_insert : tracker->on_update)->name;
+	const char *name = ((BloomxTrigger *) linitial(row_triggers(tracker)))->name;
 	const char *last_word = strrchr(name, '_');
 
-	return last_word && strncmp(name, helper->name, last_word + 1 - name) == 0;
+	return last_word && strncmp(name, trigger->name, last_word + 1 - name) == 0;
 }
 
-/* The tracker's statement triggers and guard. */
-static List *
-helpers_of(const BloomxTracker *tracker)
+/* Those of the source's statement triggers that belong to this tracker. */
+List *
+bloomx_statement_triggers_of(const BloomxTracker *tracker)
 {
 	bool is_alone = list_length(bloomx_trackers_on(tracker->table)) == 1;
-	List *helpers = bloomx_helper_triggers(tracker->filter);
+	List *triggers = NIL;
 	ListCell *cell;
 
-	foreach (cell, bloomx_helper_triggers(tracker->table))
+	foreach (cell, bloomx_statement_triggers(tracker->table))
 		if (is_alone || is_sibling(tracker, lfirst(cell)))
-			helpers = lappend(helpers, lfirst(cell));
-	return helpers;
+			triggers = lappend(triggers, lfirst(cell));
+	return triggers;
 }
 
-static const BloomxTrigger *
-helper_for(const BloomxTracker *tracker, BloomxRole role)
+/* Makes a trigger go when a tracker's insert trigger does, or with NULL no longer so. */
+static void
+tie(ObjectAddress trigger, const BloomxTracker *tracker)
 {
-	ListCell *cell;
-
-	foreach (cell, helpers_of(tracker))
-		if (((BloomxTrigger *) lfirst(cell))->role == role)
-			return lfirst(cell);
-	return NULL;
-}
-
-/* Makes the helpers go when the tracker does.  A dump does not record that. */
-void
-bloomx_tie_helpers(const BloomxTracker *tracker)
-{
-	ListCell *cell;
-
-	if (tracker->on_insert == NULL)
-		return;
-	foreach (cell, helpers_of(tracker))
+	deleteDependencyRecordsForClass(TriggerRelationId, trigger.objectId,
+									TriggerRelationId, DEPENDENCY_AUTO);
+	if (tracker)
 	{
-		ObjectAddress helper = address_of(lfirst(cell)),
-					  owner = address_of(tracker->on_insert);
+		ObjectAddress owner = address_of(tracker->triggers[BLOOMX_ON_INSERT]);
 
-		/* In a restore, another tracker's row triggers may be still to come. */
-		if (!is_sibling(tracker, lfirst(cell)))
-			continue;
-		deleteDependencyRecordsForClass(TriggerRelationId, helper.objectId,
-										TriggerRelationId, DEPENDENCY_AUTO);
-		recordDependencyOn(&helper, &owner, DEPENDENCY_AUTO);
+		recordDependencyOn(&trigger, &owner, DEPENDENCY_AUTO);
 	}
 	CommandCounterIncrement();
+}
+
+/* A dump does not record the tie.  In a restore, other trackers may be still to come. */
+void
+bloomx_tie_statement_triggers(const BloomxTracker *tracker)
+{
+	ListCell *cell;
+
+	foreach (cell, bloomx_statement_triggers(tracker->table))
+		if (tracker->triggers[BLOOMX_ON_INSERT] && is_sibling(tracker, lfirst(cell)))
+			tie(address_of(lfirst(cell)), tracker);
 }
 
 /* The names have the filter's OID, unless a restore has brought a tracker that has it. */
@@ -144,32 +146,161 @@ choose_prefix(const BloomxTracker *definition)
 			return psprintf("bloomx_%u", number);
 }
 
-static void
-create_triggers(const BloomxTracker *definition)
+static Oid
+own_function(Oid filter, const char *name, const Oid *types, int count)
 {
-	const char *schema =
-		quote_identifier(get_namespace_name(bloomx_extension_schema(definition->filter)));
-	char *prefix = choose_prefix(definition);
-	char *source = bloomx_qualified_name(definition->table);
-	char *filter = bloomx_qualified_name(definition->filter);
-	char *each_row =
-		psprintf("ON %s FROM %s FOR EACH ROW WHEN (%s.bloom_track_key(%s::regclass, new.tableoid, %s",
-				 source, filter, schema, quote_literal_cstr(filter),
-				 bloomx_key_in_row(definition->table, definition->key, "new"));
-	char *action = psprintf("EXECUTE FUNCTION %s.bloom_track_row('%s')", schema,
-							bloomx_format_p(definition->p));
+	Oid function =
+		bloomx_find_function(bloomx_extension_schema(filter), psprintf("bloom_%s", name),
+							 psprintf("bloomx_%s", name), types, count);
 
-	bloomx_run_ddl("CREATE CONSTRAINT TRIGGER %s_insert AFTER INSERT %s)) %s", prefix,
-				   each_row, action);
-	bloomx_run_ddl("CREATE CONSTRAINT TRIGGER %s_update AFTER UPDATE %s, %s)) %s", prefix,
-				   each_row, bloomx_key_in_row(definition->table, definition->key, "old"),
-				   action);
-	bloomx_run_ddl("CREATE TRIGGER %s_end AFTER TRUNCATE ON %s "
-				   "EXECUTE FUNCTION %s.bloom_track_statement()",
-				   prefix, source, schema);
-	bloomx_run_ddl("CREATE TRIGGER %s_guard BEFORE INSERT OR UPDATE OR DELETE ON %s "
-				   "FOR EACH ROW EXECUTE FUNCTION %s.bloom_track_guard()",
-				   prefix, filter, schema);
+	if (!OidIsValid(function))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("extension \"bloomx\" is older than its library"),
+				errhint("Run ALTER EXTENSION bloomx UPDATE."));
+	return function;
+}
+
+typedef struct NewTrigger
+{
+	Oid table;
+	Oid filter;
+	char *name;
+	const char *function; /* its name after "bloom_" */
+	char *argument;       /* or NULL */
+	int16 type;           /* as in pg_trigger */
+	Node *condition; /* or NULL; with one, this is a constraint trigger FROM the filter */
+	bool is_internal;
+} NewTrigger;
+
+/* No name is looked up, so the user needs no rights on the schemas of the key's parts. */
+static ObjectAddress
+create_trigger(NewTrigger new)
+{
+	CreateTrigStmt *statement = makeNode(CreateTrigStmt);
+	Oid function = own_function(new.filter, new.function, NULL, 0);
+
+	statement->trigname = new.name;
+	statement->relation = makeRangeVar(NULL, get_rel_name(new.table), -1);
+	statement->funcname = list_make1(makeString(get_func_name(function)));
+	statement->args = new.argument ? list_make1(makeString(new.argument)) : NIL;
+	statement->row = TRIGGER_FOR_ROW(new.type);
+	statement->timing = (int16) (new.type &TRIGGER_TYPE_TIMING_MASK);
+	statement->events = (int16) (new.type &TRIGGER_TYPE_EVENT_MASK);
+	statement->isconstraint = new.condition != NULL;
+
+	ObjectAddress trigger =
+		CreateTriggerFiringOn(statement, NULL, new.table,
+							  new.condition ? new.filter : InvalidOid, InvalidOid,
+							  InvalidOid, function, InvalidOid, new.condition,
+							  new.is_internal, false, TRIGGER_FIRES_ALWAYS);
+
+	/* The server records what a condition uses only if it has parsed that itself. */
+	if (new.condition)
+	{
+		RangeTblEntry *row = makeNode(RangeTblEntry);
+
+		row->rtekind = RTE_RELATION;
+		row->relid = new.table;
+		recordDependencyOnExpr(&trigger, new.condition, list_make2(row, row),
+							   DEPENDENCY_NORMAL);
+	}
+	CommandCounterIncrement();
+	return trigger;
+}
+
+static Node *
+key_in_row(Node *key, int row)
+{
+	key = copyObjectImpl(key);
+	ChangeVarNodes(key, 1, row, 0);
+	return key;
+}
+
+/* The call of bloom_track_key() for one event.  A deleted row has a null as its new key. */
+static Node *
+make_condition(const BloomxTracker *definition, int event)
+{
+	static const Oid types[] = {REGCLASSOID, OIDOID, ANYOID, ANYOID};
+	Node *key = definition->key;
+	bool is_delete = event == BLOOMX_ON_DELETE;
+	List *arguments =
+		list_make3(makeConst(REGCLASSOID, -1, InvalidOid, sizeof(Oid),
+							 ObjectIdGetDatum(definition->filter), false, true),
+				   makeVar(is_delete ? PRS2_OLD_VARNO : PRS2_NEW_VARNO,
+						   TableOidAttributeNumber, OIDOID, -1, InvalidOid, 0),
+				   is_delete ? (Node *) makeNullConst(BOOLOID, -1, InvalidOid)
+							 : key_in_row(key, PRS2_NEW_VARNO));
+
+	if (event != BLOOMX_ON_INSERT)
+		arguments = lappend(arguments, key_in_row(key, PRS2_OLD_VARNO));
+	return (Node *) makeFuncExpr(own_function(definition->filter, "track_key", types,
+											  list_length(arguments)),
+								 BOOLOID, arguments, InvalidOid, exprCollation(key),
+								 COERCE_EXPLICIT_CALL);
+}
+
+static void
+create_source_triggers(const BloomxTracker *definition)
+{
+	static const char *const words[] = {"insert", "update", "delete"};
+	static const int16 types[] = {TRIGGER_TYPE_INSERT, TRIGGER_TYPE_UPDATE,
+								  TRIGGER_TYPE_DELETE};
+	int events =
+		definition->mode == BLOOMX_COUNTS_ROWS ? BLOOMX_ROW_EVENTS : BLOOMX_ON_DELETE;
+	char *prefix = choose_prefix(definition);
+
+	for (int event = 0; event < events; event++)
+		create_trigger((NewTrigger){definition->table, definition->filter,
+									psprintf("%s_%s", prefix, words[event]), "track_row",
+									bloomx_format_p(definition->p),
+									(int16) (TRIGGER_TYPE_ROW | types[event]),
+									.condition = make_condition(definition, event)});
+	create_trigger((NewTrigger){definition->table, definition->filter,
+								psprintf("%s_end", prefix), "track_statement",
+								.type = TRIGGER_TYPE_TRUNCATE});
+}
+
+/*
+ * Gives each table that holds rows a trigger for its own TRUNCATE, since statement
+ * triggers are not inherited.  They are internal, so that no dump has them.
+ */
+void
+bloomx_install_truncate_triggers(Oid table, Oid filter)
+{
+	ListCell *cell;
+
+	foreach (cell, bloomx_tables_of(table))
+	{
+		const BloomxTracker *tracker = bloomx_tracker_for(lfirst_oid(cell), filter);
+
+		if (bloomx_tracker_fires(tracker) && !tracker->triggers[BLOOMX_ON_TRUNCATE] &&
+			get_rel_relkind(tracker->table) == RELKIND_RELATION &&
+			(tracker->is_inherited || tracker->mode == BLOOMX_COUNTS_ROWS))
+			tie(create_trigger((NewTrigger){tracker->table, filter,
+											pstrdup("bloomx_truncate"), "track_statement",
+											psprintf("%u", filter), TRIGGER_TYPE_TRUNCATE,
+											.is_internal = true}),
+				tracker);
+	}
+}
+
+/* Gives a filter table a guard that always fires, and that outlasts any tracker. */
+void
+bloomx_install_guard(Oid filter)
+{
+	const BloomxTrigger *guard = bloomx_guard_of(filter);
+
+	if (guard)
+	{
+		tie(address_of(guard), NULL);
+		bloomx_enable_trigger(filter, guard, BLOOMX_ENABLE_ALL);
+	}
+	else if (bloomx_can_install(bloomx_extension_schema(filter)))
+		create_trigger((NewTrigger){filter, filter, pstrdup("bloomx_guard"),
+									"track_guard",
+									.type = TRIGGER_TYPE_ROW | TRIGGER_TYPE_BEFORE |
+											TRIGGER_TYPE_INSERT | TRIGGER_TYPE_UPDATE |
+											TRIGGER_TYPE_DELETE});
 }
 
 /*
@@ -193,40 +324,27 @@ bloomx_copy_owner(const BloomxTracker *tracker)
 bool
 bloomx_can_install(Oid extension_schema)
 {
-	return SearchSysCacheExists3(PROCNAMEARGSNSP, CStringGetDatum("bloom_track_guard"),
-								 PointerGetDatum(buildoidvector(NULL, 0)),
-								 ObjectIdGetDatum(extension_schema));
+	return OidIsValid(bloomx_find_function(extension_schema, "bloom_track_guard",
+										   "bloomx_track_guard", NULL, 0));
 }
 
 /*
- * Creates the triggers for a table, a filter, a key and p, and returns the tracker.  It
- * is stale until the filter has been filled.  The caller must own both tables.
+ * Creates the triggers for a table, a filter, a mode, a key and p, and returns the
+ * tracker.  It is stale until the filter has been filled.  The caller owns both tables.
  */
 BloomxTracker *
 bloomx_install(const BloomxTracker *definition)
 {
-	if (!bloomx_can_install(bloomx_extension_schema(definition->filter)))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("extension \"bloomx\" is older than its library"),
-				errhint("Run ALTER EXTENSION bloomx UPDATE."));
-	create_triggers(definition);
-	bloomx_enable_tracker(definition->table, definition->filter, BLOOMX_ENABLE_ALL);
-	bloomx_enable_helpers(definition->table, BLOOMX_ENABLE_UNLESS_DISABLED);
-	bloomx_enable_helpers(definition->filter, BLOOMX_ENABLE_ALL);
+	create_source_triggers(definition);
+	bloomx_store_mode(definition->filter, definition->mode);
+	bloomx_install_guard(definition->filter);
+	bloomx_install_truncate_triggers(definition->table, definition->filter);
 	bloomx_copy_owner(definition);
 
 	BloomxTracker *tracker = bloomx_tracker_for(definition->table, definition->filter);
 
-	bloomx_tie_helpers(tracker);
+	bloomx_tie_statement_triggers(tracker);
 	return tracker;
-}
-
-static List *
-row_triggers(const BloomxTracker *tracker)
-{
-	List *triggers = tracker->on_insert ? list_make1(tracker->on_insert) : NIL;
-
-	return tracker->on_update ? lappend(triggers, tracker->on_update) : triggers;
 }
 
 static void
@@ -246,41 +364,25 @@ drop_triggers(List *triggers)
 	CommandCounterIncrement();
 }
 
-/* Drops all the triggers of a source's tracker. */
+/* Drops all the triggers of a source's tracker.  The filter keeps its mode and its guard.
+ */
 void
 bloomx_uninstall(const BloomxTracker *tracker)
 {
 	Assert(!tracker->is_inherited);
-	drop_triggers(list_concat(row_triggers(tracker), helpers_of(tracker)));
+	drop_triggers(
+		list_concat(row_triggers(tracker), bloomx_statement_triggers_of(tracker)));
 }
 
-/* Does a source's tracker have all the triggers that bloomx_install() makes? */
+/* Does the source itself have just the triggers that bloomx_install() makes? */
 bool
 bloomx_is_installed(const BloomxTracker *tracker)
 {
-	return !tracker->lists_columns && tracker->on_insert && tracker->on_update &&
-		   helper_for(tracker, BLOOMX_ON_TRUNCATE) &&
-		   helper_for(tracker, BLOOMX_ON_FILTER);
-}
-
-/*
- * Has a restore finished with the four triggers of release 1.0?  It enables each right
- * after creating it, and would fail on one that had been replaced meanwhile.
- */
-bool
-bloomx_awaits_upgrade(const BloomxTracker *tracker)
-{
-	int ready = 0;
-	ListCell *cell;
-
-	if (!tracker->lists_columns || tracker->is_inherited ||
-		!bloomx_tracker_fires(tracker) ||
-		!bloomx_can_install(bloomx_extension_schema(tracker->filter)))
-		return false;
-	foreach (cell, bloomx_helper_triggers(tracker->table))
-		ready += is_sibling(tracker, lfirst(cell)) &&
-				 ((BloomxTrigger *) lfirst(cell))->enabled == TRIGGER_FIRES_ALWAYS;
-	return ready == 2;
+	return !tracker->lists_columns && tracker->triggers[BLOOMX_ON_INSERT] &&
+		   tracker->triggers[BLOOMX_ON_UPDATE] &&
+		   (tracker->triggers[BLOOMX_ON_DELETE] != NULL) ==
+			   (tracker->mode == BLOOMX_COUNTS_ROWS) &&
+		   bloomx_statement_triggers_of(tracker) != NIL;
 }
 
 /* Replaces a source's triggers by those that bloomx_install() makes. */
@@ -302,8 +404,7 @@ bloomx_drop_inherited_triggers(Oid table)
 	List *triggers = NIL;
 	ListCell *cell;
 
-	if (get_rel_relispartition(table))
-		return;
+	Assert(!get_rel_relispartition(table));
 	foreach (cell, bloomx_trackers_on(table))
 		if (((BloomxTracker *) lfirst(cell))->is_inherited)
 			triggers = list_concat(triggers, row_triggers(lfirst(cell)));

@@ -16,13 +16,17 @@ typedef enum BloomxEnabling
 
 extern bool bloomx_can_install(Oid extension_schema);
 extern BloomxTracker *bloomx_install(const BloomxTracker *definition);
+extern void bloomx_install_guard(Oid filter);
+extern void bloomx_install_truncate_triggers(Oid table, Oid filter);
 extern void bloomx_uninstall(const BloomxTracker *tracker);
 extern bool bloomx_is_installed(const BloomxTracker *tracker);
-extern bool bloomx_awaits_upgrade(const BloomxTracker *tracker);
 extern BloomxTracker *bloomx_reinstall(const BloomxTracker *tracker);
+extern List *bloomx_statement_triggers_of(const BloomxTracker *tracker);
+extern void bloomx_enable_trigger(Oid table, const BloomxTrigger *trigger,
+								  BloomxEnabling enabling);
 extern void bloomx_enable_tracker(Oid table, Oid filter, BloomxEnabling enabling);
-extern void bloomx_enable_helpers(Oid table, BloomxEnabling enabling);
-extern void bloomx_tie_helpers(const BloomxTracker *tracker);
+extern void bloomx_enable_statement_triggers(Oid table, BloomxEnabling enabling);
+extern void bloomx_tie_statement_triggers(const BloomxTracker *tracker);
 extern void bloomx_drop_inherited_triggers(Oid table);
 extern void bloomx_copy_owner(const BloomxTracker *tracker);
 

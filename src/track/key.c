@@ -7,9 +7,7 @@
  */
 #include "postgres.h"
 
-#include "access/table.h"
 #include "catalog/pg_collation.h"
-#include "catalog/pg_proc.h"
 #include "catalog/pg_type.h"
 #include "executor/executor.h"
 #include "nodes/makefuncs.h"
@@ -20,11 +18,10 @@
 #include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/ruleutils.h"
-#include "utils/syscache.h"
 
 #include "keys/composite_key.h"
 #include "keys/fields.h"
-#include "table/rights.h"
+#include "symbols.h"
 #include "track/key.h"
 
 Node *
@@ -51,10 +48,8 @@ bloomx_key_of_fields(List *fields, Oid extension_schema)
 	foreach (cell, fields)
 		bloomx_field_writer(exprType(lfirst(cell)), exprCollation(lfirst(cell)));
 
-	Oid function =
-		GetSysCacheOid3(PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum("bloom_key"),
-						PointerGetDatum(buildoidvector(&(Oid){ANYOID}, 1)),
-						ObjectIdGetDatum(extension_schema));
+	Oid function = bloomx_find_function(extension_schema, "bloom_key", "bloomx_sql_key",
+										&(Oid){ANYOID}, 1);
 
 	if (!OidIsValid(function))
 		elog(ERROR, "function bloom_key() of bloomx is missing");
@@ -89,7 +84,7 @@ set_for_now(const char *setting, const char *value)
 
 /* The text is parsed again, so its constants must keep their values under any settings. */
 static char *
-deparse_exactly(Node *expression, List *names, bool qualifies_columns)
+deparse_exactly(Node *expression, List *names)
 {
 	int level = NewGUCNestLevel();
 
@@ -97,7 +92,7 @@ deparse_exactly(Node *expression, List *names, bool qualifies_columns)
 	set_for_now("intervalstyle", "postgres");
 	set_for_now("extra_float_digits", "3");
 
-	char *text = deparse_expression(expression, names, qualifies_columns, false);
+	char *text = deparse_expression(expression, names, false, false);
 
 	AtEOXact_GUC(true, level);
 	return text;
@@ -123,23 +118,9 @@ bloomx_describe_key(Oid table, Node *key)
 			 ((const FuncExpr *) field)->funcformat == COERCE_EXPLICIT_CALL);
 
 		appendStringInfo(&text, stands_alone ? "%s%s" : "%s(%s)",
-						 text.len > 0 ? ", " : "",
-						 deparse_exactly(lfirst(cell), names, false));
+						 text.len > 0 ? ", " : "", deparse_exactly(lfirst(cell), names));
 	}
 	return text.data;
-}
-
-/* The key in SQL, with every name qualified, and the columns by `row`. */
-char *
-bloomx_key_in_row(Oid table, Node *key, const char *row)
-{
-	Relation relation = table_open(table, AccessShareLock);
-	BloomxCaller caller = bloomx_become_owner(relation);
-	char *text = deparse_exactly(key, deparse_context_for(row, table), true);
-
-	bloomx_become_caller(caller);
-	table_close(relation, NoLock);
-	return text;
 }
 
 /* The reader lasts as long as the current memory context. */
@@ -157,7 +138,8 @@ bloomx_key_reader(Node *key)
 
 /* False if the row's key is null. */
 bool
-bloomx_hash_row(const BloomxKeyReader *reader, TupleTableSlot *row, uint64 *hash)
+bloomx_hash_row(const BloomxKeyReader *reader, TupleTableSlot *row, uint64 seed,
+				uint64 *hash)
 {
 	MemoryContext caller = MemoryContextSwitchTo(reader->context->ecxt_per_tuple_memory);
 	bool is_null;
@@ -168,7 +150,7 @@ bloomx_hash_row(const BloomxKeyReader *reader, TupleTableSlot *row, uint64 *hash
 	Datum key = ExecEvalExpr(reader->expression, reader->context, &is_null);
 
 	if (!is_null)
-		*hash = reader->kind->hash(key);
+		*hash = reader->kind->hash(key, seed);
 	MemoryContextSwitchTo(caller);
 	return !is_null;
 }

@@ -21,10 +21,9 @@ extern Node *bloomx_key_of_fields(List *fields, Oid extension_schema);
 extern List *bloomx_fields_of(Node *key);
 extern const BloomxKeyKind *bloomx_kind_of(Node *key);
 extern char *bloomx_describe_key(Oid table, Node *key);
-extern char *bloomx_key_in_row(Oid table, Node *key, const char *row);
 
 extern BloomxKeyReader *bloomx_key_reader(Node *key);
 extern bool bloomx_hash_row(const BloomxKeyReader *reader, TupleTableSlot *row,
-							uint64 *hash);
+							uint64 seed, uint64 *hash);
 
 #endif

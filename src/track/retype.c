@@ -23,7 +23,7 @@
 #include "track/install.h"
 #include "track/key.h"
 #include "track/parse.h"
-#include "track/refill.h"
+#include "track/repair.h"
 #include "track/retype.h"
 #include "track/state.h"
 
@@ -62,7 +62,7 @@ commands_on(const AlterTableStmt *statement, const BloomxTracker *tracker)
 static void
 suspend(const AlterTableStmt *statement, const BloomxTracker *tracker, List *commands)
 {
-	bool may_keep_stamps = !bloomx_is_stale(tracker->filter);
+	bool may_keep_stamps = bloomx_why_stale(tracker->filter) == NULL;
 	Relation source = relation_open(tracker->table, NoLock);
 	BloomxCaller caller = bloomx_become_owner(source);
 	char *fields = bloomx_describe_key(tracker->table, tracker->key);
@@ -81,7 +81,7 @@ suspend(const AlterTableStmt *statement, const BloomxTracker *tracker, List *com
 	*entry = (Suspended){statement, GetCurrentSubTransactionId(), *tracker,
 						 pstrdup(fields), may_keep_stamps};
 	entry->tracker.key = copyObjectImpl(tracker->key);
-	entry->tracker.on_insert = entry->tracker.on_update = NULL;
+	memset(entry->tracker.triggers, 0, sizeof(entry->tracker.triggers));
 	suspended = lappend(suspended, entry);
 	MemoryContextSwitchTo(outer);
 	bloomx_uninstall(tracker);
@@ -174,15 +174,16 @@ resume(const Suspended *entry)
 					"In one transaction, drop the filter table, change the type, and call bloom_track() again."));
 
 	const BloomxTracker *new = bloomx_install(&definition);
-	bool keys_are_same =
-		entry->may_keep_stamps &&
-		new->meaning == old->meaning &&has_same_values(old->key, new->key);
+	bool keys_are_same = entry->may_keep_stamps && has_same_values(old->key, new->key) &&
+						 new->key_version == old->key_version;
 
-	bloomx_catch_up(new->table, new->filter,
-					keys_are_same ? BLOOMX_TRUST_ALL : BLOOMX_TRUST_EXACT);
+	if (keys_are_same)
+		bloomx_stamp_all(new, BLOOMX_CURRENT);
+	else
+		bloomx_read_source(new, BLOOMX_REPAIR);
 }
 
-/* Reads the table unless its keys are sure to be the same, and adds those that are new. */
+/* Reads the table unless its keys are sure to be the same. */
 void
 bloomx_after_alteration(const AlterTableStmt *statement)
 {

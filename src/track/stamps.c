@@ -1,21 +1,21 @@
 /*
  * stamps.c
- *	  The filter's record of which tables it has all the keys of.
+ *	  The filter's record of which tables it has the keys of, and under what numbers.
  *
  * A stamp says that a table's rows were read into the filter while it had certain
- * versions of the row triggers.  Whatever lets rows past those triggers leaves a trace:
- * disabling them changes their catalog rows, and an attached partition gets new ones.
- * So a stamp stops matching even if no code of bloomx ran at the time.
+ *versions of the triggers.  Whatever lets rows past those triggers changes that:
+ *disabling them changes their catalog rows, and an attached partition gets new ones.  So
+ *a stamp stops matching even if no code of bloomx ran at the time.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
 #include "access/xlog.h"
-#include "common/pg_prng.h"
 #include "utils/inval.h"
-#include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
 
-#include "core/hash.h"
+#include "core/sort.h"
+#include "table/verify.h"
 #include "track/stamps.h"
 
 enum
@@ -23,141 +23,256 @@ enum
 	AT_TRIGGERS = 0,
 	AT_CLUSTER = 8,
 	AT_FILTER = 16,
-	AT_NAME = 24,
-	STAMP_BYTES = 32
+	STAMP_BYTES = 24 /* any further bytes are ignored */
 };
+
+/* In place of a hash.  A doubt is a second stamp, and outdates the table's own. */
+#define UNREAD 0
+#define DOUBT 1
+
+static uint64
+add_trigger(uint64 hash, const BloomxTrigger *trigger)
+{
+	return bloomx_mix(hash +
+					  (trigger ? (uint64) trigger->oid << 32 | trigger->version : 0));
+}
 
 static uint64
 hash_of_triggers(const BloomxTracker *tracker)
 {
-	const BloomxTrigger *a = tracker->on_insert, *b = tracker->on_update;
+	int events = tracker->mode == BLOOMX_COUNTS_ROWS ? BLOOMX_EVENTS : BLOOMX_ON_DELETE;
+	uint64 hash = 0;
 
-	return bloomx_mix(bloomx_mix((uint64) a->oid << 32 | a->version) +
-					  ((uint64) b->oid << 32 | b->version)) +
-		   tracker->meaning;
+	for (int event = 0; event < events; event++)
+		hash = add_trigger(hash, tracker->triggers[event]);
+	return hash + tracker->key_version;
 }
 
-static uint64
-hash_of_name(Oid table)
-{
-	const char *name = get_rel_name(table);
-
-	return name ? bloomx_hash_bytes(name, strlen(name)) : 0;
-}
-
-/* The visible stamps, in the order of their tables' OIDs as signed numbers. */
+/*
+ * The visible stamps of one table, or of all if that is invalid, in falling order of
+ * their tables' OIDs as signed numbers.  A damaged one is passed over, so that its table
+ * is found to be stale, and can be repaired.
+ */
 List *
-bloomx_read_stamps(const BloomxTable *filter, Snapshot snapshot)
+bloomx_read_stamps(const BloomxTable *filter, Snapshot snapshot, Oid only_table)
 {
 	List *stamps = NIL;
 	BloomxScan scan;
 	BloomxRow row;
+	size_t size;
 
 	bloomx_scan_begin(&scan, filter, snapshot, BLOOMX_STAMPS);
-	while (bloomx_scan_next(&scan, &row))
+	if (OidIsValid(only_table))
+		bloomx_scan_from(&scan, (int32) only_table, PG_INT64_MAX);
+	while (bloomx_scan_next(&scan, &row) &&
+		   (!OidIsValid(only_table) || (Oid) row.bucket == only_table))
 	{
-		if (row.state == BLOOMX_ROW_FOREIGN || row.size != STAMP_BYTES)
+		if (row.state == BLOOMX_ROW_FOREIGN || !bloomx_row_is_sound(&row))
 			continue;
 
+		const uint8 *bytes =
+			bloomx_take_notes(RelationGetRelid(filter->relation), &row, &size);
 		BloomxStamp *stamp = palloc(sizeof(BloomxStamp));
 
 		*stamp = (BloomxStamp){.table = (Oid) row.bucket,
-							   .triggers = bloomx_load64(row.bytes + AT_TRIGGERS),
-							   .cluster = bloomx_load64(row.bytes + AT_CLUSTER),
-							   .filter = (Oid) bloomx_load64(row.bytes + AT_FILTER),
-							   .name = bloomx_load64(row.bytes + AT_NAME),
-							   .writer = row.writer,
+							   .number = (uint64) row.entry,
 							   .is_free = row.state == BLOOMX_ROW_FREE,
 							   .tid = row.tid};
+		if (size >= STAMP_BYTES)
+		{
+			stamp->triggers = bloomx_load64(bytes + AT_TRIGGERS);
+			stamp->cluster = bloomx_load64(bytes + AT_CLUSTER);
+			stamp->filter = (Oid) bloomx_load64(bytes + AT_FILTER);
+		}
 		stamps = lappend(stamps, stamp);
 	}
 	bloomx_scan_end(&scan);
 	return stamps;
 }
 
+/* The same, of all that has committed and all our own earlier commands. */
+List *
+bloomx_latest_stamps(Oid filter, Oid only_table)
+{
+	BloomxTable table;
+
+	bloomx_table_open(&table, filter, AccessShareLock);
+
+	Snapshot latest = bloomx_latest_snapshot(filter, CurrentResourceOwner);
+	List *stamps = bloomx_read_stamps(&table, latest, only_table);
+
+	UnregisterSnapshot(latest);
+	bloomx_table_close(&table);
+	return stamps;
+}
+
+/* Those among the stamps that name the table. */
+List *
+bloomx_stamps_of(List *stamps, Oid table)
+{
+	int first = 0, end = list_length(stamps);
+	List *found = NIL;
+
+	while (first < end)
+		if ((int32) ((BloomxStamp *) list_nth(stamps, (first + end) / 2))->table >
+			(int32) table)
+			first = (first + end) / 2 + 1;
+		else
+			end = (first + end) / 2;
+	for (; first < list_length(stamps) &&
+		   ((BloomxStamp *) list_nth(stamps, first))->table == table;
+		 first++)
+		found = lappend(found, list_nth(stamps, first));
+	return found;
+}
+
 /*
- * The stamp that vouches for a table whose triggers fire, or NULL.  pg_upgrade keeps the
- * tables' rows and OIDs, but makes the triggers anew.
+ * The one stamp that gives the table its number, or NULL.  A restore brings stamps of
+ * another filter's OID, which mean nothing.  pg_upgrade keeps the OIDs and the numbers.
  */
 const BloomxStamp *
-bloomx_find_stamp(List *stamps, const BloomxTracker *tracker, BloomxTrust trust)
+bloomx_find_stamp(List *stamps, Oid filter, Oid table)
 {
+	const BloomxStamp *found = NULL;
 	ListCell *cell;
 
-	Assert(bloomx_tracker_fires(tracker));
-	foreach (cell, stamps)
+	foreach (cell, bloomx_stamps_of(stamps, table))
 	{
 		const BloomxStamp *stamp = lfirst(cell);
 
-		if (stamp->table != tracker->table || stamp->filter != tracker->filter)
+		if (stamp->filter != filter || stamp->triggers == DOUBT)
 			continue;
-		if (stamp->cluster == GetSystemIdentifier()
-				? stamp->triggers == hash_of_triggers(tracker)
-				: trust == BLOOMX_TRUST_UPGRADED)
-			return stamp;
+		if (found)
+			return NULL;
+		found = stamp;
 	}
-	return NULL;
+	return found;
 }
 
-/* Was the stamp written for this very filter table, and not brought by a restore? */
 bool
-bloomx_stamp_is_native(const BloomxStamp *stamp, Oid filter)
+bloomx_is_in_doubt(List *stamps, Oid filter, Oid table)
 {
-	return stamp->cluster == GetSystemIdentifier() && stamp->filter == filter;
-}
-
-/* Does the filter come from a dump in which it had the keys of a table of this name? */
-bool
-bloomx_was_dumped_with(List *stamps, const BloomxTracker *tracker)
-{
-	uint64 name = hash_of_name(tracker->table);
 	ListCell *cell;
 
-	foreach (cell, stamps)
-		if (((BloomxStamp *) lfirst(cell))->name == name &&
-			!bloomx_stamp_is_native(lfirst(cell), tracker->filter))
+	foreach (cell, bloomx_stamps_of(stamps, table))
+		if (((BloomxStamp *) lfirst(cell))->filter == filter &&
+			((BloomxStamp *) lfirst(cell))->triggers == DOUBT)
 			return true;
 	return false;
 }
 
-/* Every connection must judge the tracker's state anew. */
-static void
-finish_change(BloomxTable *filter)
+/* Was the stamp written in this cluster, for these very triggers and this key? */
+bool
+bloomx_stamp_matches(const BloomxStamp *stamp, const BloomxTracker *tracker)
 {
-	CacheInvalidateRelcache(filter->relation);
-	bloomx_table_close(filter);
+	return stamp && stamp->cluster == GetSystemIdentifier() &&
+		   stamp->triggers == hash_of_triggers(tracker);
 }
 
-/* Call in the transaction that has added the keys of the tracker's table. */
-void
-bloomx_write_stamp(const BloomxTracker *tracker)
+BloomxStanding
+bloomx_standing(List *stamps, const BloomxTracker *tracker)
 {
+	const BloomxStamp *stamp = bloomx_find_stamp(stamps, tracker->filter, tracker->table);
+
+	if (stamp == NULL)
+		return BLOOMX_UNSTAMPED;
+	if (bloomx_is_in_doubt(stamps, tracker->filter, tracker->table))
+		return BLOOMX_OUTDATED;
+	if (stamp->triggers == UNREAD)
+		return BLOOMX_UNREAD;
+	return bloomx_tracker_is_complete(tracker) && bloomx_stamp_matches(stamp, tracker)
+			   ? BLOOMX_CURRENT
+			   : BLOOMX_OUTDATED;
+}
+
+/* The numbers that the stamps give to some tables. */
+BloomxLiveSet *
+bloomx_numbers_of(Oid filter, List *stamps, List *tables)
+{
+	BloomxLiveSet *set =
+		palloc(sizeof(BloomxLiveSet) + list_length(tables) * sizeof(uint64));
+	uint64_t *numbers = (uint64_t *) (set + 1);
+	size_t count = 0;
+	ListCell *cell;
+
+	foreach (cell, tables)
+	{
+		const BloomxStamp *stamp = bloomx_find_stamp(stamps, filter, lfirst_oid(cell));
+
+		if (stamp)
+			numbers[count++] = stamp->number;
+	}
+	*set = (BloomxLiveSet){bloomx_sort_unique(numbers, count), numbers};
+	return set;
+}
+
+/* Only keys that can leave all at once, without the source's other keys, need a number. */
+uint64
+bloomx_partition_number(const BloomxTracker *tracker, uint64 stamp_number)
+{
+	return tracker->mode == BLOOMX_COUNTS_ROWS && tracker->is_inherited
+			   ? stamp_number
+			   : BLOOMX_NO_PARTITION;
+}
+
+/* BLOOMX_OUTDATED adds a doubt.  Call bloomx_stamps_changed() after the last change. */
+void
+bloomx_write_stamp(const BloomxTracker *tracker, uint64 number, BloomxStanding standing)
+{
+	BloomxRow row = {.segment = BLOOMX_STAMPS,
+					 .bucket = (int32) tracker->table,
+					 .entry = (int64) number};
 	uint8 bytes[STAMP_BYTES];
 	BloomxTable filter;
 
-	bloomx_store64(bytes + AT_TRIGGERS, hash_of_triggers(tracker));
+	Assert(standing != BLOOMX_UNSTAMPED);
+	bloomx_store64(bytes + AT_TRIGGERS, standing == BLOOMX_CURRENT
+											? hash_of_triggers(tracker)
+										: standing == BLOOMX_UNREAD ? UNREAD
+																	: DOUBT);
 	bloomx_store64(bytes + AT_CLUSTER, GetSystemIdentifier());
 	bloomx_store64(bytes + AT_FILTER, tracker->filter);
-	bloomx_store64(bytes + AT_NAME, hash_of_name(tracker->table));
+	bloomx_set_row_notes(&row, bytes, sizeof(bytes));
 	bloomx_table_open(&filter, tracker->filter, RowExclusiveLock);
-	bloomx_insert_row(&filter, &(BloomxRow){.segment = BLOOMX_STAMPS,
-											.bucket = (int32) tracker->table,
-											.entry = pg_prng_int64(&pg_global_prng_state),
-											.bytes = bytes,
-											.size = sizeof(bytes)});
-	finish_change(&filter);
+	bloomx_insert_row(&filter, &row);
+	bloomx_table_close(&filter);
 }
 
-/* A stamp that another transaction is deleting is left to that one. */
+/* Says whether there were any.  One that another transaction is deleting is left to it. */
+bool
+bloomx_delete_stamps(Oid filter, List *stamps)
+{
+	BloomxTable table;
+	ListCell *cell;
+
+	if (stamps == NIL)
+		return false;
+	bloomx_table_open(&table, filter, RowExclusiveLock);
+	foreach (cell, stamps)
+	{
+		BloomxStamp *stamp = lfirst(cell);
+
+		if (stamp->is_free)
+			bloomx_delete_row(&table, stamp->tid);
+		stamp->is_free = false;
+	}
+	bloomx_table_close(&table);
+	return true;
+}
+
+/*
+ * Makes everybody read the stamps anew.  Writers of the tables concerned learn of it by
+ * the invalidation, before they get their locks.  Probes take no such locks, and go by
+ * the marker that their snapshot sees.
+ */
 void
-bloomx_delete_stamp(Oid filter, BloomxStamp *stamp)
+bloomx_stamps_changed(Oid filter)
 {
 	BloomxTable table;
 
-	if (!stamp->is_free)
-		return;
-	stamp->is_free = false;
 	bloomx_table_open(&table, filter, RowExclusiveLock);
-	bloomx_delete_row(&table, stamp->tid);
-	finish_change(&table);
+	bloomx_write_marker(&table);
+	CacheInvalidateRelcache(table.relation);
+	bloomx_table_close(&table);
+	bloomx_handle_written(bloomx_handle(filter));
 }

@@ -1,20 +1,17 @@
 /*
  * state.c
- *	  Whether a tracked filter has every key of its source.
+ *	  Whether a tracked filter is right, and which of its partitions are live.
  *
- * A tracker is current if the triggers of the source and of each partition always fire,
- * and each of those tables has a stamp or no rows.  Otherwise it is stale, and probes are
- * refused.  The state is never stored.  It is worked out from the catalog and the stamps,
- * and remembered until one of the tables changes.
+ * A filter is current if the triggers of the source and of each partition always fire,
+ *and each of those tables has a matching stamp, or else no rows and no counts.  Otherwise
+ *it is stale, and probes are refused.  The state is never stored.  It is worked out from
+ *the catalog and the stamps, and remembered until one of them changes.
  */
 #include "postgres.h"
 
-#include "access/relation.h"
-#include "access/tableam.h"
 #include "access/xact.h"
-#include "catalog/pg_inherits.h"
-#include "commands/trigger.h"
-#include "nodes/nodeFuncs.h"
+#include "catalog/pg_trigger.h"
+#include "storage/lmgr.h"
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -23,28 +20,34 @@
 
 #include "compat.h"
 #include "keys/fields.h"
-#include "table/head.h"
+#include "track/feed.h"
+#include "track/source.h"
 #include "track/stamps.h"
 #include "track/state.h"
+#include "track/trackable.h"
 
-#define MAX_KNOWN_FILTERS 64
+#define MAX_CACHED_STATES 64
 
 /* The catalog is not read at one instant, so DDL that commits meanwhile can mislead. */
 #define ATTEMPTS 3
 
-typedef struct Known
+typedef struct FilterState
 {
 	Oid filter;
 	bool is_outdated;
 	MemoryContext memory;
-	Oid source;   /* invalid if the filter is not tracked */
+	BloomxMode mode;
+	Oid source;   /* invalid if the filter has none */
 	List *tables; /* the source and its partitions */
 	List *field_types;
-	bool is_current;
-	List *writers; /* of the stamps, as OIDs */
-} Known;
 
-static List *known_filters;
+	/* The filter is known to be current for the snapshots that see this version. */
+	bool is_current;
+	uint64 stamps_version;
+	BloomxLiveness live;
+} FilterState;
+
+static List *cached_states;
 
 /* A filter can come to be tracked by a change to any table. */
 static void
@@ -52,13 +55,13 @@ at_relation_change(Datum arg, Oid relid)
 {
 	ListCell *cell;
 
-	foreach (cell, known_filters)
+	foreach (cell, cached_states)
 	{
-		Known *known = lfirst(cell);
+		FilterState *state = lfirst(cell);
 
-		known->is_outdated |= !OidIsValid(relid) || relid == known->filter ||
-							  known->tables == NIL ||
-							  list_member_oid(known->tables, relid);
+		state->is_outdated |= !OidIsValid(relid) || relid == state->filter ||
+							  state->tables == NIL ||
+							  list_member_oid(state->tables, relid);
 	}
 }
 
@@ -77,115 +80,89 @@ bloomx_state_init(void)
 	CacheRegisterRelcacheCallback(at_relation_change, (Datum) 0);
 }
 
-static List *
-field_types_of(Node *key)
-{
-	List *types = NIL;
-	ListCell *cell;
-
-	foreach (cell, bloomx_key_fields(key))
-		types = lappend_oid(types, exprType(lfirst(cell)));
-	return types;
-}
-
 static void
-describe(Known *known)
+describe(FilterState *state)
 {
-	known->source = bloomx_source_of(known->filter);
-	if (!OidIsValid(known->source))
+	state->source = bloomx_source_of(state->filter);
+
+	const BloomxTracker *tracker = OidIsValid(state->source)
+									   ? bloomx_tracker_for(state->source, state->filter)
+									   : NULL;
+
+	state->mode = tracker ? tracker->mode : bloomx_read_mode(state->filter);
+	if (tracker == NULL)
 		return;
 
-	List *tables = find_all_inheritors(known->source, NoLock, NULL);
-	const BloomxTracker *tracker = bloomx_tracker_for(known->source, known->filter);
-	List *types = field_types_of(tracker ? tracker->key : NULL);
-	MemoryContext caller = MemoryContextSwitchTo(known->memory);
+	List *tables = bloomx_tables_of(state->source);
+	List *types = bloomx_field_types(tracker->key);
+	MemoryContext caller = MemoryContextSwitchTo(state->memory);
 
-	known->tables = list_copy(tables);
-	known->field_types = list_copy(types);
+	state->tables = list_copy(tables);
+	state->field_types = copyObjectImpl(types);
 	MemoryContextSwitchTo(caller);
 }
 
 /* The result lasts until the next call. */
-static Known *
-known_about(Oid filter)
+static FilterState *
+state_of(Oid filter)
 {
 	ListCell *cell;
 
-	foreach (cell, known_filters)
+	foreach (cell, cached_states)
 	{
-		Known *known = lfirst(cell);
+		FilterState *state = lfirst(cell);
 
-		if (known->is_outdated || list_length(known_filters) > MAX_KNOWN_FILTERS)
+		if (state->is_outdated || list_length(cached_states) > MAX_CACHED_STATES)
 		{
-			known_filters = foreach_delete_current(known_filters, cell);
-			MemoryContextDelete(known->memory);
+			cached_states = foreach_delete_current(cached_states, cell);
+			MemoryContextDelete(state->memory);
 		}
-		else if (known->filter == filter)
-			return known;
+		else if (state->filter == filter)
+			return state;
 	}
 
 	MemoryContext memory =
 		AllocSetContextCreate(TopMemoryContext, "bloomx tracker", ALLOCSET_SMALL_SIZES);
-	Known *known = MemoryContextAlloc(memory, sizeof(Known));
+	FilterState *state = MemoryContextAlloc(memory, sizeof(FilterState));
 	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
 
 	/* It has no filter until it is complete, so that after an error it is never found. */
-	*known = (Known){.memory = memory};
-	known_filters = lappend(known_filters, known);
+	*state = (FilterState){.memory = memory};
+	cached_states = lappend(cached_states, state);
 	MemoryContextSwitchTo(caller);
 
-	Known found = {.filter = filter, .memory = memory};
+	FilterState found = {.filter = filter, .memory = memory};
 
 	describe(&found);
-	found.is_outdated = known->is_outdated;
-	*known = found;
-	return known;
+	found.is_outdated = state->is_outdated;
+	*state = found;
+	return state;
 }
 
-static bool
-has_rows(Oid table, Snapshot snapshot)
+/*
+ * Locks the filter's source, if any, as a query would.  Commands on the source lock it
+ * and then the filter, so whoever may write it later must keep to that order too.
+ */
+void
+bloomx_lock_source(Oid filter)
 {
-	Relation relation = try_relation_open(table, AccessShareLock);
-	bool found = false;
-
-	if (relation == NULL)
-		return false;
-	if (relation->rd_rel->relkind == RELKIND_RELATION)
-	{
-		TableScanDesc scan = bloomx_table_beginscan(relation, snapshot);
-		TupleTableSlot *row = table_slot_create(relation, NULL);
-
-		found = table_scan_getnextslot(scan, ForwardScanDirection, row);
-		ExecDropSingleTupleTableSlot(row);
-		table_endscan(scan);
-	}
-	relation_close(relation, AccessShareLock);
-	return found;
+	for (Oid locked = InvalidOid, source;
+		 OidIsValid(source = state_of(filter)->source) && source != locked;
+		 locked = source)
+		LockRelationOid(source, AccessShareLock);
 }
 
-static bool
-has_helper(Oid table, BloomxRole role)
+BloomxMode
+bloomx_mode_of(Oid filter)
 {
-	ListCell *cell;
-
-	foreach (cell, bloomx_helper_triggers(table))
-		if (((BloomxTrigger *) lfirst(cell))->role == role &&
-			((BloomxTrigger *) lfirst(cell))->enabled == TRIGGER_FIRES_ALWAYS)
-			return true;
-	return false;
+	return state_of(filter)->mode;
 }
 
-/* Release 1.0 wrote no stamps. */
-static bool
-predates_stamps(const BloomxTable *filter, Snapshot snapshot,
-				const BloomxTracker *tracker)
+/* If the filter's keys are bloom_key() of a source's fields, their types; or else NIL. */
+List *
+bloomx_tracked_field_types(Oid filter)
 {
-	BloomxHead head;
-
-	if (!tracker->lists_columns)
-		return false;
-	bloomx_read_head(&head, filter, snapshot, BLOOMX_VISIBLE_RUNS);
-	return head.has_metadata;
+	return copyObjectImpl(state_of(filter)->field_types);
 }
 
 static char *
@@ -195,144 +172,255 @@ describe_lapse(Oid table)
 					get_rel_name(table));
 }
 
-/* Why the filter lacks keys that the snapshot sees, or NULL.  Remembers what will last. */
-static char *
-judge(Known *known, const BloomxTable *filter, Snapshot snapshot)
+static bool
+answers_truncate(Oid source)
 {
-	List *stamps = bloomx_read_stamps(filter, snapshot);
-	List *writers = NIL;
-	bool will_last = true;
 	ListCell *cell;
 
-	if (bloomx_is_distributed(known->source))
-		return psprintf("\"%s\" is managed by Citus.", get_rel_name(known->source));
-	if (!has_helper(known->source, BLOOMX_ON_TRUNCATE))
-		return describe_lapse(known->source);
-	foreach (cell, known->tables)
+	foreach (cell, bloomx_statement_triggers(source))
+		if (TRIGGER_FOR_TRUNCATE(((BloomxTrigger *) lfirst(cell))->type) &&
+			bloomx_always_fires(lfirst(cell)))
+			return true;
+	return false;
+}
+
+/* What the latest snapshot shows of a filter. */
+typedef struct Finding
+{
+	char *why_stale; /* or NULL */
+	List *stamps;
+	uint64 stamps_version;
+	List *empty_tables;   /* which are right only because they have no rows */
+	bool needs_no_stamps; /* since release 1.0 wrote none */
+} Finding;
+
+static char *
+judge_table(Finding *finding, const BloomxTracker *tracker, bool has_metadata,
+			Snapshot latest)
+{
+	BloomxStanding standing = bloomx_standing(finding->stamps, tracker);
+	char *name = get_rel_name(tracker->table);
+
+	if (bloomx_outlasts_table(tracker))
+		return psprintf("A crash would empty \"%s\", which is unlogged, and not the filter.",
+						name);
+	if (standing == BLOOMX_CURRENT || finding->needs_no_stamps)
+		return NULL;
+
+	/* The counts of a partition need its stamp to be live.  Those of the source do not. */
+	bool may_have_counts = tracker->mode == BLOOMX_COUNTS_ROWS && has_metadata &&
+						   (standing != BLOOMX_UNSTAMPED || !tracker->is_inherited);
+
+	if (bloomx_has_rows(tracker->table, latest))
+		return psprintf("\"%s\" has rows that the filter may not have been told of.",
+						name);
+	finding->empty_tables = lappend_oid(finding->empty_tables, tracker->table);
+	return may_have_counts
+			   ? psprintf("The filter may have missed changes to \"%s\".", name)
+			   : NULL;
+}
+
+static char *
+judge(Finding *finding, const BloomxTable *filter, Snapshot latest)
+{
+	Oid relid = RelationGetRelid(filter->relation);
+	const BloomxTracker *source = bloomx_source_tracker(relid);
+	BloomxHead head;
+	ListCell *cell;
+
+	if (source == NULL)
+		return bloomx_read_mode(relid) == BLOOMX_STANDS_ALONE
+				   ? NULL
+				   : pstrdup("Its source, or the triggers on that, have been dropped.");
+	if (bloomx_is_distributed(source->table))
+		return psprintf("\"%s\" is managed by Citus.", get_rel_name(source->table));
+	if (!answers_truncate(source->table))
+		return describe_lapse(source->table);
+	if (!source->lists_columns && !bloomx_always_fires(bloomx_guard_of(relid)))
+		return describe_lapse(relid);
+	bloomx_read_head(&head, filter, latest, BLOOMX_NO_LOG);
+	finding->stamps = bloomx_read_stamps(filter, latest, InvalidOid);
+	finding->stamps_version = head.stamps_version;
+	finding->needs_no_stamps =
+		source->lists_columns && head.has_metadata && finding->stamps == NIL;
+	foreach (cell, bloomx_tables_of(source->table))
 	{
-		const BloomxTracker *tracker =
-			bloomx_tracker_for(lfirst_oid(cell), known->filter);
+		const BloomxTracker *tracker = bloomx_tracker_for(lfirst_oid(cell), relid);
+		char *reason = !bloomx_tracker_fires(tracker) ||
+							   (!tracker->is_inherited && tracker->table != source->table)
+						   ? describe_lapse(lfirst_oid(cell))
+						   : judge_table(finding, tracker, head.has_metadata, latest);
 
-		if (!bloomx_tracker_fires(tracker) ||
-			(!tracker->is_inherited && tracker->table != known->source))
-			return describe_lapse(lfirst_oid(cell));
-		if (!tracker->is_inherited && !tracker->lists_columns &&
-			!has_helper(known->filter, BLOOMX_ON_FILTER))
-			return describe_lapse(known->filter);
-
-		const BloomxStamp *stamp =
-			bloomx_find_stamp(stamps, tracker, BLOOMX_TRUST_UPGRADED);
-
-		if (stamp && TransactionIdIsNormal(stamp->writer))
-			writers = list_append_unique_oid(writers, stamp->writer);
-		if (stamp || (stamps == NIL && predates_stamps(filter, snapshot, tracker)))
-			continue;
-		if (has_rows(tracker->table, snapshot))
-			return psprintf("\"%s\" has rows that the filter has not been told of.",
-							get_rel_name(tracker->table));
-		will_last = false;
-	}
-	if (will_last)
-	{
-		MemoryContext caller = MemoryContextSwitchTo(known->memory);
-
-		list_free(known->writers);
-		known->writers = list_copy(writers);
-		known->is_current = true;
-		MemoryContextSwitchTo(caller);
+		if (reason)
+			return reason;
 	}
 	return NULL;
 }
 
-/* A sentence on why the filter is stale now, or NULL if it is current or not tracked. */
-char *
-bloomx_why_stale(const BloomxTable *filter)
+static Finding
+examine(const BloomxTable *filter)
 {
-	Oid relid = RelationGetRelid(filter->relation);
-	char *reason = NULL;
+	Finding finding;
 
 	for (int attempt = 0; attempt < ATTEMPTS; attempt++)
 	{
 		AcceptInvalidationMessages();
 
-		Known *known = known_about(relid);
+		Snapshot latest = bloomx_latest_snapshot(RelationGetRelid(filter->relation),
+												 CurrentResourceOwner);
 
-		if (!OidIsValid(known->source) || known->is_current)
-			return NULL;
-
-		Snapshot latest = bloomx_latest_snapshot(relid, CurrentResourceOwner);
-
-		reason = judge(known, filter, latest);
+		finding = (Finding){0};
+		finding.why_stale = judge(&finding, filter, latest);
 		UnregisterSnapshot(latest);
-		if (reason == NULL)
+		if (finding.why_stale == NULL)
 			break;
-		known->is_outdated = true;
 	}
-	return reason;
+	return finding;
 }
 
-bool
-bloomx_is_stale(Oid filter)
+/* A sentence on why the filter is stale now, or NULL if it is current or stands alone. */
+char *
+bloomx_why_stale(Oid filter)
 {
 	BloomxTable table;
 
 	bloomx_table_open(&table, filter, AccessShareLock);
 
-	bool is_stale = bloomx_why_stale(&table) != NULL;
+	char *reason = examine(&table).why_stale;
 
 	bloomx_table_close(&table);
-	return is_stale;
+	return reason;
 }
 
-static bool
-sees_all(Snapshot snapshot, List *writers)
+static void
+report_if_stale(Oid filter, const char *reason)
 {
-	ListCell *cell;
+	if (reason)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("filter table \"%s\" is stale", get_rel_name(filter)),
+				errdetail("%s", reason),
+				OidIsValid(bloomx_source_of(filter))
+					? errhint(
+						  "Enable the triggers if they are disabled, or call bloom_repair().")
+					: errhint(
+						  "Call bloom_track() with its name, or bloom_untrack() to keep its keys as they are."));
+}
 
-	foreach (cell, writers)
-		if (TransactionIdFollowsOrEquals(lfirst_oid(cell), snapshot->xmin) &&
-			(TransactionIdIsCurrentTransactionId(lfirst_oid(cell))
-				 ? snapshot->curcid < GetCurrentCommandId(false)
-				 : XidInMVCCSnapshot(lfirst_oid(cell), snapshot)))
-			return false;
-	return true;
+void
+bloomx_require_current(Oid filter)
+{
+	const FilterState *state = state_of(filter);
+
+	if (state->mode != BLOOMX_STANDS_ALONE && !state->is_current)
+		report_if_stale(filter, bloomx_why_stale(filter));
+}
+
+/* The live partitions among a source's tables, or NULL if all its counts are live. */
+BloomxLiveSet *
+bloomx_live_numbers(Oid filter, List *stamps, List *tables)
+{
+	return bloomx_read_mode(filter) == BLOOMX_COUNTS_ROWS &&
+				   get_rel_relkind(linitial_oid(tables)) == RELKIND_PARTITIONED_TABLE
+			   ? bloomx_numbers_of(filter, stamps, tables)
+			   : NULL;
+}
+
+static BloomxLiveness
+liveness_of(const BloomxLiveSet *set)
+{
+	uint64 sum = 0;
+
+	for (size_t i = 0; set && i < set->size; i++)
+		sum += set->sorted[i];
+	return (BloomxLiveness){set, set ? sum | 1 : 0};
 }
 
 /*
- * Raises an error if the filter is stale.  Returns false if it is current now, but the
- * snapshot sees rows of the source without their keys, as after a later ATTACH PARTITION.
+ * Is a filter that is current now also right for the active snapshot?  A table that has
+ * been read since then, as after TRUNCATE or ATTACH PARTITION, has another stamp.
+ * `will_last` is cleared unless the answer holds for all snapshots that see these stamps.
+ */
+static bool
+suits_snapshot(const Finding *finding, List *stamps, Oid filter, List *tables,
+			   bool *will_last)
+{
+	ListCell *cell;
+
+	foreach (cell, finding->needs_no_stamps ? NIL : tables)
+	{
+		const BloomxStamp *then = bloomx_find_stamp(stamps, filter, lfirst_oid(cell));
+		const BloomxStamp *now =
+			bloomx_find_stamp(finding->stamps, filter, lfirst_oid(cell));
+
+		if (then && !(now && ItemPointerEquals(((ItemPointer) &then->tid),
+											   ((ItemPointer) &now->tid))))
+			return false;
+		if (then && !list_member_oid(finding->empty_tables, lfirst_oid(cell)))
+			continue;
+		if (bloomx_has_rows(lfirst_oid(cell), GetActiveSnapshot()))
+			return false;
+		*will_last = false;
+	}
+	return true;
+}
+
+static bool
+check_tracked(BloomxView *view, const BloomxTable *filter, Oid source)
+{
+	uint64 generation = bloomx_feed_generation;
+	Finding finding = examine(filter);
+	bool depends_on_snapshot;
+
+	report_if_stale(view->relid, finding.why_stale);
+
+	/* Our own commands change the catalog for all our snapshots, and so the stamps too. */
+	PushCopiedSnapshot(view->snapshot);
+	GetActiveSnapshot()->curcid = GetCurrentCommandId(false);
+
+	List *tables = bloomx_queried_tables_of(source, &depends_on_snapshot);
+	List *stamps = bloomx_read_stamps(filter, GetActiveSnapshot(), InvalidOid);
+	bool will_last =
+		!depends_on_snapshot && finding.stamps_version == view->head.stamps_version;
+	bool suits = suits_snapshot(&finding, stamps, view->relid, tables, &will_last);
+	BloomxLiveness live = liveness_of(bloomx_live_numbers(view->relid, stamps, tables));
+	FilterState *state = state_of(view->relid);
+
+	PopActiveSnapshot();
+	bloomx_copy_liveness(&view->live, &live, bloomx_handle(view->relid)->memory);
+	if (suits && will_last && generation == bloomx_feed_generation)
+	{
+		bloomx_copy_liveness(&state->live, &live, state->memory);
+		state->stamps_version = finding.stamps_version;
+		state->is_current = true;
+	}
+	return suits;
+}
+
+/*
+ * Completes a view that has just been read, and raises an error if the filter is stale.
+ * Returns false if it is current now, but not for the view's snapshot.
  */
 bool
-bloomx_check_current(const BloomxTable *filter, Snapshot snapshot)
+bloomx_check_current(BloomxView *view, const BloomxTable *filter)
 {
-	Known *known = known_about(RelationGetRelid(filter->relation));
+	const FilterState *state = state_of(view->relid);
+	BloomxHead latest;
 
-	if (!OidIsValid(known->source) ||
-		(known->is_current && sees_all(snapshot, known->writers)) ||
-		judge(known, filter, snapshot) == NULL)
+	view->mode = state->mode;
+	if (state->is_current && state->stamps_version == view->head.stamps_version)
+	{
+		bloomx_copy_liveness(&view->live, &state->live,
+							 bloomx_handle(view->relid)->memory);
+		return true;
+	}
+	if (state->mode != BLOOMX_STANDS_ALONE)
+		return check_tracked(view, filter, state->source);
+	bloomx_copy_liveness(&view->live, &(BloomxLiveness){0}, NULL);
+	if (view->head.stamps_version == 0)
 		return true;
 
-	char *reason = bloomx_why_stale(filter);
-
-	if (reason)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("filter table \"%s\" is stale",
-					   RelationGetRelationName(filter->relation)),
-				errdetail("%s", reason),
-				errhint(
-					"Enable the triggers if they are disabled, or call bloom_rebuild()."));
-	return false;
-}
-
-bool
-bloomx_is_tracked(Oid filter)
-{
-	return OidIsValid(known_about(filter)->source);
-}
-
-/* If the filter's keys are bloom_key() of a source's fields, their types; or else NIL. */
-List *
-bloomx_tracked_field_types(Oid filter)
-{
-	return list_copy(known_about(filter)->field_types);
+	/* The snapshot may be from before bloom_untrack(), which drops the dead counts. */
+	bloomx_peek_head(&latest, filter);
+	return latest.stamps_version == view->head.stamps_version ||
+		   TransactionIdIsCurrentTransactionId(latest.writer) || view->latest;
 }

@@ -1,18 +1,19 @@
 /*
  * state.h
- *	  Whether a tracked filter has every key of its source.
+ *	  Whether a tracked filter is right, and which of its partitions are live.
  */
 #ifndef BLOOMX_TRACK_STATE_H
 #define BLOOMX_TRACK_STATE_H
 
-#include "table/relation.h"
-#include "utils/snapshot.h"
+#include "table/view.h"
 
 extern void bloomx_state_init(void);
-extern char *bloomx_why_stale(const BloomxTable *filter);
-extern bool bloomx_is_stale(Oid filter);
-extern bool bloomx_check_current(const BloomxTable *filter, Snapshot snapshot);
-extern bool bloomx_is_tracked(Oid filter);
+extern void bloomx_lock_source(Oid filter);
+extern BloomxMode bloomx_mode_of(Oid filter);
+extern char *bloomx_why_stale(Oid filter);
+extern void bloomx_require_current(Oid filter);
+extern bool bloomx_check_current(BloomxView *view, const BloomxTable *filter);
+extern BloomxLiveSet *bloomx_live_numbers(Oid filter, List *stamps, List *tables);
 extern List *bloomx_tracked_field_types(Oid filter);
 
 #endif

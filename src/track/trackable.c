@@ -13,6 +13,7 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 #include "compat.h"
 #include "table/rows.h"
@@ -103,4 +104,35 @@ bloomx_check_trackable(Oid source)
 				errhint("Create it without that clause, and use TRUNCATE."));
 	bloomx_check_not_distributed(source);
 	bloomx_check_no_heirs(source);
+}
+
+/* Would a crash take away rows that the filter goes on counting? */
+bool
+bloomx_outlasts_table(const BloomxTracker *tracker)
+{
+	HeapTuple table = SearchSysCache1(RELOID, ObjectIdGetDatum(tracker->table));
+
+	if (table == NULL)
+		return false;
+
+	bool is_unlogged =
+		((Form_pg_class) GETSTRUCT(table))->relkind == RELKIND_RELATION &&
+		((Form_pg_class) GETSTRUCT(table))->relpersistence == RELPERSISTENCE_UNLOGGED;
+
+	ReleaseSysCache(table);
+	return is_unlogged && tracker->mode == BLOOMX_COUNTS_ROWS &&
+		   get_rel_persistence(tracker->filter) == RELPERSISTENCE_PERMANENT;
+}
+
+void
+bloomx_check_persistence(const BloomxTracker *tracker)
+{
+	if (bloomx_outlasts_table(tracker))
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("filter table \"%s\" cannot count the rows of unlogged table \"%s\"",
+					   get_rel_name(tracker->filter), get_rel_name(tracker->table)),
+				errdetail(
+					"A crash would empty the table and leave its keys in the filter."),
+				errhint(
+					"Make the filter table unlogged too, or rebuild it with keep_deleted."));
 }

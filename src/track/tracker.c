@@ -19,10 +19,10 @@
 #include "utils/syscache.h"
 
 #include "compat.h"
-#include "plan/calls.h"
-#include "track/key.h"
-#include "track/meaning.h"
+#include "symbols.h"
+#include "track/key_version.h"
 #include "track/tracker.h"
+#include "track/upgrade.h"
 
 /* Copies of the catalog rows of the triggers that have this OID in that column. */
 static List *
@@ -64,21 +64,19 @@ is_row_trigger(Form_pg_trigger form)
 }
 
 static BloomxTrigger *
-make_trigger(HeapTuple row, BloomxRole role)
+make_trigger(HeapTuple row)
 {
 	BloomxTrigger *trigger = palloc(sizeof(BloomxTrigger));
 
-	*trigger = (BloomxTrigger){.role = role,
-							   .oid = form_of(row)->oid,
+	*trigger = (BloomxTrigger){.oid = form_of(row)->oid,
 							   .name = NameStr(form_of(row)->tgname),
+							   .type = form_of(row)->tgtype,
 							   .enabled = form_of(row)->tgenabled,
-							   .xmin = HeapTupleHeaderGetXmin(row->t_data),
 							   .version = HeapTupleHeaderGetRawXmin(row->t_data)};
 	return trigger;
 }
 
-/* A column of variable length as a string, or NULL.  Arguments end at the first one's
- * end. */
+/* A column of variable length as a string, or NULL.  Of arguments it gives the first. */
 static char *
 column_text(HeapTuple row, AttrNumber column)
 {
@@ -103,42 +101,31 @@ key_in_condition(HeapTuple row)
 	return lthird(call->args);
 }
 
-static Node *
-key_in_column_list(Form_pg_trigger form)
-{
-	List *fields = NIL;
-
-	for (int i = 0; i < form->tgattr.dim1; i++)
-		fields =
-			lappend(fields, bloomx_column_field(form->tgrelid, form->tgattr.values[i]));
-	return bloomx_key_of_fields(fields, get_func_namespace(form->tgfoid));
-}
-
 static void
 take_row_trigger(BloomxTracker *tracker, HeapTuple row)
 {
 	Form_pg_trigger form = form_of(row);
+	int event = TRIGGER_FOR_INSERT(form->tgtype)   ? BLOOMX_ON_INSERT
+				: TRIGGER_FOR_DELETE(form->tgtype) ? BLOOMX_ON_DELETE
+												   : BLOOMX_ON_UPDATE;
 
 	tracker->is_inherited = OidIsValid(form->tgparentid);
-	tracker->has_rival |= (TRIGGER_FOR_INSERT(form->tgtype) ? tracker->on_insert
-															: tracker->on_update) != NULL;
-	if (TRIGGER_FOR_INSERT(form->tgtype))
-		tracker->on_insert = make_trigger(row, BLOOMX_ON_INSERT);
-	else
-		tracker->on_update = make_trigger(row, BLOOMX_ON_UPDATE);
+	tracker->has_rival |= tracker->triggers[event] != NULL;
+	tracker->triggers[event] = make_trigger(row);
 
 	/* A role with only the TRIGGER right must not get to say what the key is. */
 	if (tracker->has_rival)
 		tracker->key = NULL;
-	if (tracker->key || tracker->has_rival || form->tgnargs != 1)
+	if (tracker->key || tracker->has_rival || event == BLOOMX_ON_DELETE ||
+		form->tgnargs != 1)
 		return;
 	tracker->p = DatumGetFloat8(
 		DirectFunctionCall1(float8in,
 							CStringGetDatum(column_text(row, Anum_pg_trigger_tgargs))));
 	tracker->lists_columns = form->tgattr.dim1 > 0;
 	tracker->key =
-		tracker->lists_columns ? key_in_column_list(form) : key_in_condition(row);
-	tracker->meaning = bloomx_meaning_of(tracker->table, tracker->key);
+		tracker->lists_columns ? bloomx_key_in_column_list(form) : key_in_condition(row);
+	tracker->key_version = bloomx_key_version(tracker->table, tracker->key);
 }
 
 static BloomxTracker *
@@ -152,14 +139,29 @@ find_tracker(List *trackers, Oid filter)
 	return NULL;
 }
 
+/* Only bloomx can make an internal trigger with its function.  It has the filter's OID. */
+static void
+take_truncate_trigger(List *trackers, HeapTuple row)
+{
+	Form_pg_trigger form = form_of(row);
+	BloomxTracker *tracker =
+		form->tgisinternal && form->tgnargs == 1 &&
+				bloomx_function_is(form->tgfoid, "bloomx_track_statement")
+			? find_tracker(trackers, atooid(column_text(row, Anum_pg_trigger_tgargs)))
+			: NULL;
+
+	if (tracker)
+		tracker->triggers[BLOOMX_ON_TRUNCATE] = make_trigger(row);
+}
+
 /* A BloomxTracker for each filter that the table feeds. */
 List *
 bloomx_trackers_on(Oid table)
 {
-	List *trackers = NIL;
+	List *rows = triggers_on(table), *trackers = NIL;
 	ListCell *cell;
 
-	foreach (cell, triggers_on(table))
+	foreach (cell, rows)
 	{
 		Form_pg_trigger form = form_of(lfirst(cell));
 
@@ -169,11 +171,19 @@ bloomx_trackers_on(Oid table)
 		{
 			BloomxTracker *tracker = palloc(sizeof(BloomxTracker));
 
-			*tracker = (BloomxTracker){.table = table, .filter = form->tgconstrrelid};
+			/* Releases before 1.2 recorded no mode, and followed no deletes. */
+			*tracker = (BloomxTracker){.table = table,
+									   .filter = form->tgconstrrelid,
+									   .mode = bloomx_read_mode(form->tgconstrrelid) ==
+													   BLOOMX_COUNTS_ROWS
+												   ? BLOOMX_COUNTS_ROWS
+												   : BLOOMX_KEEPS_DELETED};
 			trackers = lappend(trackers, tracker);
 		}
 		take_row_trigger(find_tracker(trackers, form->tgconstrrelid), lfirst(cell));
 	}
+	foreach (cell, rows)
+		take_truncate_trigger(trackers, lfirst(cell));
 	return trackers;
 }
 
@@ -210,26 +220,33 @@ bloomx_tracker_for(Oid table, Oid filter)
 	return find_tracker(bloomx_trackers_on(table), filter);
 }
 
-/* A BloomxTrigger for each statement trigger and guard of bloomx on the table. */
-List *
-bloomx_helper_triggers(Oid table)
+static List *
+triggers_calling(Oid table, const char *symbol)
 {
 	List *triggers = NIL;
 	ListCell *cell;
 
 	foreach (cell, triggers_on(table))
-	{
-		Form_pg_trigger form = form_of(lfirst(cell));
-
-		if (bloomx_function_is(form->tgfoid, "bloomx_track_statement"))
-			triggers = lappend(triggers, make_trigger(lfirst(cell),
-													  TRIGGER_FOR_TRUNCATE(form->tgtype)
-														  ? BLOOMX_ON_TRUNCATE
-														  : BLOOMX_ON_BEGIN));
-		else if (bloomx_function_is(form->tgfoid, "bloomx_track_guard"))
-			triggers = lappend(triggers, make_trigger(lfirst(cell), BLOOMX_ON_FILTER));
-	}
+		if (!form_of(lfirst(cell))->tgisinternal &&
+			bloomx_function_is(form_of(lfirst(cell))->tgfoid, symbol))
+			triggers = lappend(triggers, make_trigger(lfirst(cell)));
 	return triggers;
+}
+
+/* A BloomxTrigger for each statement trigger of bloomx that a dump of the table has. */
+List *
+bloomx_statement_triggers(Oid table)
+{
+	return triggers_calling(table, "bloomx_track_statement");
+}
+
+/* NULL if the table has none. */
+BloomxTrigger *
+bloomx_guard_of(Oid filter)
+{
+	List *guards = triggers_calling(filter, "bloomx_track_guard");
+
+	return guards != NIL ? linitial(guards) : NULL;
 }
 
 static Oid
@@ -278,13 +295,32 @@ bloomx_source_tracker(Oid filter)
 	return OidIsValid(source) ? bloomx_tracker_for(source, filter) : NULL;
 }
 
-/* Does every key that now enters the table reach the filter?  The tracker may be NULL. */
+/* The trigger may be NULL. */
+bool
+bloomx_always_fires(const BloomxTrigger *trigger)
+{
+	return trigger && trigger->enabled == TRIGGER_FIRES_ALWAYS;
+}
+
+/* Does every change to a row now reach the filter?  The tracker may be NULL. */
 bool
 bloomx_tracker_fires(const BloomxTracker *tracker)
 {
-	return tracker && tracker->key && tracker->on_insert && tracker->on_update &&
-		   tracker->on_insert->enabled == TRIGGER_FIRES_ALWAYS &&
-		   tracker->on_update->enabled == TRIGGER_FIRES_ALWAYS;
+	return tracker && tracker->key &&
+		   bloomx_always_fires(tracker->triggers[BLOOMX_ON_INSERT]) &&
+		   bloomx_always_fires(tracker->triggers[BLOOMX_ON_UPDATE]) &&
+		   (tracker->mode != BLOOMX_COUNTS_ROWS ||
+			bloomx_always_fires(tracker->triggers[BLOOMX_ON_DELETE]));
+}
+
+/* The same, and would a filter that counts the table's rows learn of a TRUNCATE too? */
+bool
+bloomx_tracker_is_complete(const BloomxTracker *tracker)
+{
+	return bloomx_tracker_fires(tracker) &&
+		   (tracker->mode != BLOOMX_COUNTS_ROWS ||
+			get_rel_relkind(tracker->table) != RELKIND_RELATION ||
+			bloomx_always_fires(tracker->triggers[BLOOMX_ON_TRUNCATE]));
 }
 
 static Oid

@@ -56,7 +56,7 @@ contains(FunctionCallInfo fcinfo, int filter_argno, int key_argno)
 	if (PG_ARGISNULL(key_argno))
 		return false;
 
-	uint64_t hash = kind->hash(PG_GETARG_DATUM(key_argno));
+	uint64_t hash = kind->hash(PG_GETARG_DATUM(key_argno), BLOOMX_VALUE_SEED);
 
 	bloomx_probe_value(value, kind->key_type, &hash, 1, &found);
 	return found;
@@ -86,7 +86,7 @@ bloomx_sql_contains_each(PG_FUNCTION_ARGS)
 	if (PG_ARGISNULL(1))
 		PG_RETURN_NULL();
 
-	BloomxKeyArray keys = bloomx_hash_array(kind, PG_GETARG_DATUM(1));
+	BloomxKeyArray keys = bloomx_hash_array(kind, PG_GETARG_DATUM(1), BLOOMX_VALUE_SEED);
 	bool *found = palloc(keys.count);
 
 	bloomx_probe_value(value, kind->key_type, keys.hashes, keys.count, found);
@@ -151,7 +151,8 @@ change_by_key(FunctionCallInfo fcinfo, Change change)
 
 	if (PG_ARGISNULL(1))
 		return value;
-	return change(value, kind, &(uint64_t){kind->hash(PG_GETARG_DATUM(1))}, 1);
+	return change(value, kind,
+				  &(uint64_t){kind->hash(PG_GETARG_DATUM(1), BLOOMX_VALUE_SEED)}, 1);
 }
 
 static Datum
@@ -163,7 +164,7 @@ change_by_array(FunctionCallInfo fcinfo, Change change)
 	if (PG_ARGISNULL(1))
 		return value;
 
-	BloomxKeyArray keys = bloomx_hash_array(kind, PG_GETARG_DATUM(1));
+	BloomxKeyArray keys = bloomx_hash_array(kind, PG_GETARG_DATUM(1), BLOOMX_VALUE_SEED);
 
 	return change(value, kind, keys.hashes, keys.count);
 }

@@ -26,11 +26,16 @@ typedef struct Probe
 	uint8 bytes[SAVED_BYTES];
 } Probe;
 
-static void
-fetch_through_index(const void *datum, size_t offset, size_t length, uint8_t *buffer)
+void
+bloomx_fetch_in_place(const void *source, size_t offset, size_t length, uint8_t *buffer)
 {
+	const BloomxCacheEntry *entry = source;
+
 	CHECK_FOR_INTERRUPTS();
-	bloomx_read_slice(PointerGetDatum(datum), offset, length, buffer);
+	if (entry->map)
+		bloomx_read_slices(&(BloomxSlice){entry->map, offset, length, buffer}, 1);
+	else
+		bloomx_read_slice(PointerGetDatum(entry->datum), offset, length, buffer);
 }
 
 static void
@@ -106,7 +111,7 @@ bloomx_probe_in_place(BloomxCacheEntry *const *entries, size_t stride,
 		if (entry->map == NULL)
 		{
 			found[i] = bloomx_contains_by_slices(&entry->filter, hashes[i],
-												 fetch_through_index, entry->datum);
+												 bloomx_fetch_in_place, entry);
 			continue;
 		}
 		room[waiting].place = i;

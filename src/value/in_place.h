@@ -14,4 +14,8 @@
 extern void bloomx_probe_in_place(BloomxCacheEntry *const *entries, size_t stride,
 								  const uint64_t *hashes, size_t count, bool *found);
 
+/* A BloomxFetch whose source is an entry. */
+extern void bloomx_fetch_in_place(const void *source, size_t offset, size_t length,
+								  uint8_t *buffer);
+
 #endif

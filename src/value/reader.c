@@ -168,6 +168,30 @@ bloomx_probe_pairs(BloomxReader *const *readers, const uint64_t *hashes, size_t 
 	}
 }
 
+/* Announces one probe, and gives the way to the list's bytes: NULL if they are in memory.
+ */
+static inline BloomxFetch
+fetch_for(BloomxReader *reader)
+{
+	if (reader->entry)
+		bloomx_cache_use(reader->entry, 1, reader->probes, bloomx_statement());
+	return is_whole(reader) ? NULL : bloomx_fetch_in_place;
+}
+
+void
+bloomx_reader_tallies(BloomxReader *reader, uint64_t hash, BloomxTallyVisitor visitor,
+					  void *arg)
+{
+	bloomx_visit_tallies(reader->filter, hash, fetch_for(reader), reader->entry, visitor,
+						 arg);
+}
+
+BloomxTally
+bloomx_reader_first_tally(BloomxReader *reader)
+{
+	return bloomx_first_tally(reader->filter, fetch_for(reader), reader->entry);
+}
+
 /* As bloomx_reader_whole(), but a cached copy lasts only until the next load. */
 static void
 peek_whole(const BloomxReader *reader, BloomxFilter *filter)

@@ -8,7 +8,7 @@
 #ifndef BLOOMX_READER_H
 #define BLOOMX_READER_H
 
-#include "core/filter.h"
+#include "core/counted_list.h"
 #include "value/cache.h"
 
 typedef struct BloomxReader BloomxReader;
@@ -36,6 +36,13 @@ extern void bloomx_probe(BloomxReader *reader, const uint64_t *hashes, size_t co
 /* Sets found[i] to whether readers[i] reports hashes[i], overlapping the cache misses. */
 extern void bloomx_probe_pairs(BloomxReader *const *readers, const uint64_t *hashes,
 							   size_t count, bool *found);
+
+/* Shows the visitor each tally that a counted list has for the hash. */
+extern void bloomx_reader_tallies(BloomxReader *reader, uint64_t hash,
+								  BloomxTallyVisitor visitor, void *arg);
+
+/* The first tally of a counted list's dictionary. */
+extern BloomxTally bloomx_reader_first_tally(BloomxReader *reader);
 
 /*
  * Gives the whole filter, read-only: the cached copy, or one read into

@@ -49,7 +49,7 @@ hashes_of(int64_t first, size_t count)
 	uint64_t *hashes = bloomx_host_alloc(count * sizeof(uint64_t));
 
 	for (size_t i = 0; i < count; i++)
-		hashes[i] = bloomx_hash_integer(first + (int64_t) i);
+		hashes[i] = bloomx_hash_integer(first + (int64_t) i, BLOOMX_VALUE_SEED);
 	return hashes;
 }
 

@@ -48,8 +48,9 @@ validate_forged(size_t keys, size_t offset, size_t length, uint8_t value)
 	BloomxFilter filter = filled_filter(100, 0.01, 0, keys), parsed;
 
 	memset(filter.bytes + offset, value, length);
-	bloomx_store64(filter.bytes + 8, bloomx_digest(filter.bytes + 16, filter.size - 16,
-												   bloomx_load64(filter.bytes)));
+	bloomx_store64(filter.bytes + 8,
+				   bloomx_hash_seeded(filter.bytes + 16, filter.size - 16,
+									  bloomx_load64(filter.bytes)));
 
 	BloomxStatus status = bloomx_validate(&parsed, filter.bytes, filter.size);
 

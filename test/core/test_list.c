@@ -318,7 +318,7 @@ TEST(a_damaged_list_is_refused_and_safe_to_read)
 		bytes[size - 1 - random_below(round % 2 ? size : size / 64 + 16)] ^=
 			1 << random_below(8);
 		bloomx_store64(bytes + 8,
-					   bloomx_digest(bytes + 16, size - 16, bloomx_load64(bytes)));
+					   bloomx_hash_seeded(bytes + 16, size - 16, bloomx_load64(bytes)));
 		if (bloomx_parse(&parsed, bytes, size) == BLOOMX_OK &&
 			bloomx_is_hash_list(&parsed))
 		{
@@ -367,7 +367,8 @@ TEST(pairs_are_probed_as_one_by_one)
 		for (size_t i = 0; i < count; i++)
 		{
 			chosen[i] = &filters[random_below(lengthof(filters))];
-			hashes[i] = bloomx_hash_integer((int64_t) random_below(6000));
+			hashes[i] =
+				bloomx_hash_integer((int64_t) random_below(6000), BLOOMX_VALUE_SEED);
 			found[i] = !bloomx_contains(chosen[i], hashes[i]);
 		}
 		bloomx_contains_pairs(chosen, hashes, count, found);

@@ -19,7 +19,8 @@ check_promises(const Modelled *set)
 {
 	for (int key = 0; key < UNIVERSE; key++)
 		if (set->holds[key])
-			CHECK(bloomx_contains(&set->filter, bloomx_hash_integer(key)));
+			CHECK(bloomx_contains(&set->filter,
+								  bloomx_hash_integer(key, BLOOMX_VALUE_SEED)));
 	CHECK(bloomx_summarize(&set->filter).rate <= set->filter.shape.p);
 	CHECK(is_valid(&set->filter));
 }

@@ -34,7 +34,7 @@ integers(int64_t first, int64_t last)
 	Keys keys = {.type = BLOOMX_KEY_BIGINT};
 
 	for (int64_t key = first; key <= last; key++)
-		keys.hashes[keys.count++] = bloomx_hash_integer(key);
+		keys.hashes[keys.count++] = bloomx_hash_integer(key, BLOOMX_VALUE_SEED);
 	return keys;
 }
 

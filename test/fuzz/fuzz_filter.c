@@ -214,7 +214,7 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	}
 	if (size >= 16)
 		bloomx_store64(bytes + 8,
-					   bloomx_digest(bytes + 16, size - 16, bloomx_load64(bytes)));
+					   bloomx_hash_seeded(bytes + 16, size - 16, bloomx_load64(bytes)));
 
 	bool is_valid = bloomx_validate(&filter, bytes, size) == BLOOMX_OK;
 

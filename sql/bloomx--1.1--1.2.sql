@@ -1,0 +1,108 @@
+\echo Use "ALTER EXTENSION bloomx UPDATE" to load this file. \quit
+
+-- The extension is trusted, so this script may run as a superuser in a schema
+-- that others can write to.  It therefore names the schema of every built-in
+-- function that it calls, and defines no function that looks names up later.
+
+CREATE OR REPLACE FUNCTION bloom_create_table(
+    name text, n double precision DEFAULT NULL, p double precision DEFAULT '0',
+    if_not_exists boolean DEFAULT false) RETURNS regclass
+    AS 'MODULE_PATHNAME', 'bloomx_sql_create_table' LANGUAGE c;
+
+-- Tracking
+
+DROP FUNCTION bloom_track(regclass, text, double precision), bloom_rebuild(regclass);
+DROP PROCEDURE bloom_track_concurrently(regclass, text, double precision);
+
+CREATE FUNCTION bloom_track(
+    source regclass, key_columns text, p double precision DEFAULT '0', keep_deleted boolean DEFAULT NULL,
+    name text DEFAULT NULL, if_not_exists boolean DEFAULT false) RETURNS regclass
+    AS 'MODULE_PATHNAME', 'bloomx_sql_track' LANGUAGE c;
+COMMENT ON FUNCTION bloom_track(regclass, text, double precision, boolean, text, boolean)
+    IS 'create a filter table of the keys of a table, and keep it current';
+
+CREATE PROCEDURE bloom_track_concurrently(
+    source regclass, key_columns text, p double precision DEFAULT '0', keep_deleted boolean DEFAULT NULL,
+    name text DEFAULT NULL, if_not_exists boolean DEFAULT false)
+    AS 'MODULE_PATHNAME', 'bloomx_sql_track_concurrently' LANGUAGE c;
+COMMENT ON PROCEDURE bloom_track_concurrently(regclass, text, double precision, boolean, text, boolean)
+    IS 'bloom_track that lets writers go on while it reads the source';
+
+CREATE FUNCTION bloom_rebuild(filter regclass, keep_deleted boolean DEFAULT NULL) RETURNS void
+    AS 'MODULE_PATHNAME', 'bloomx_sql_rebuild' LANGUAGE c;
+COMMENT ON FUNCTION bloom_rebuild(regclass, boolean) IS 'rewrite a filter table, from its source if it has one';
+
+CREATE FUNCTION bloom_repair(filter regclass DEFAULT NULL) RETURNS void
+    AS 'MODULE_PATHNAME', 'bloomx_sql_repair' LANGUAGE c;
+COMMENT ON FUNCTION bloom_repair(regclass) IS 'make a tracked filter current, or all stale ones of the caller';
+
+CREATE FUNCTION bloom_check(filter regclass, OUT missing bigint, OUT extra bigint)
+    AS 'MODULE_PATHNAME', 'bloomx_sql_check' LANGUAGE c;
+COMMENT ON FUNCTION bloom_check(regclass) IS 'verify the rows of a filter table, and compare it with its source';
+
+COMMENT ON FUNCTION bloom_track_key(regclass, oid, "any", "any")
+    IS 'condition of the update and delete triggers of bloom_track';
+COMMENT ON FUNCTION bloom_track_guard() IS 'trigger that keeps SQL from changing the rows of a filter table';
+
+-- Writers of a tracked table run these, whatever the default privileges.
+GRANT EXECUTE ON FUNCTION bloom_track_key(regclass, oid, "any"), bloom_track_key(regclass, oid, "any", "any"),
+    bloom_key("any"), bloom_track_row(), bloom_track_statement(), bloom_track_guard() TO PUBLIC;
+
+DROP EVENT TRIGGER bloom_track_ddl;
+CREATE EVENT TRIGGER bloom_track_ddl ON ddl_command_end
+    WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'ALTER TRIGGER', 'ALTER TYPE', 'CREATE TABLE',
+                 'CREATE TABLE AS', 'CREATE FOREIGN TABLE', 'CREATE SCHEMA', 'REVOKE')
+    EXECUTE FUNCTION bloom_track_ddl();
+ALTER EVENT TRIGGER bloom_track_ddl ENABLE ALWAYS;
+COMMENT ON EVENT TRIGGER bloom_track_ddl IS 'keeps filter tables in step when a tracked table is altered';
+
+DROP EVENT TRIGGER bloom_track_retype;
+CREATE EVENT TRIGGER bloom_track_retype ON ddl_command_start WHEN TAG IN ('ALTER TABLE', 'CREATE INDEX')
+    EXECUTE FUNCTION bloom_track_ddl();
+ALTER EVENT TRIGGER bloom_track_retype ENABLE ALWAYS;
+COMMENT ON EVENT TRIGGER bloom_track_retype
+    IS 'lets a key column of a tracked table change its type, and refuses an index on a filter table';
+
+-- The view gets a column.  Replacing it keeps the views and grants that depend on it.
+
+ALTER FUNCTION bloom_table_state(regclass) RENAME TO bloom_table_state_1_1;
+CREATE FUNCTION bloom_table_state(
+    filter regclass, OUT source regclass, OUT key_columns text, OUT state text, OUT keep_deleted boolean)
+    AS 'MODULE_PATHNAME', 'bloomx_sql_table_state' LANGUAGE c STABLE STRICT;
+COMMENT ON FUNCTION bloom_table_state(regclass) IS 'implementation of the view bloom_tables';
+
+-- OFFSET 0 keeps the planner from calling the functions for tables that are not listed.
+-- In a select list, a function is not called at all if a query uses none of its columns.
+CREATE OR REPLACE VIEW bloom_tables AS
+SELECT tables.filter, (tracker).source, (tracker).key_columns, (info).keys, (info).capacity, (info).p,
+       (info).current_p, pg_catalog.pg_total_relation_size(tables.filter) AS bytes, (info).key_type, (tracker).state,
+       (tracker).keep_deleted
+FROM (
+    SELECT c.oid::pg_catalog.regclass AS filter
+    FROM pg_catalog.pg_class AS c
+    JOIN pg_catalog.pg_attribute AS a ON a.attrelid OPERATOR(pg_catalog.=) c.oid
+    WHERE c.relkind OPERATOR(pg_catalog.=) 'r'
+      AND c.relnatts OPERATOR(pg_catalog.=) 6
+      AND a.attnum OPERATOR(pg_catalog.=) 5
+      AND a.attname OPERATOR(pg_catalog.=) 'filter'
+      AND a.atttypid OPERATOR(pg_catalog.=) 'bloom'::pg_catalog.regtype
+      AND NOT pg_catalog.pg_is_other_temp_schema(c.relnamespace)
+      AND pg_catalog.has_table_privilege(c.oid, 'SELECT')
+    OFFSET 0) AS tables,
+    LATERAL (SELECT tables.filter, bloom_table_state(tables.filter) AS tracker OFFSET 0) AS states,
+    LATERAL (SELECT bloom_table_info(states.filter) AS info OFFSET 0) AS contents;
+
+DROP FUNCTION bloom_table_state_1_1(regclass);
+
+-- Existing filter tables get the new layout, their guards, and a record of their mode.
+
+CREATE FUNCTION bloom_upgrade_table(oid) RETURNS void
+    AS 'MODULE_PATHNAME', 'bloomx_upgrade_table' LANGUAGE c STRICT;
+SELECT bloom_upgrade_table(c.oid)
+FROM pg_catalog.pg_class AS c
+JOIN pg_catalog.pg_attribute AS a ON a.attrelid OPERATOR(pg_catalog.=) c.oid
+WHERE c.relkind OPERATOR(pg_catalog.=) 'r'
+  AND a.attname OPERATOR(pg_catalog.=) 'filter'
+  AND a.atttypid OPERATOR(pg_catalog.=) 'bloom'::pg_catalog.regtype
+  AND NOT pg_catalog.pg_is_other_temp_schema(c.relnamespace);
+DROP FUNCTION bloom_upgrade_table(oid);

@@ -1,0 +1,83 @@
+/*
+ * call_site.c
+ *	  Hashing the key argument of a call on a filter table.
+ *
+ * The key of a table that is tracked on several columns is the text that bloom_key()
+ * makes of them.  Text made of other types, or of literals, can differ for the same
+ * values.  So unless the call shows that the types are right, each field is read again
+ * as its column's type.
+ */
+#include "postgres.h"
+
+#include "utils/builtins.h"
+
+#include "keys/fields.h"
+#include "statement.h"
+#include "calls/call_site.h"
+#include "track/state.h"
+
+/* The state of a function whose second argument is a key or an array.  Takes fn_extra. */
+BloomxCallSite *
+bloomx_call_site(FunctionCallInfo fcinfo)
+{
+	FmgrInfo *call = fcinfo->flinfo;
+
+	if (unlikely(call->fn_extra == NULL))
+	{
+		BloomxCallSite site = {.kind = bloomx_resolve_key_argument(fcinfo, 1),
+							   .memory = call->fn_mcxt};
+
+		if (call->fn_expr && IsA(call->fn_expr, FuncExpr))
+			site.key = lsecond(((FuncExpr *) call->fn_expr)->args);
+		call->fn_extra =
+			memcpy(MemoryContextAlloc(call->fn_mcxt, sizeof(site)), &site, sizeof(site));
+	}
+	return call->fn_extra;
+}
+
+static pg_noinline void
+find_field_types(BloomxCallSite *site, Oid filter)
+{
+	List *types = bloomx_tracked_field_types(filter);
+
+	if (types != NIL && bloomx_fields_have_types(site->key, types))
+		types = NIL;
+
+	MemoryContext caller = MemoryContextSwitchTo(site->memory);
+
+	list_free_deep(site->field_types);
+	site->field_types = copyObjectImpl(types);
+	site->filter = filter;
+	site->statement = bloomx_statement();
+	MemoryContextSwitchTo(caller);
+}
+
+static inline List *
+field_types(BloomxCallSite *site, Oid filter)
+{
+	if (site->kind->key_type == BLOOMX_KEY_TEXT &&
+		unlikely(site->filter != filter || site->statement != bloomx_statement()))
+		find_field_types(site, filter);
+	return site->field_types;
+}
+
+uint64_t
+bloomx_hash_key_for(BloomxCallSite *site, Oid filter, uint64 seed, Datum key)
+{
+	List *types = field_types(site, filter);
+
+	return site->kind->hash(unlikely(types != NIL) ? bloomx_retype_fields(key, types)
+												   : key,
+							seed);
+}
+
+BloomxKeyArray
+bloomx_hash_keys_for(BloomxCallSite *site, Oid filter, uint64 seed, Datum array)
+{
+	List *types = field_types(site, filter);
+
+	return bloomx_hash_array(site->kind,
+							 types != NIL ? bloomx_retype_fields_in_array(array, types)
+										  : array,
+							 seed);
+}

@@ -1,0 +1,206 @@
+/*
+ * functions.c
+ *	  The SQL functions that probe and change a filter table's keys.
+ */
+#include "postgres.h"
+
+#include "miscadmin.h"
+#include "utils/snapmgr.h"
+
+#include "core/host.h"
+#include "core/sort.h"
+#include "keys/keys.h"
+#include "calls/call_site.h"
+#include "calls/claim.h"
+#include "calls/probe.h"
+#include "value/errors.h"
+
+/* A domain's check can run where no snapshot is active, as after COMMIT in PL/pgSQL. */
+static Datum
+call_with_snapshot(PGFunction function, FunctionCallInfo fcinfo)
+{
+	PushActiveSnapshot(GetTransactionSnapshot());
+
+	Datum result = function(fcinfo);
+
+	PopActiveSnapshot();
+	return result;
+}
+
+static BloomxHandle *
+filter_argument(FunctionCallInfo fcinfo)
+{
+	if (unlikely(PG_ARGISNULL(0)))
+		bloomx_require_argument(fcinfo, 0, "filter");
+	return bloomx_handle(PG_GETARG_OID(0));
+}
+
+/* Checks the caller's rights.  Do so before looking at a key, whose errors tell of the
+ * source. */
+static BloomxView *
+view_to_probe(BloomxHandle *handle)
+{
+	return bloomx_view_for(handle, BLOOMX_FOR_PROBES, GetActiveSnapshot());
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_seen);
+Datum
+bloomx_sql_seen(PG_FUNCTION_ARGS)
+{
+	if (unlikely(!ActiveSnapshotSet()))
+		return call_with_snapshot(bloomx_sql_seen, fcinfo);
+
+	BloomxCallSite *site = bloomx_call_site(fcinfo);
+	BloomxHandle *handle = filter_argument(fcinfo);
+	BloomxView *view = view_to_probe(handle);
+	uint64_t hash = PG_ARGISNULL(1) ? 0
+									: bloomx_hash_key_for(site, handle->relid,
+														  bloomx_seed_of(handle, view),
+														  PG_GETARG_DATUM(1));
+	bool found = false;
+
+	bloomx_probe_table(handle, view, site->kind->key_type, &hash, PG_ARGISNULL(1) ? 0 : 1,
+					   &found);
+	PG_RETURN_BOOL(found);
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_seen_each);
+Datum
+bloomx_sql_seen_each(PG_FUNCTION_ARGS)
+{
+	if (!ActiveSnapshotSet())
+		return call_with_snapshot(bloomx_sql_seen_each, fcinfo);
+
+	BloomxCallSite *site = bloomx_call_site(fcinfo);
+	BloomxHandle *handle = filter_argument(fcinfo);
+	BloomxView *view = view_to_probe(handle);
+
+	if (PG_ARGISNULL(1))
+		PG_RETURN_NULL();
+
+	BloomxKeyArray keys =
+		bloomx_hash_keys_for(site, handle->relid, bloomx_seed_of(handle, view),
+							 PG_GETARG_DATUM(1));
+	bool *found = palloc(keys.count);
+
+	bloomx_probe_table(handle, view, site->kind->key_type, keys.hashes, keys.count,
+					   found);
+	return bloomx_answer_array(&keys, found, false);
+}
+
+/* A null key equals no other, so it is always new, and never there to be removed. */
+static Datum
+claim_key(FunctionCallInfo fcinfo, BloomxAction action)
+{
+	BloomxCallSite *site = bloomx_call_site(fcinfo);
+	BloomxHandle *handle = filter_argument(fcinfo);
+	BloomxClaimant claimant = {.handle = handle, .action = action};
+
+	if (PG_ARGISNULL(1))
+	{
+		bloomx_check_may_claim(handle->relid, action);
+		PG_RETURN_BOOL(action == BLOOMX_REMEMBER);
+	}
+	bloomx_begin_claims(&claimant, site->kind->key_type);
+
+	uint64_t hash =
+		bloomx_hash_key_for(site, handle->relid, handle->layout.seed, PG_GETARG_DATUM(1));
+	BloomxLookup lookup;
+
+	lookup.reading = bloomx_look_ahead(handle, &hash, 1, &lookup.is_present);
+	PG_RETURN_BOOL(bloomx_claim_first(&claimant, &hash, 1, lookup));
+}
+
+/* Gives each key the answer of its sorted copy, but true only to the first of equal keys.
+ */
+static bool *
+spread_answers(const BloomxKeyArray *keys, const uint64_t *sorted, size_t count,
+			   bool *sorted_answers)
+{
+	bool *answers = palloc(keys->count);
+
+	for (size_t i = 0; i < keys->count; i++)
+	{
+		bool *answer =
+			&sorted_answers[bloomx_lower_bound(sorted, count, keys->hashes[i])];
+
+		CHECK_FOR_INTERRUPTS();
+		answers[i] = *answer;
+		*answer = false;
+	}
+	return answers;
+}
+
+static bool
+has_key(ArrayType *array)
+{
+	int count = ArrayGetNItems(ARR_NDIM(array), ARR_DIMS(array));
+	const uint8 *bitmap = ARR_NULLBITMAP(array);
+
+	for (int i = 0; i < count; i++)
+		if (bitmap == NULL || (bitmap[i / 8] >> i % 8 & 1))
+			return true;
+	return false;
+}
+
+static Datum
+claim_array(FunctionCallInfo fcinfo, BloomxAction action)
+{
+	BloomxCallSite *site = bloomx_call_site(fcinfo);
+	BloomxHandle *handle = filter_argument(fcinfo);
+	BloomxClaimant claimant = {.handle = handle, .action = action};
+
+	bloomx_check_may_claim(handle->relid, action);
+	if (PG_ARGISNULL(1))
+		PG_RETURN_NULL();
+
+	ArrayType *array = PG_GETARG_ARRAYTYPE_P(1);
+
+	/* Only a key gives an empty table its key type, and the seed with which it is hashed.
+	 */
+	if (has_key(array))
+		bloomx_begin_claims(&claimant, site->kind->key_type);
+
+	BloomxKeyArray keys = bloomx_hash_keys_for(site, handle->relid, handle->layout.seed,
+											   PointerGetDatum(array));
+	size_t size = keys.count * sizeof(uint64);
+	uint64_t *sorted = memcpy(bloomx_host_alloc(size), keys.hashes, size);
+	size_t count = bloomx_sort_unique(sorted, keys.count);
+	bool *changed = palloc(count);
+
+	bloomx_claim(&claimant, sorted, count, changed);
+	return bloomx_answer_array(&keys, spread_answers(&keys, sorted, count, changed),
+							   action == BLOOMX_REMEMBER);
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_remember);
+Datum
+bloomx_sql_remember(PG_FUNCTION_ARGS)
+{
+	return ActiveSnapshotSet() ? claim_key(fcinfo, BLOOMX_REMEMBER)
+							   : call_with_snapshot(bloomx_sql_remember, fcinfo);
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_remember_each);
+Datum
+bloomx_sql_remember_each(PG_FUNCTION_ARGS)
+{
+	return ActiveSnapshotSet() ? claim_array(fcinfo, BLOOMX_REMEMBER)
+							   : call_with_snapshot(bloomx_sql_remember_each, fcinfo);
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_forget);
+Datum
+bloomx_sql_forget(PG_FUNCTION_ARGS)
+{
+	return ActiveSnapshotSet() ? claim_key(fcinfo, BLOOMX_FORGET)
+							   : call_with_snapshot(bloomx_sql_forget, fcinfo);
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_forget_each);
+Datum
+bloomx_sql_forget_each(PG_FUNCTION_ARGS)
+{
+	return ActiveSnapshotSet() ? claim_array(fcinfo, BLOOMX_FORGET)
+							   : call_with_snapshot(bloomx_sql_forget_each, fcinfo);
+}

@@ -1,0 +1,208 @@
+/*
+ * info.c
+ *	  The figures of the view bloom_tables.
+ */
+#include "postgres.h"
+
+#include <math.h>
+
+#include "access/htup_details.h"
+#include "access/xact.h"
+#include "funcapi.h"
+#include "storage/lmgr.h"
+#include "utils/builtins.h"
+#include "utils/resowner.h"
+#include "utils/snapmgr.h"
+
+#include "core/sizing.h"
+#include "table/locks.h"
+#include "table/rights.h"
+#include "table/walk.h"
+#include "track/key.h"
+#include "track/source.h"
+#include "track/stamps.h"
+#include "track/state.h"
+#include "track/tracker.h"
+
+enum
+{
+	OUT_SOURCE,
+	OUT_KEY_COLUMNS,
+	OUT_KEYS,
+	OUT_CAPACITY,
+	OUT_P,
+	OUT_CURRENT_P,
+	OUT_BYTES,
+	OUT_KEY_TYPE,
+	OUT_COLUMNS,
+
+	/* bloom_table_state() has the first two, and then these. */
+	OUT_STATE = OUT_KEYS,
+	OUT_KEEP_DELETED
+};
+
+typedef struct Info
+{
+	Datum values[OUT_COLUMNS];
+	bool nulls[OUT_COLUMNS];
+} Info;
+
+typedef void (*Describe)(Info *info, Oid relid);
+
+static void
+set(Info *info, int column, Datum value)
+{
+	info->values[column] = value;
+	info->nulls[column] = false;
+}
+
+static const BloomxLiveSet *
+live_partitions(const BloomxTable *filter)
+{
+	Oid relid = RelationGetRelid(filter->relation);
+	Oid source = bloomx_source_of(relid);
+
+	if (!OidIsValid(source))
+		return NULL;
+	return bloomx_live_numbers(relid,
+							   bloomx_read_stamps(filter, GetActiveSnapshot(),
+												  InvalidOid),
+							   bloomx_queried_tables_of(source, &(bool){false}));
+}
+
+static void
+describe_content(Info *info, Oid relid)
+{
+	BloomxSummary total = {0};
+	BloomxTable table;
+	BloomxHead head;
+
+	bloomx_table_open(&table, relid, AccessShareLock);
+	bloomx_read_head(&head, &table, GetActiveSnapshot(), BLOOMX_VISIBLE_RUNS);
+	if (head.has_metadata)
+		total = bloomx_summarize_table(&table, GetActiveSnapshot(), &head,
+									   live_partitions(&table));
+	else
+	{
+		head.layout = bloomx_read_definition(table.relation);
+		total.capacity = head.layout.shape.n * head.layout.segments;
+	}
+	bloomx_table_close(&table);
+
+	set(info, OUT_KEYS, Int64GetDatum(llround(total.keys)));
+	if (!bloomx_has_whole_hashes(&head.layout))
+		set(info, OUT_CAPACITY, Int64GetDatum((int64) total.capacity));
+	set(info, OUT_P, Float8GetDatum(head.layout.shape.p));
+	set(info, OUT_CURRENT_P,
+		Float8GetDatum((bloomx_has_whole_hashes(&head.layout) ? 0 : total.rate) +
+					   total.keys / BLOOMX_HASH_VALUES));
+	set(info, OUT_BYTES,
+		DirectFunctionCall1(pg_total_relation_size, ObjectIdGetDatum(relid)));
+	if (head.layout.key_type != BLOOMX_KEY_NONE)
+		set(info, OUT_KEY_TYPE,
+			CStringGetTextDatum(bloomx_key_type_name(head.layout.key_type)));
+}
+
+/* A stale filter is being built while somebody holds the lock of a repair. */
+static void
+describe_state(Info *info, Oid relid)
+{
+	BloomxMode mode = bloomx_mode_of(relid);
+	const char *state = "current";
+
+	if (mode == BLOOMX_STANDS_ALONE)
+		return;
+	set(info, OUT_KEEP_DELETED, BoolGetDatum(mode == BLOOMX_KEEPS_DELETED));
+	if (bloomx_why_stale(relid))
+	{
+		bool is_idle = bloomx_try_lock(relid, BLOOMX_LOCK_REPAIR, ShareLock);
+
+		if (is_idle)
+			bloomx_unlock(relid, BLOOMX_LOCK_REPAIR, ShareLock);
+		state = is_idle ? "stale" : "building";
+	}
+	set(info, OUT_STATE, CStringGetTextDatum(state));
+}
+
+/* One table that cannot be read should not hide the others, so its error is a warning. */
+static void
+try_describe(Describe describe, Info *info, Oid relid)
+{
+	MemoryContext memory = CurrentMemoryContext;
+	ResourceOwner owner = CurrentResourceOwner;
+
+	BeginInternalSubTransaction(NULL);
+	MemoryContextSwitchTo(memory);
+	PG_TRY();
+	{
+		describe(info, relid);
+		ReleaseCurrentSubTransaction();
+	}
+	PG_CATCH();
+	{
+		MemoryContextSwitchTo(memory);
+
+		ErrorData *error = CopyErrorData();
+
+		FlushErrorState();
+		RollbackAndReleaseCurrentSubTransaction();
+		if (error->sqlerrcode == ERRCODE_DATA_CORRUPTED ||
+			error->sqlerrcode == ERRCODE_WRONG_OBJECT_TYPE ||
+			error->sqlerrcode == ERRCODE_FEATURE_NOT_SUPPORTED ||
+			error->sqlerrcode == ERRCODE_T_R_SERIALIZATION_FAILURE)
+			error->elevel = WARNING;
+		ThrowErrorData(error);
+	}
+	PG_END_TRY();
+	MemoryContextSwitchTo(memory);
+	CurrentResourceOwner = owner;
+}
+
+static void
+describe_source(Info *info, Oid filter)
+{
+	Oid source = bloomx_source_of(filter);
+
+	if (!OidIsValid(source))
+		return;
+	LockRelationOid(source, AccessShareLock);
+
+	const BloomxTracker *tracker = bloomx_tracker_for(source, filter);
+
+	if (tracker)
+		set(info, OUT_SOURCE, ObjectIdGetDatum(source));
+	if (tracker && tracker->key)
+		set(info, OUT_KEY_COLUMNS,
+			CStringGetTextDatum(bloomx_describe_key(source, tracker->key)));
+	UnlockRelationOid(source, AccessShareLock);
+}
+
+static Datum
+describe_table(FunctionCallInfo fcinfo, Describe describe)
+{
+	TupleDesc columns;
+	Info info = {0};
+
+	if (get_call_result_type(fcinfo, NULL, &columns) != TYPEFUNC_COMPOSITE)
+		elog(ERROR, "return type must be a row type");
+	memset(info.nulls, true, sizeof(info.nulls));
+	bloomx_check_access(PG_GETARG_OID(0), ACL_SELECT);
+	describe_source(&info, PG_GETARG_OID(0));
+	try_describe(describe, &info, PG_GETARG_OID(0));
+	return HeapTupleGetDatum(heap_form_tuple(columns, info.values, info.nulls));
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_table_info);
+Datum
+bloomx_sql_table_info(PG_FUNCTION_ARGS)
+{
+	return describe_table(fcinfo, describe_content);
+}
+
+/* Reads the catalog and the stamps, and no key. */
+PG_FUNCTION_INFO_V1(bloomx_sql_table_state);
+Datum
+bloomx_sql_table_state(PG_FUNCTION_ARGS)
+{
+	return describe_table(fcinfo, describe_state);
+}

@@ -1,0 +1,99 @@
+/*
+ * claim_scope.c
+ *	  How long a claim that no row has used up answers "old" to its own transaction.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "tcop/pquery.h"
+#include "utils/memutils.h"
+#include "utils/portal.h"
+
+#include "table/claim_scope.h"
+
+typedef struct OpenScope
+{
+	BloomxScope number;
+	Portal portal; /* that owns its memory, or NULL */
+	dlist_node node;
+	MemoryContextCallback on_reset;
+} OpenScope;
+
+static dlist_head open_scopes = DLIST_STATIC_INIT(open_scopes);
+static BloomxScope last_number;
+
+/* The client's statement has a scope of one of these two kinds. */
+static BloomxScope portal_scope, message_scope;
+static TimestampTz message_start;
+
+static BloomxScope
+next_number(void)
+{
+	return ++last_number != 0 ? last_number : ++last_number;
+}
+
+static void
+close_scope(void *arg)
+{
+	dlist_delete(&((OpenScope *) arg)->node);
+}
+
+/* Opens a scope that ends when the memory context is reset or deleted. */
+BloomxScope
+bloomx_open_scope(MemoryContext memory)
+{
+	OpenScope *scope = MemoryContextAlloc(memory, sizeof(OpenScope));
+
+	*scope = (OpenScope){.number = next_number(),
+						 .on_reset = {.func = close_scope, .arg = scope}};
+	for (MemoryContext owner = memory; owner && ActivePortal; owner = owner->parent)
+		if (owner == ActivePortal->portalContext)
+			scope->portal = ActivePortal;
+	dlist_push_head(&open_scopes, &scope->node);
+	MemoryContextRegisterResetCallback(memory, &scope->on_reset);
+	return scope->number;
+}
+
+bool
+bloomx_scope_is_open(BloomxScope scope)
+{
+	dlist_iter iterator;
+
+	dlist_foreach (iterator, &open_scopes)
+	{
+		const OpenScope *open = dlist_container(OpenScope, node, iterator.cur);
+
+		/* A portal that has finished may be kept until the client has use for its name. */
+		if (open->number == scope)
+			return open->portal == NULL || open->portal->status == PORTAL_ACTIVE ||
+				   !open->portal->atEnd;
+	}
+	return scope == message_scope && message_start == GetCurrentStatementStartTimestamp();
+}
+
+/*
+ * The scope of the client's current statement.  One message can hold several statements,
+ * and each then runs in a new unnamed portal.  A client that names its portals sends a
+ * message for each.
+ */
+BloomxScope
+bloomx_statement_scope(void)
+{
+	Portal portal = GetPortalByName("");
+
+	if (portal && portal->status == PORTAL_ACTIVE)
+	{
+		if (portal_scope == 0 || !bloomx_scope_is_open(portal_scope))
+		{
+			portal_scope = bloomx_open_scope(portal->portalContext);
+			dlist_head_element(OpenScope, node, &open_scopes)->portal = portal;
+		}
+		return portal_scope;
+	}
+	if (message_scope == 0 || !bloomx_scope_is_open(message_scope))
+	{
+		message_scope = next_number();
+		message_start = GetCurrentStatementStartTimestamp();
+	}
+	return message_scope;
+}

@@ -1,0 +1,12 @@
+/*
+ * upkeep.h
+ *	  Keeping the log short.
+ */
+#ifndef BLOOMX_TABLE_UPKEEP_H
+#define BLOOMX_TABLE_UPKEEP_H
+
+#include "table/handle.h"
+
+extern void bloomx_do_upkeep(BloomxHandle *handle);
+
+#endif

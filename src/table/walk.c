@@ -1,0 +1,132 @@
+/*
+ * walk.c
+ *	  Reading all that a filter table holds, one segment at a time.
+ */
+#include "postgres.h"
+
+#include "utils/memutils.h"
+
+#include "table/log.h"
+#include "table/walk.h"
+
+/* The head must have metadata, and have been read with its runs under that snapshot. */
+void
+bloomx_walk_begin(BloomxWalk *walk, const BloomxTable *table, Snapshot snapshot,
+				  const BloomxHead *head)
+{
+	const BloomxPending *pending =
+		bloomx_handle(RelationGetRelid(table->relation))->pending;
+	BloomxCounts own = {0};
+
+	Assert(head->has_metadata);
+	if (pending)
+		own = bloomx_sorted_routes(&head->layout,
+								   bloomx_pending_before(pending, snapshot->curcid));
+	*walk = (BloomxWalk){.table = table,
+						 .snapshot = snapshot,
+						 .head = head,
+						 .unfolded = bloomx_sum_runs(head->log.runs.items,
+													 head->log.runs.count, &own),
+						 .caller = CurrentMemoryContext};
+	walk->memory = AllocSetContextCreate(CurrentMemoryContext, "bloomx segment",
+										 ALLOCSET_DEFAULT_SIZES);
+}
+
+/*
+ * Goes on to the next segment in the order of routes.  Until it returns false, the
+ * current memory context is one that each call resets.
+ */
+bool
+bloomx_walk_next(BloomxWalk *walk)
+{
+	const BloomxLayout *layout = &walk->head->layout;
+
+	if (walk->place == layout->segments)
+	{
+		MemoryContextSwitchTo(walk->caller);
+		MemoryContextDelete(walk->memory);
+		return false;
+	}
+
+	int32 number = bloomx_segment_in_order(layout, walk->place++);
+
+	MemoryContextReset(walk->memory);
+	MemoryContextSwitchTo(walk->memory);
+	walk->share = bloomx_take_share(&walk->unfolded, layout, number);
+	walk->has_base = bloomx_try_read_segment(&walk->segment, walk->table, walk->snapshot,
+											 walk->head, number);
+	return true;
+}
+
+void
+bloomx_walk_require_base(const BloomxWalk *walk)
+{
+	if (!walk->has_base)
+		bloomx_report_damage(RelationGetRelid(walk->table->relation),
+							 psprintf("Segment %d is missing.", walk->segment.number));
+}
+
+/* The segment's Bloom bits, or NULL. */
+BloomxReader *
+bloomx_walk_bits(const BloomxWalk *walk)
+{
+	return walk->has_base && walk->segment.runs.items[0].is_bits
+			   ? walk->segment.runs.items[0].reader
+			   : NULL;
+}
+
+/* The sum of all the segment's counts, wherever they are, apart from Bloom bits. */
+BloomxCounts
+bloomx_walk_counts(const BloomxWalk *walk)
+{
+	int first = bloomx_walk_bits(walk) ? 1 : 0;
+
+	return bloomx_sum_runs(walk->segment.runs.items + first,
+						   walk->segment.runs.count - first, &walk->share);
+}
+
+static BloomxSummary
+summarize_segment(const BloomxWalk *walk, const BloomxLiveSet *live)
+{
+	const BloomxFilter *header = bloomx_reader_header(walk->segment.runs.items[0].reader);
+	BloomxFilter bits;
+
+	if (bloomx_is_hash_list(header) && !bloomx_is_counted_list(header) &&
+		walk->segment.runs.count == 1 && walk->share.size == 0)
+		return bloomx_summarize(header);
+
+	BloomxCounts keys = bloomx_walk_counts(walk);
+
+	bloomx_counts_keep_present(&keys, live);
+	if (bloomx_walk_bits(walk) == NULL)
+		return (BloomxSummary){.keys = (double) keys.size};
+	bloomx_reader_whole(bloomx_walk_bits(walk), &bits);
+	bloomx_routes_to_hashes(&walk->head->layout, keys.hashes, keys.size);
+
+	BloomxSummary summary = bloomx_summarize(&bits);
+
+	summary.keys += (double) bloomx_keep_unreported(&bits, keys.hashes, keys.size);
+	return summary;
+}
+
+/* Measures the table, with the arguments of bloomx_walk_begin(). */
+BloomxSummary
+bloomx_summarize_table(const BloomxTable *table, Snapshot snapshot,
+					   const BloomxHead *head, const BloomxLiveSet *live)
+{
+	BloomxSummary total = {0};
+	BloomxWalk walk;
+
+	bloomx_walk_begin(&walk, table, snapshot, head);
+	while (bloomx_walk_next(&walk))
+	{
+		bloomx_walk_require_base(&walk);
+
+		BloomxSummary summary = summarize_segment(&walk, live);
+
+		total.keys += summary.keys;
+		total.rate += summary.rate / head->layout.segments;
+		total.capacity += summary.capacity;
+	}
+	return total;
+}

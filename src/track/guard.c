@@ -1,0 +1,177 @@
+/*
+ * guard.c
+ *	  Keeping SQL from changing what bloomx relies on.
+ */
+#include "postgres.h"
+
+#include "access/relation.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_proc.h"
+#include "catalog/pg_trigger.h"
+#include "catalog/pg_type.h"
+#include "miscadmin.h"
+#include "replication/logicalworker.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/regproc.h"
+#include "utils/snapmgr.h"
+
+#include "compat.h"
+#include "symbols.h"
+#include "table/rights.h"
+#include "track/guard.h"
+#include "track/state.h"
+#include "track/tracker.h"
+#include "track/triggers.h"
+
+static bool
+is_metadata(const BloomxRow *row)
+{
+	return row->segment == BLOOMX_HEAD && row->bucket < BLOOMX_MARKER_BUCKET;
+}
+
+/* The rows of two filters would have two seeds, and would make sense to neither. */
+static void
+check_no_metadata(Oid filter)
+{
+	Snapshot latest = bloomx_latest_snapshot(filter, CurrentResourceOwner);
+	BloomxTable table;
+	BloomxScan scan;
+	BloomxRow row;
+
+	bloomx_table_open(&table, filter, AccessShareLock);
+	bloomx_scan_begin(&scan, &table, latest, BLOOMX_HEAD);
+	bloomx_scan_from(&scan, BLOOMX_MARKER_BUCKET - 1, PG_INT64_MAX);
+	while (bloomx_scan_next(&scan, &row))
+		if (row.state != BLOOMX_ROW_FOREIGN)
+			ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+					errmsg("filter table \"%s\" cannot take the rows of another filter",
+						   get_rel_name(filter)),
+					errhint("TRUNCATE it first."));
+	bloomx_scan_end(&scan);
+	bloomx_table_close(&table);
+	UnregisterSnapshot(latest);
+}
+
+/*
+ * A filter that stands alone takes the rows of a dump or of a subscription.  A tracked
+ * one gets its keys from its own source, and ignores them.
+ */
+PG_FUNCTION_INFO_V1(bloomx_track_guard);
+Datum
+bloomx_track_guard(PG_FUNCTION_ARGS)
+{
+	TriggerData *data =
+		bloomx_trigger_data(fcinfo, TRIGGER_TYPE_ROW, TRIGGER_TYPE_BEFORE);
+	Oid filter = RelationGetRelid(data->tg_relation);
+	bool is_insert = TRIGGER_FIRED_BY_INSERT(data->tg_event);
+	bool is_tracked = bloomx_mode_of(filter) != BLOOMX_STANDS_ALONE;
+	BloomxRow row = {0};
+
+	if (!is_insert && SessionReplicationRole != SESSION_REPLICATION_ROLE_REPLICA)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot change the rows of filter table \"%s\"",
+					   get_rel_name(filter)),
+				errdetail("Each of them holds many keys."),
+				errhint("Use bloom_forget(), bloom_rebuild() or TRUNCATE."));
+	if (is_insert && bloomx_is_filter_table(data->tg_relation))
+		bloomx_read_columns(data->tg_trigslot, &row);
+
+	/* The metadata row stands for them all, so that this is said once. */
+	if (is_metadata(&row) && is_tracked && !IsLogicalWorker())
+		ereport(NOTICE,
+				errmsg("leaving the rows of tracked filter table \"%s\" as they are",
+					   get_rel_name(filter)),
+				errdetail("It takes the keys of the rows that enter its source."));
+	if (is_tracked)
+		return PointerGetDatum(NULL);
+	if (is_metadata(&row))
+		check_no_metadata(filter);
+	return PointerGetDatum(TRIGGER_FIRED_BY_UPDATE(data->tg_event) ? data->tg_newtuple
+																   : data->tg_trigtuple);
+}
+
+/* Refuses a command that has just made a guarded table useless as a filter table. */
+void
+bloomx_check_still_filter(Oid table)
+{
+	BloomxTable opened;
+
+	if (!OidIsValid(table) || bloomx_guard_of(table) == NULL)
+		return;
+
+	Relation relation = relation_open(table, AccessShareLock);
+
+	if (!bloomx_is_filter_table(relation))
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot change the columns of filter table \"%s\"",
+					   get_rel_name(table)),
+				errhint("Leave out the tables that the view bloom_tables lists."));
+	relation_close(relation, NoLock);
+
+	/* This checks the indexes. */
+	bloomx_table_open(&opened, table, RowExclusiveLock);
+	bloomx_table_close(&opened);
+}
+
+/* A concurrent build must be refused before it starts.  pg_repack copies the primary key.
+ */
+void
+bloomx_check_new_index(const IndexStmt *statement)
+{
+	Oid table = RangeVarGetRelid(statement->relation, NoLock, true);
+	bool is_copy = statement->unique &&
+				   list_length(statement->indexParams) == KEY_COLUMNS &&
+				   !statement->whereClause && !statement->indexIncludingParams;
+	ListCell *cell;
+
+	if (!OidIsValid(table) || bloomx_guard_of(table) == NULL)
+		return;
+	foreach (cell, statement->indexParams)
+		is_copy &= lfirst_node(IndexElem, cell)->name &&
+				   get_attnum(table, lfirst_node(IndexElem, cell)->name) ==
+					   foreach_current_index(cell) + 1;
+	if (!is_copy)
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot create an index on filter table \"%s\"",
+					   get_rel_name(table)),
+				errdetail("Only its primary key is kept up to date."));
+}
+
+/*
+ * The server checks a writer's right to the functions in a trigger's condition, and an
+ * owner's right to a new trigger's function.  A REVOKE for a whole schema would thus stop
+ * all inserts into tracked tables.  These functions do nothing outside bloomx's triggers,
+ * or only make a key of their arguments, so they stay open to everybody.
+ */
+void
+bloomx_restore_grants(Oid extension_schema)
+{
+	static const struct
+	{
+		const char *name;
+		const char *symbol;
+		int count;
+		Oid types[4];
+	} functions[] = {
+		{"bloom_track_key", "bloomx_track_key", 3, {REGCLASSOID, OIDOID, ANYOID}},
+		{"bloom_track_key", "bloomx_track_key", 4, {REGCLASSOID, OIDOID, ANYOID, ANYOID}},
+		{"bloom_key", "bloomx_sql_key", 1, {ANYOID}},
+		{"bloom_track_row", "bloomx_track_row", 0, {0}},
+		{"bloom_track_statement", "bloomx_track_statement", 0, {0}},
+		{"bloom_track_guard", "bloomx_track_guard", 0, {0}},
+	};
+
+	for (size_t i = 0; i < lengthof(functions); i++)
+	{
+		Oid function =
+			bloomx_find_function(extension_schema, functions[i].name, functions[i].symbol,
+								 functions[i].types, functions[i].count);
+
+		if (OidIsValid(function) &&
+			bloomx_function_aclcheck(function, ACL_ID_PUBLIC) != ACLCHECK_OK &&
+			bloomx_owns_function(function, GetUserId()))
+			bloomx_run_ddl("GRANT EXECUTE ON FUNCTION %s TO PUBLIC",
+						   format_procedure_qualified(function));
+	}
+}

@@ -1,0 +1,14 @@
+/*
+ * guard.h
+ *	  Keeping SQL from changing what bloomx relies on.
+ */
+#ifndef BLOOMX_TRACK_GUARD_H
+#define BLOOMX_TRACK_GUARD_H
+
+#include "nodes/parsenodes.h"
+
+extern void bloomx_check_still_filter(Oid table);
+extern void bloomx_check_new_index(const IndexStmt *statement);
+extern void bloomx_restore_grants(Oid extension_schema);
+
+#endif

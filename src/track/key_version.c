@@ -1,0 +1,143 @@
+/*
+ * key_version.c
+ *	  What else, beside a row's columns, decides its key.
+ *
+ * Three commands change the keys of stored rows, and fire no trigger: a new expression
+ * for a generated column, a new body for a function, and a new label in an enum.
+ */
+#include "postgres.h"
+
+#include "access/htup_details.h"
+#include "access/transam.h"
+#include "catalog/pg_attrdef.h"
+#include "catalog/pg_enum.h"
+#include "catalog/pg_proc.h"
+#include "nodes/nodeFuncs.h"
+#include "utils/builtins.h"
+#include "utils/catcache.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+
+#include "core/block.h"
+#include "core/hash.h"
+#include "keys/fields.h"
+#include "track/key_version.h"
+
+typedef struct KeyVersion
+{
+	Oid table;
+	uint64 hash; /* a sum, so that the order of its parts does not matter */
+} KeyVersion;
+
+static bool
+find_enums(Node *node, void *context)
+{
+	ListCell *cell;
+
+	foreach (cell, bloomx_key_fields(node))
+		if (type_is_enum(getBaseType(exprType(lfirst(cell)))))
+			*(List **) context =
+				lappend_oid(*(List **) context, getBaseType(exprType(lfirst(cell))));
+	return expression_tree_walker(node, find_enums, context);
+}
+
+/* The enum types whose labels go into the key. */
+List *
+bloomx_enums_in(Node *key)
+{
+	List *types = NIL;
+
+	find_enums(key, &types);
+	return types;
+}
+
+/* A label that is only added changes no key, and its catalog row is no update. */
+static uint64
+hash_of_renamed_labels(Oid type)
+{
+	CatCList *labels = SearchSysCacheList1(ENUMTYPOIDNAME, ObjectIdGetDatum(type));
+	uint64 hash = 0;
+
+	for (int i = 0; i < labels->n_members; i++)
+	{
+		HeapTuple row = &labels->members[i]->tuple;
+		Form_pg_enum label = (Form_pg_enum) GETSTRUCT(row);
+
+		if (row->t_data->t_infomask & HEAP_UPDATED)
+			hash += bloomx_mix(
+				bloomx_hash_bytes(&label->enumlabel, strlen(NameStr(label->enumlabel))) +
+				((uint64) label->oid << 32 | HeapTupleHeaderGetRawXmin(row->t_data)));
+	}
+	ReleaseSysCacheList(labels);
+	return hash;
+}
+
+static uint64
+hash_of_text(const char *source)
+{
+	return bloomx_hash_bytes(source, strlen(source));
+}
+
+static const char *
+column_text(HeapTuple function, AttrNumber column)
+{
+	bool is_null;
+	Datum value = SysCacheGetAttr(PROCOID, function, column, &is_null);
+
+	return is_null ? "" : TextDatumGetCString(value);
+}
+
+/* Reading a stored tree drops the places that its parts had in the command's text. */
+static uint64
+hash_of_tree(HeapTuple function, AttrNumber column)
+{
+	const char *stored = column_text(function, column);
+
+	return hash_of_text(*stored ? nodeToString(stringToNode(stored)) : stored);
+}
+
+static bool
+add_function(Oid function, void *context)
+{
+	HeapTuple row = function >= FirstNormalObjectId
+						? SearchSysCache1(PROCOID, ObjectIdGetDatum(function))
+						: NULL;
+
+	if (HeapTupleIsValid(row))
+	{
+		((KeyVersion *) context)->hash +=
+			bloomx_mix(function + hash_of_text(column_text(row, Anum_pg_proc_prosrc)) +
+					   hash_of_tree(row, Anum_pg_proc_prosqlbody) +
+					   hash_of_tree(row, Anum_pg_proc_proargdefaults) +
+					   ((Form_pg_proc) GETSTRUCT(row))->proisstrict);
+		ReleaseSysCache(row);
+	}
+	return false;
+}
+
+static bool
+add_parts(Node *node, void *context)
+{
+	KeyVersion *version = context;
+
+	if (node == NULL)
+		return false;
+	if (IsA(node, Var) && get_attgenerated(version->table, ((Var *) node)->varattno))
+		version->hash +=
+			bloomx_mix(GetAttrDefaultOid(version->table, ((Var *) node)->varattno));
+	check_functions_in_node(node, add_function, context);
+	return expression_tree_walker(node, add_parts, context);
+}
+
+/* A hash that those commands change.  It does not cover what a function calls in turn. */
+uint64
+bloomx_key_version(Oid table, Node *key)
+{
+	KeyVersion version = {.table = table};
+	ListCell *cell;
+
+	add_parts(key, &version);
+	foreach (cell, bloomx_enums_in(key))
+		version.hash += hash_of_renamed_labels(lfirst_oid(cell));
+	return version.hash;
+}

@@ -1,0 +1,239 @@
+/*
+ * maintain.c
+ *	  bloom_rebuild, bloom_repair and bloom_untrack.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/htup_details.h"
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_class.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "tcop/utility.h"
+#include "utils/lsyscache.h"
+
+#include "compat.h"
+#include "table/locks.h"
+#include "table/refill.h"
+#include "table/rights.h"
+#include "track/install.h"
+#include "track/maintain.h"
+#include "track/source.h"
+#include "track/state.h"
+#include "track/trackable.h"
+
+/* The tracker on the filter's source, which it locks and the user must own; or NULL. */
+BloomxTracker *
+bloomx_owned_tracker(Oid filter, LOCKMODE lock)
+{
+	Oid source = bloomx_source_of(filter);
+
+	if (!OidIsValid(source))
+		return NULL;
+	bloomx_check_owner(source);
+	LockRelationOid(source, lock);
+
+	BloomxTracker *tracker = bloomx_tracker_for(source, filter);
+
+	if (tracker && tracker->key && !bloomx_is_owners_tracker(tracker))
+		ereport(ERROR, errcode(ERRCODE_INSUFFICIENT_PRIVILEGE),
+				errmsg("filter table \"%s\" does not belong to the owner of \"%s\"",
+					   get_rel_name(filter), get_rel_name(source)),
+				errhint(
+					"If that owner has set the tracking up, give it the filter table. Otherwise drop the filter table."));
+	return tracker;
+}
+
+void
+bloomx_require_key(const BloomxTracker *tracker)
+{
+	if (tracker->key == NULL)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg(tracker->has_rival
+						   ? "more than one trigger names the key of \"%s\""
+						   : "the trigger that names the key of \"%s\" has been dropped",
+					   get_rel_name(tracker->filter)),
+				errhint(tracker->has_rival
+							? "Drop the trigger that bloomx did not create."
+							: "Call bloom_track() with the filter's name."));
+}
+
+/* The mode that an argument keep_deleted asks for.  It may be null, or not be there. */
+BloomxMode
+bloomx_mode_argument(FunctionCallInfo fcinfo, int argno, double p, BloomxMode otherwise)
+{
+	if (argno >= PG_NARGS() || PG_ARGISNULL(argno))
+		return p > 0 ? BLOOMX_KEEPS_DELETED : otherwise;
+	if (p > 0 && !PG_GETARG_BOOL(argno))
+		ereport(ERROR, errcode(ERRCODE_INVALID_PARAMETER_VALUE),
+				errmsg("keep_deleted cannot be false when p is %s", bloomx_format_p(p)),
+				errdetail("Bloom bits cannot lose a key."), errhint("Use p = 0."));
+	return PG_GETARG_BOOL(argno) ? BLOOMX_KEEPS_DELETED : BLOOMX_COUNTS_ROWS;
+}
+
+/*
+ * Mends the triggers and then reads the source, so that one call ends every refusal.  New
+ * triggers, as for another mode, first wait out the source's writers.
+ */
+void
+bloomx_mend(BloomxTracker *tracker, BloomxMode mode, BloomxRepair kind)
+{
+	bloomx_check_trackable(tracker->table);
+	bloomx_require_key(tracker);
+	bloomx_check_not_writing(tracker->table);
+	if (mode != tracker->mode ||
+		(!bloomx_is_installed(tracker) &&
+		 bloomx_can_install(bloomx_extension_schema(tracker->filter))))
+	{
+		tracker->mode = mode;
+		tracker = bloomx_reinstall(tracker);
+	}
+	bloomx_enable_tracker(tracker->table, tracker->filter, BLOOMX_ENABLE_ALL);
+	bloomx_enable_statement_triggers(tracker->table, BLOOMX_ENABLE_ALL);
+	bloomx_install_guard(tracker->filter);
+	if (!tracker->lists_columns)
+		bloomx_install_truncate_triggers(tracker->table, tracker->filter);
+	bloomx_read_source(tracker, kind);
+}
+
+static Oid
+owned_filter(FunctionCallInfo fcinfo, const char *command)
+{
+	PreventCommandIfReadOnly(command);
+	bloomx_require_argument(fcinfo, 0, "filter");
+	bloomx_check_owner(PG_GETARG_OID(0));
+	return PG_GETARG_OID(0);
+}
+
+static void report_untracked(Oid filter) __attribute__((noreturn));
+
+static void
+report_untracked(Oid filter)
+{
+	bloomx_require_current(filter);
+	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("\"%s\" does not track a table", get_rel_name(filter)),
+			errhint(
+				"Name a filter table made by bloom_track(); the view bloom_tables lists them."));
+}
+
+/* A filter that stands alone is rewritten, which leaves no trace of a forgotten key. */
+PG_FUNCTION_INFO_V1(bloomx_sql_rebuild);
+Datum
+bloomx_sql_rebuild(PG_FUNCTION_ARGS)
+{
+	Oid filter = owned_filter(fcinfo, "bloom_rebuild()");
+	BloomxTracker *tracker = bloomx_owned_tracker(filter, AccessShareLock);
+
+	if (tracker)
+		bloomx_mend(tracker, bloomx_mode_argument(fcinfo, 1, tracker->p, tracker->mode),
+					BLOOMX_REBUILD);
+	else if (bloomx_read_mode(filter) != BLOOMX_STANDS_ALONE ||
+			 (PG_NARGS() > 1 && !PG_ARGISNULL(1)))
+		report_untracked(filter);
+	else
+	{
+		bloomx_compact(filter, NULL);
+		bloomx_install_guard(filter);
+	}
+	PG_RETURN_VOID();
+}
+
+/* A tracker that no call could mend does not keep the others from being repaired. */
+static void
+repair_all_stale(void)
+{
+	ListCell *cell;
+
+	foreach (cell, bloomx_all_trackers())
+	{
+		const BloomxTracker *found = lfirst(cell);
+
+		if (isOtherTempNamespace(get_rel_namespace(found->table)) ||
+			!object_ownercheck(RelationRelationId, found->table, GetUserId()) ||
+			!object_ownercheck(RelationRelationId, found->filter, GetUserId()) ||
+			!bloomx_is_owners_tracker(found))
+			continue;
+
+		BloomxTracker *tracker = bloomx_owned_tracker(found->filter, AccessShareLock);
+
+		if (tracker == NULL || bloomx_why_stale(tracker->filter) == NULL)
+			continue;
+		if (tracker->key)
+			bloomx_mend(tracker, tracker->mode, BLOOMX_REPAIR);
+		else
+			ereport(WARNING,
+					errmsg("filter table \"%s\" stays stale, since its triggers do not name one key",
+						   get_rel_name(tracker->filter)));
+	}
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_repair);
+Datum
+bloomx_sql_repair(PG_FUNCTION_ARGS)
+{
+	PreventCommandIfReadOnly("bloom_repair()");
+	if (PG_ARGISNULL(0))
+	{
+		repair_all_stale();
+		PG_RETURN_VOID();
+	}
+
+	Oid filter = owned_filter(fcinfo, "bloom_repair()");
+	BloomxTracker *tracker = bloomx_owned_tracker(filter, AccessShareLock);
+
+	if (tracker == NULL)
+		report_untracked(filter);
+	bloomx_mend(tracker, tracker->mode, BLOOMX_REPAIR);
+	PG_RETURN_VOID();
+}
+
+/*
+ * Without stamps every count is live, so those of partitions that have left must go.  If
+ * the whole source has left, the filter keeps the keys of the tables that it last knew.
+ */
+static void
+drop_stamps(Oid filter, Oid source)
+{
+	List *stamps = bloomx_latest_stamps(filter, InvalidOid);
+	List *tables = OidIsValid(source) ? bloomx_tables_of(source) : NIL;
+	BloomxTable table;
+	ListCell *cell;
+
+	foreach (cell, OidIsValid(source) ? NIL : stamps)
+		tables = list_append_unique_oid(tables, ((BloomxStamp *) lfirst(cell))->table);
+	if (bloomx_read_mode(filter) == BLOOMX_COUNTS_ROWS &&
+		!(OidIsValid(source) && get_rel_relkind(source) == RELKIND_RELATION))
+		bloomx_compact(filter, bloomx_numbers_of(filter, stamps, tables));
+	bloomx_lock(filter, BLOOMX_LOCK_REPAIR, ExclusiveLock);
+	bloomx_delete_stamps(filter, stamps);
+	bloomx_table_open(&table, filter, RowExclusiveLock);
+	bloomx_delete_markers(&table);
+	bloomx_table_close(&table);
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_untrack);
+Datum
+bloomx_sql_untrack(PG_FUNCTION_ARGS)
+{
+	Oid filter = owned_filter(fcinfo, "bloom_untrack()");
+	BloomxTracker *tracker = bloomx_owned_tracker(filter, AccessExclusiveLock);
+
+	if (tracker == NULL && bloomx_read_mode(filter) == BLOOMX_STANDS_ALONE)
+		report_untracked(filter);
+
+	/* Standing alone, a stale filter would answer again, and be wrong. */
+	if (tracker && bloomx_why_stale(filter))
+		bloomx_mend(tracker, tracker->mode, BLOOMX_REPAIR);
+
+	/* Other extensions copy a table's triggers to tables of their own. */
+	for (Oid source; OidIsValid(source = bloomx_source_of(filter));)
+		bloomx_uninstall(bloomx_tracker_for(source, filter));
+	drop_stamps(filter, tracker ? tracker->table : InvalidOid);
+	bloomx_store_mode(filter, BLOOMX_STANDS_ALONE);
+	bloomx_install_guard(filter);
+	PG_RETURN_VOID();
+}

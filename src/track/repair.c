@@ -1,0 +1,426 @@
+/*
+ * repair.c
+ *	  Reading a source's rows into its filter: all of them, or those of some partitions.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/inval.h"
+#include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
+#include "utils/syscache.h"
+
+#include "table/locks.h"
+#include "table/log.h"
+#include "table/refill.h"
+#include "table/serializable.h"
+#include "track/feed.h"
+#include "track/install.h"
+#include "track/key.h"
+#include "track/repair.h"
+#include "track/source.h"
+#include "track/trackable.h"
+
+/* A tracked filter starts with room for an eighth more keys, and for at least this many. */
+#define HEADROOM 1.125
+#define MIN_CAPACITY 100000
+
+/* The layout for a source that has so many keys. */
+BloomxLayout
+bloomx_tracked_layout(const BloomxTracker *tracker, uint64 keys)
+{
+	BloomxLayout layout =
+		bloomx_plan_layout(Max((double) keys * HEADROOM, MIN_CAPACITY), tracker->p);
+
+	layout.key_type = bloomx_kind_of(tracker->key)->key_type;
+	return layout;
+}
+
+/* The trackers whose triggers fire, among a table and its partitions. */
+static List *
+firing_trackers(Oid table, Oid filter)
+{
+	List *trackers = NIL;
+	ListCell *cell;
+
+	foreach (cell, bloomx_tables_of(table))
+	{
+		BloomxTracker *tracker = bloomx_tracker_for(lfirst_oid(cell), filter);
+
+		if (bloomx_tracker_is_complete(tracker))
+			trackers = lappend(trackers, tracker);
+	}
+	return trackers;
+}
+
+/* Locks that were taken without waiting, and the first that could not be. */
+typedef struct TableLocks
+{
+	List *tables;
+	List *modes;
+	Oid refused_table;
+	LOCKMODE refused_mode;
+} TableLocks;
+
+static bool
+try_lock(TableLocks *locks, Oid table, LOCKMODE mode)
+{
+	if (!ConditionalLockRelationOid(table, mode))
+	{
+		locks->refused_table = table;
+		locks->refused_mode = mode;
+		return false;
+	}
+	locks->tables = lappend_oid(locks->tables, table);
+	locks->modes = lappend_int(locks->modes, mode);
+	return true;
+}
+
+/* Writers of a table without a number count nothing, so they must be kept out. */
+static bool
+try_lock_tables(TableLocks *locks, const BloomxTracker *source)
+{
+	ListCell *cell;
+
+	if (!try_lock(locks, source->table, AccessShareLock))
+		return false;
+
+	List *stamps = bloomx_latest_stamps(source->filter, InvalidOid);
+
+	foreach (cell, bloomx_tables_of(source->table))
+	{
+		Oid table = lfirst_oid(cell);
+		bool is_uncounted = source->mode == BLOOMX_COUNTS_ROWS &&
+							get_rel_relkind(table) == RELKIND_RELATION &&
+							!bloomx_find_stamp(stamps, source->filter, table);
+
+		if (!try_lock(locks, table, is_uncounted ? ShareLock : AccessShareLock))
+			return false;
+	}
+	return true;
+}
+
+/*
+ * Takes the repair lock, and then the tables' locks.  Commands such as TRUNCATE take them
+ * in the other order, so a table is waited for only after the repair lock is given up.
+ */
+static void
+lock_for_repair(const BloomxTracker *source)
+{
+	for (;;)
+	{
+		TableLocks locks = {0};
+
+		bloomx_lock(source->filter, BLOOMX_LOCK_REPAIR, ExclusiveLock);
+		AcceptInvalidationMessages();
+		if (try_lock_tables(&locks, source))
+			return;
+		for (int i = 0; i < list_length(locks.tables); i++)
+			UnlockRelationOid(list_nth_oid(locks.tables, i),
+							  list_nth_int(locks.modes, i));
+		bloomx_unlock(source->filter, BLOOMX_LOCK_REPAIR, ExclusiveLock);
+		LockRelationOid(locks.refused_table, locks.refused_mode);
+	}
+}
+
+/* The open writers of an outdated table may have counted its rows under other keys. */
+static void
+await_outdated_writers(List *trackers, List *stamps)
+{
+	List *tags = NIL;
+	ListCell *cell;
+
+	foreach (cell, trackers)
+		if (bloomx_standing(stamps, lfirst(cell)) == BLOOMX_OUTDATED)
+		{
+			LOCKTAG *tag = palloc(sizeof(LOCKTAG));
+
+			SET_LOCKTAG_RELATION(*tag, MyDatabaseId,
+								 ((BloomxTracker *) lfirst(cell))->table);
+			tags = lappend(tags, tag);
+		}
+	WaitForLockersMultiple(tags, ShareLock, false);
+}
+
+static void
+read_table(const BloomxTracker *tracker, Snapshot snapshot, uint64 seed,
+		   BloomxKeySink sink, void *arg)
+{
+	if (get_rel_relkind(tracker->table) != RELKIND_RELATION)
+		return;
+
+	Relation table = table_open(tracker->table, AccessShareLock);
+
+	bloomx_check_persistence(tracker);
+	bloomx_note_rows_read(bloomx_handle(tracker->filter), table, snapshot);
+	table_close(table, NoLock);
+	bloomx_scan_keys(tracker, snapshot, seed, sink, arg);
+}
+
+/* How many keys the filter's Bloom bits are meant for, or 0. */
+static uint64
+planned_keys(const BloomxRefill *refill)
+{
+	BloomxLayout layout = refill->old.has_metadata
+							  ? refill->old.layout
+							  : bloomx_read_definition(refill->table.relation);
+
+	return (uint64) ((double) layout.shape.n * layout.segments / HEADROOM);
+}
+
+/*
+ * Gives a table that has just been read its stamp, and returns whether that changed.  A
+ * stamp that still holds is left, so that older snapshots can go on probing.
+ */
+static bool
+renew_stamp(const BloomxTracker *tracker, List *stamps, uint64 number)
+{
+	const BloomxStamp *old = bloomx_find_stamp(stamps, tracker->filter, tracker->table);
+	List *own = bloomx_stamps_of(stamps, tracker->table);
+	ListCell *cell;
+
+	if (bloomx_standing(stamps, tracker) == BLOOMX_CURRENT && old->number == number)
+	{
+		foreach (cell, own)
+			((BloomxStamp *) lfirst(cell))->is_needed = lfirst(cell) == old;
+		return false;
+	}
+	bloomx_delete_stamps(tracker->filter, own);
+	bloomx_write_stamp(tracker, number, BLOOMX_CURRENT);
+	return true;
+}
+
+static bool
+delete_other_stamps(Oid filter, List *stamps)
+{
+	List *others = NIL;
+	ListCell *cell;
+
+	foreach (cell, stamps)
+		if (!((BloomxStamp *) lfirst(cell))->is_needed)
+			others = lappend(others, lfirst(cell));
+	return bloomx_delete_stamps(filter, others);
+}
+
+/*
+ * Replaces the filter's counts by those of its source under one new snapshot.  A change
+ * that this snapshot does not see reaches the log when its transaction commits, under
+ * the table's number, which is therefore kept.
+ *
+ * The triggers are read before the snapshot is taken.  Any row that got past earlier
+ * versions of them has committed by then, and a later version outdates the new stamp.
+ */
+void
+bloomx_read_source(const BloomxTracker *source, BloomxRepair kind)
+{
+	BloomxLayout layout = bloomx_tracked_layout(source, 0);
+	BloomxHandle *handle = bloomx_handle(source->filter);
+	bool has_changed = false;
+	BloomxRefill refill;
+	ListCell *cell;
+
+	Assert(!source->is_inherited);
+	CommandCounterIncrement();
+	lock_for_repair(source);
+
+	List *trackers = firing_trackers(source->table, source->filter);
+
+	/* Nothing else may have changed the mode while we waited. */
+	if (bloomx_source_of(source->filter) != source->table ||
+		(trackers != NIL && ((BloomxTracker *) linitial(trackers))->mode != source->mode))
+		bloomx_report_concurrent_change(source->filter);
+	await_outdated_writers(trackers, bloomx_latest_stamps(source->filter, InvalidOid));
+	bloomx_refill_begin(&refill, source->filter, &layout,
+						kind == BLOOMX_REPAIR && source->mode == BLOOMX_KEEPS_DELETED
+							? BLOOMX_KEEP_SOUND_KEYS
+							: BLOOMX_DISCARD_KEYS,
+						NULL);
+	if (kind == BLOOMX_RESTART && handle->emptied_in == InvalidSubTransactionId)
+		handle->emptied_in = GetCurrentSubTransactionId();
+
+	List *stamps = bloomx_read_stamps(&refill.table, refill.snapshot, InvalidOid);
+
+	foreach (cell, trackers)
+	{
+		const BloomxTracker *tracker = lfirst(cell);
+		const BloomxStamp *old =
+			bloomx_find_stamp(stamps, tracker->filter, tracker->table);
+		uint64 number =
+			old && kind != BLOOMX_RESTART ? old->number : bloomx_random_number();
+
+		if (tracker->mode == BLOOMX_COUNTS_ROWS)
+			bloomx_load_count_as(&refill.load, bloomx_partition_number(tracker, number));
+		read_table(tracker, refill.snapshot, refill.load.layout.seed, bloomx_load_keys,
+				   &refill.load);
+		has_changed |= renew_stamp(tracker, stamps, number);
+	}
+	has_changed |= delete_other_stamps(source->filter, stamps);
+	if (!bloomx_has_whole_hashes(&layout))
+		layout = bloomx_tracked_layout(source, Max(bloomx_load_distinct(&refill.load),
+												   kind == BLOOMX_REBUILD
+													   ? 0
+													   : planned_keys(&refill)));
+	bloomx_refill_end(&refill, &layout);
+	if (has_changed)
+		bloomx_stamps_changed(source->filter);
+}
+
+typedef struct Counting
+{
+	BloomxHandle *handle;
+	uint64 partition;
+} Counting;
+
+static void
+count_keys(const uint64_t *hashes, size_t count, void *arg)
+{
+	const Counting *counting = arg;
+
+	for (size_t i = 0; i < count; i++)
+		bloomx_add_count(counting->handle, hashes[i], counting->partition, 1);
+}
+
+/* DROP TABLE leaves a stamp behind, which the next change to the partitions clears away. */
+static void
+delete_leftover_stamps(Oid filter)
+{
+	List *leftovers = NIL;
+	ListCell *cell;
+
+	if (!bloomx_try_lock(filter, BLOOMX_LOCK_MARKERS, ExclusiveLock))
+		return;
+	CommandCounterIncrement();
+	foreach (cell, bloomx_latest_stamps(filter, InvalidOid))
+		if (!SearchSysCacheExists1(RELOID, ObjectIdGetDatum(
+											   ((BloomxStamp *) lfirst(cell))->table)))
+			leftovers = lappend(leftovers, lfirst(cell));
+	bloomx_delete_stamps(filter, leftovers);
+}
+
+/*
+ * Counts the rows of some partitions anew, as if they had just been inserted.  Each gets
+ * a new number, which ends whatever was counted under its old one.  Their writers are
+ * kept out, and those of other partitions go on.
+ */
+void
+bloomx_read_partitions(Oid filter, List *trackers)
+{
+	BloomxHandle *handle = bloomx_handle(filter);
+	BloomxTable table;
+	ListCell *cell;
+
+	foreach (cell, trackers)
+		LockRelationOid(((BloomxTracker *) lfirst(cell))->table, ShareLock);
+	bloomx_prepare_filter(handle,
+						  bloomx_kind_of(((BloomxTracker *) linitial(trackers))->key)
+							  ->key_type);
+	bloomx_lock(filter, BLOOMX_LOCK_REPAIR, ShareLock);
+	CommandCounterIncrement();
+	foreach (cell, trackers)
+	{
+		const BloomxTracker *tracker = lfirst(cell);
+		Snapshot latest = bloomx_latest_snapshot(filter, CurrentResourceOwner);
+		uint64 number = bloomx_random_number();
+
+		Assert(tracker->is_inherited);
+		bloomx_delete_stamps(filter, bloomx_latest_stamps(filter, tracker->table));
+		bloomx_write_stamp(tracker, number, BLOOMX_CURRENT);
+		read_table(tracker, latest, handle->layout.seed, count_keys,
+				   &(Counting){handle, bloomx_partition_number(tracker, number)});
+		UnregisterSnapshot(latest);
+	}
+	delete_leftover_stamps(filter);
+	bloomx_stamps_changed(filter);
+	bloomx_table_open(&table, filter, RowExclusiveLock);
+	bloomx_check_readers(&table, NULL);
+	bloomx_table_close(&table);
+}
+
+/* Triggers that are disabled in the transaction that stamped them keep their version. */
+static void
+doubt_if_disabled(const BloomxTracker *tracker, List *stamps)
+{
+	if (bloomx_tracker_is_complete(tracker) ||
+		bloomx_is_in_doubt(stamps, tracker->filter, tracker->table) ||
+		!bloomx_stamp_matches(bloomx_find_stamp(stamps, tracker->filter, tracker->table),
+							  tracker))
+		return;
+	bloomx_write_stamp(tracker, bloomx_random_number(), BLOOMX_OUTDATED);
+	bloomx_stamps_changed(tracker->filter);
+}
+
+/* Reads whichever of a table and its partitions the filter may be wrong about. */
+void
+bloomx_catch_up(Oid table, Oid filter)
+{
+	const BloomxTracker *source = bloomx_source_tracker(filter);
+	List *behind = NIL;
+	ListCell *cell;
+
+	if (source == NULL)
+		return;
+	CommandCounterIncrement();
+
+	List *stamps = bloomx_latest_stamps(filter, InvalidOid);
+
+	/* Without stamps, the first one would make every other table count as missed. */
+	if (stamps == NIL)
+		table = source->table;
+	bloomx_install_truncate_triggers(table, filter);
+	foreach (cell, bloomx_tables_of(table))
+	{
+		BloomxTracker *tracker = bloomx_tracker_for(lfirst_oid(cell), filter);
+
+		if (tracker)
+			doubt_if_disabled(tracker, stamps);
+		if (bloomx_tracker_is_complete(tracker) &&
+			bloomx_standing(stamps, tracker) != BLOOMX_CURRENT &&
+			(tracker->is_inherited || tracker->table == source->table))
+			behind = lappend(behind, tracker);
+	}
+	if (behind != NIL && ((BloomxTracker *) linitial(behind))->table == source->table)
+		bloomx_read_source(linitial(behind), BLOOMX_REPAIR);
+	else if (behind != NIL)
+		bloomx_read_partitions(filter, behind);
+}
+
+/*
+ * Stamps all of a source's tables without reading them, and keeps their numbers.  The
+ * caller keeps their writers out, and knows that this is their standing.
+ */
+void
+bloomx_stamp_all(const BloomxTracker *source, BloomxStanding standing)
+{
+	ListCell *cell;
+
+	bloomx_prepare_filter(bloomx_handle(source->filter),
+						  bloomx_kind_of(source->key)->key_type);
+
+	List *stamps = bloomx_latest_stamps(source->filter, InvalidOid);
+
+	bloomx_delete_stamps(source->filter, stamps);
+	foreach (cell, firing_trackers(source->table, source->filter))
+	{
+		const BloomxTracker *tracker = lfirst(cell);
+		const BloomxStamp *old =
+			bloomx_find_stamp(stamps, tracker->filter, tracker->table);
+
+		bloomx_write_stamp(tracker, old ? old->number : bloomx_random_number(), standing);
+	}
+	bloomx_stamps_changed(source->filter);
+}
+
+/* The counts of a detached table are dead already.  Without its stamps, folds drop them. */
+void
+bloomx_release_partition(Oid table, Oid filter)
+{
+	ListCell *cell;
+
+	bloomx_lock(filter, BLOOMX_LOCK_REPAIR, ShareLock);
+	foreach (cell, bloomx_tables_of(table))
+		bloomx_delete_stamps(filter, bloomx_latest_stamps(filter, lfirst_oid(cell)));
+	bloomx_stamps_changed(filter);
+}

@@ -1,0 +1,161 @@
+/*
+ * source.c
+ *	  Listing and reading the tables that hold a source's rows.
+ */
+#include "postgres.h"
+
+#include "access/relation.h"
+#include "access/table.h"
+#include "access/tableam.h"
+#include "catalog/pg_inherits.h"
+#include "executor/executor.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/lsyscache.h"
+#include "utils/memutils.h"
+#include "utils/snapmgr.h"
+
+#include "compat.h"
+#include "table/load.h"
+#include "table/rights.h"
+#include "track/key.h"
+#include "track/source.h"
+
+#define KEYS_AT_ONCE 1024
+
+static List *
+list_tables(Oid table, bool omits_detached, bool *has_detached)
+{
+	List *tables = list_make1_oid(table);
+
+	for (int i = 0; i < list_length(tables); i++)
+		if (get_rel_relkind(list_nth_oid(tables, i)) == RELKIND_PARTITIONED_TABLE)
+			tables =
+				list_concat(tables,
+							find_inheritance_children_extended(list_nth_oid(tables, i),
+															   omits_detached, NoLock,
+															   has_detached, NULL));
+	return tables;
+}
+
+/* The table and then all its partitions, also those being detached.  It locks none. */
+List *
+bloomx_tables_of(Oid table)
+{
+	return list_tables(table, false, NULL);
+}
+
+/* Those of them that a query under the active snapshot scans. */
+List *
+bloomx_queried_tables_of(Oid table, bool *depends_on_snapshot)
+{
+	*depends_on_snapshot = false;
+	return list_tables(table, true, depends_on_snapshot);
+}
+
+/* Does the table itself have a row?  It need not be locked, or still exist. */
+bool
+bloomx_has_rows(Oid table, Snapshot snapshot)
+{
+	Relation relation = try_relation_open(table, AccessShareLock);
+	bool found = false;
+
+	if (relation == NULL)
+		return false;
+	if (relation->rd_rel->relkind == RELKIND_RELATION)
+	{
+		TableScanDesc scan = bloomx_table_beginscan(relation, snapshot);
+		TupleTableSlot *row = table_slot_create(relation, NULL);
+
+		found = table_scan_getnextslot(scan, ForwardScanDirection, row);
+		ExecDropSingleTupleTableSlot(row);
+		table_endscan(scan);
+	}
+	relation_close(relation, AccessShareLock);
+	return found;
+}
+
+/*
+ * Gives the sink the key of each row of one table, whatever its row security.  The table
+ * must have been locked before the snapshot was taken, or a rewrite could hide its rows.
+ */
+void
+bloomx_scan_keys(const BloomxTracker *tracker, Snapshot snapshot, uint64 seed,
+				 BloomxKeySink sink, void *arg)
+{
+	if (get_rel_relkind(tracker->table) != RELKIND_RELATION)
+		return;
+
+	MemoryContext memory = AllocSetContextCreate(CurrentMemoryContext, "bloomx scan",
+												 ALLOCSET_DEFAULT_SIZES);
+	MemoryContext outer = MemoryContextSwitchTo(memory);
+	Relation table = table_open(tracker->table, AccessShareLock);
+	BloomxCaller caller = bloomx_become_owner(table);
+
+	/* The key's functions may need an active snapshot. */
+	PushActiveSnapshot(snapshot);
+
+	BloomxKeyReader *reader = bloomx_key_reader(tracker->key);
+	TableScanDesc scan = bloomx_table_beginscan(table, snapshot);
+	TupleTableSlot *row = table_slot_create(table, NULL);
+	uint64 hashes[KEYS_AT_ONCE];
+	size_t count = 0;
+
+	while (table_scan_getnextslot(scan, ForwardScanDirection, row))
+	{
+		CHECK_FOR_INTERRUPTS();
+		count += bloomx_hash_row(reader, row, seed, &hashes[count]);
+		if (count == KEYS_AT_ONCE)
+		{
+			sink(hashes, count, arg);
+			count = 0;
+		}
+	}
+	sink(hashes, count, arg);
+	ExecDropSingleTupleTableSlot(row);
+	table_endscan(scan);
+	FreeExprContext(reader->context, true);
+	PopActiveSnapshot();
+	bloomx_become_caller(caller);
+	table_close(table, NoLock);
+	MemoryContextSwitchTo(outer);
+	MemoryContextDelete(memory);
+}
+
+/* A sink whose argument is a BloomxLoad. */
+void
+bloomx_load_keys(const uint64_t *hashes, size_t count, void *load)
+{
+	for (size_t i = 0; i < count; i++)
+		bloomx_load_hash(load, hashes[i]);
+}
+
+/*
+ * A statement can store rows before it shows them to the triggers, as COPY does.  A scan
+ * in between would count them a first time.
+ */
+void
+bloomx_check_not_writing(Oid source)
+{
+	ListCell *cell;
+
+	foreach (cell, bloomx_tables_of(source))
+	{
+		LOCKTAG tag;
+
+		SET_LOCKTAG_RELATION(tag, MyDatabaseId, lfirst_oid(cell));
+
+		Relation table = bloomx_lock_is_held(&tag, RowExclusiveLock)
+							 ? try_relation_open(lfirst_oid(cell), NoLock)
+							 : NULL;
+
+		if (table && table->rd_refcnt > 1)
+			ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+					errmsg("cannot read the keys of \"%s\" while a statement of this session may be writing it",
+						   RelationGetRelationName(table)),
+					errhint(
+						"Make this call in a statement of its own, and close cursors on the table."));
+		if (table)
+			relation_close(table, NoLock);
+	}
+}

@@ -1,0 +1,406 @@
+/*
+ * start.c
+ *	  bloom_track and bloom_track_concurrently.
+ */
+#include "postgres.h"
+
+#include "access/relation.h"
+#include "access/xact.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_class.h"
+#include "commands/defrem.h"
+#include "executor/spi.h"
+#include "miscadmin.h"
+#include "optimizer/optimizer.h"
+#include "storage/lmgr.h"
+#include "tcop/pquery.h"
+#include "tcop/utility.h"
+#include "utils/builtins.h"
+#include "utils/guc.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
+#include "utils/varlena.h"
+
+#include "table/refill.h"
+#include "table/rights.h"
+#include "track/install.h"
+#include "track/key.h"
+#include "track/maintain.h"
+#include "track/parse.h"
+#include "track/source.h"
+#include "track/state.h"
+#include "track/trackable.h"
+
+enum
+{
+	ARG_SOURCE,
+	ARG_KEY_COLUMNS,
+	ARG_P,
+	ARG_KEEP_DELETED,
+	ARG_NAME,
+	ARG_IF_NOT_EXISTS,
+	ARGUMENTS
+};
+
+/* What a call asks for, and what is there already. */
+typedef struct Request
+{
+	BloomxTracker definition; /* its filter is invalid unless one is to be taken over */
+	Oid extension_schema;
+	Oid schema;
+	char *name;
+	const BloomxTracker *earlier; /* that does the same already, or NULL */
+} Request;
+
+static void
+append_word(StringInfo words, const char *word)
+{
+	appendStringInfo(words, "%s%s", words->len > 0 ? "_" : "", word);
+}
+
+/* The key's columns, each after the function that a field calls on it. */
+static char *
+words_of_key(Oid source, List *fields)
+{
+	StringInfoData words;
+	ListCell *cell, *column;
+
+	initStringInfo(&words);
+	foreach (cell, fields)
+	{
+		const FuncExpr *call = lfirst(cell);
+
+		if (IsA(call, FuncExpr) && call->funcformat == COERCE_EXPLICIT_CALL)
+			append_word(&words, get_func_name(call->funcid));
+		foreach (column, list_concat_unique(NIL, pull_var_clause(lfirst(cell), 0)))
+			append_word(&words,
+						get_attname(source, lfirst_node(Var, column)->varattno, false));
+	}
+	return words.data;
+}
+
+/* Is it a tracked filter whose source is gone, or whose triggers there name no key? */
+static bool
+awaits_source(Oid relid, Oid source)
+{
+	const BloomxTracker *tracker = bloomx_source_tracker(relid);
+
+	return tracker
+			   ? tracker->table == source && tracker->key == NULL && !tracker->has_rival
+			   : bloomx_read_mode(relid) != BLOOMX_STANDS_ALONE;
+}
+
+/* Different expressions can have the same words, so their names get numbers. */
+static char *
+default_name(const BloomxTracker *definition)
+{
+	List *fields = bloomx_fields_of(definition->key);
+	char *words = words_of_key(definition->table, fields);
+	bool has_expression = false;
+	ListCell *cell;
+
+	foreach (cell, fields)
+		has_expression |= !IsA(lfirst(cell), Var);
+	for (int number = 0;; number++)
+	{
+		char *name = makeObjectName(get_rel_name(definition->table), words,
+									number > 0 ? psprintf("bloom%d", number) : "bloom");
+		Oid holder = get_relname_relid(name, get_rel_namespace(definition->table));
+
+		if (!has_expression || !OidIsValid(holder) ||
+			awaits_source(holder, definition->table))
+			return name;
+	}
+}
+
+/* A name without a schema is in the source's, as an index's is. */
+static void
+choose_name(Request *request, FunctionCallInfo fcinfo)
+{
+	Oid source = request->definition.table;
+
+	request->schema = get_rel_namespace(source);
+	if (PG_ARGISNULL(ARG_NAME))
+	{
+		request->name = default_name(&request->definition);
+		return;
+	}
+
+	RangeVar *name =
+		makeRangeVarFromNameList(textToQualifiedNameList(PG_GETARG_TEXT_PP(ARG_NAME)));
+
+	request->name = name->relname;
+	if (name->schemaname)
+		request->schema = RangeVarGetCreationNamespace(name);
+	if (isAnyTempNamespace(request->schema) !=
+		isAnyTempNamespace(get_rel_namespace(source)))
+		ereport(ERROR, errcode(ERRCODE_INVALID_TABLE_DEFINITION),
+				errmsg("filter table \"%s\" must be temporary exactly if \"%s\" is",
+					   request->name, get_rel_name(source)),
+				errhint("Give the name without a schema."));
+}
+
+/* The table's own tracker with that key and p, and with the mode and name if given. */
+static const BloomxTracker *
+find_equal_tracker(const BloomxTracker *definition, FunctionCallInfo fcinfo, Oid named)
+{
+	char *key = bloomx_describe_key(definition->table, definition->key);
+	ListCell *cell;
+
+	foreach (cell, bloomx_trackers_on(definition->table))
+	{
+		const BloomxTracker *tracker = lfirst(cell);
+
+		if (!tracker->is_inherited && tracker->key && tracker->p == definition->p &&
+			(PG_ARGISNULL(ARG_NAME) || tracker->filter == named) &&
+			bloomx_mode_argument(fcinfo, ARG_KEEP_DELETED, tracker->p, tracker->mode) ==
+				tracker->mode &&
+			strcmp(bloomx_describe_key(tracker->table, tracker->key), key) == 0)
+			return tracker;
+	}
+	return NULL;
+}
+
+/* Locks the source, and the filter that is to be taken over, if any. */
+static Request
+read_request(FunctionCallInfo fcinfo, const char *command)
+{
+	if (PG_NARGS() < ARGUMENTS)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("extension \"bloomx\" is older than its library"),
+				errhint("Run ALTER EXTENSION bloomx UPDATE."));
+	bloomx_require_argument(fcinfo, ARG_SOURCE, "source");
+	bloomx_require_argument(fcinfo, ARG_KEY_COLUMNS, "key_columns");
+	bloomx_require_argument(fcinfo, ARG_P, "p");
+	bloomx_require_argument(fcinfo, ARG_IF_NOT_EXISTS, "if_not_exists");
+
+	Request request = {.definition = {.table = PG_GETARG_OID(ARG_SOURCE),
+									  .p = PG_GETARG_FLOAT8(ARG_P)},
+					   .extension_schema = get_func_namespace(fcinfo->flinfo->fn_oid)};
+	BloomxTracker *definition = &request.definition;
+
+	bloomx_check_p(definition->p);
+	definition->mode =
+		bloomx_mode_argument(fcinfo, ARG_KEEP_DELETED, definition->p, BLOOMX_COUNTS_ROWS);
+	bloomx_check_owner(definition->table);
+	PreventCommandIfReadOnly(command);
+
+	/* CREATE TRIGGER's lock.  It waits for writers, and keeps them out until we commit. */
+	Relation source = relation_open(definition->table, ShareRowExclusiveLock);
+
+	bloomx_check_trackable(definition->table);
+	definition->key =
+		bloomx_key_of_fields(bloomx_parse_fields(source,
+												 TextDatumGetCString(
+													 PG_GETARG_DATUM(ARG_KEY_COLUMNS))),
+							 request.extension_schema);
+	relation_close(source, NoLock);
+	bloomx_check_not_writing(definition->table);
+	choose_name(&request, fcinfo);
+
+	Oid named = get_relname_relid(request.name, request.schema);
+
+	request.earlier = find_equal_tracker(definition, fcinfo, named);
+	if (request.earlier || !OidIsValid(named))
+		return request;
+	if (awaits_source(named, definition->table))
+	{
+		bloomx_check_owner(named);
+		LockRelationOid(named, AccessExclusiveLock);
+	}
+	if (!awaits_source(named, definition->table))
+		ereport(ERROR, errcode(ERRCODE_DUPLICATE_TABLE),
+				errmsg("relation \"%s\" already exists", request.name),
+				errhint(
+					"Give the filter another name, or drop or rename that relation."));
+	definition->filter = named;
+	definition->mode = bloomx_mode_argument(fcinfo, ARG_KEEP_DELETED, definition->p,
+											bloomx_read_mode(named) == BLOOMX_COUNTS_ROWS
+												? BLOOMX_COUNTS_ROWS
+												: BLOOMX_KEEPS_DELETED);
+	return request;
+}
+
+/* A filter tells of every row, so default privileges must not open it to anyone. */
+static void
+revoke_default_privileges(Oid filter)
+{
+	HeapTuple row = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(filter));
+	bool has_none;
+	Datum privileges = SysCacheGetAttr(RELOID, row, Anum_pg_class_relacl, &has_none);
+	Oid *roles;
+
+	if (has_none)
+		return;
+	bloomx_run_ddl("REVOKE ALL ON %s FROM PUBLIC", bloomx_qualified_name(filter));
+	for (int i = aclmembers(DatumGetAclP(privileges), &roles) - 1; i >= 0; i--)
+		if (roles[i] != GetUserId())
+			bloomx_run_ddl("REVOKE ALL ON %s FROM %s CASCADE",
+						   bloomx_qualified_name(filter),
+						   quote_identifier(GetUserNameFromId(roles[i], false)));
+}
+
+/* A crash empties an unlogged table, and must then empty a filter that has its keys. */
+static bool
+needs_unlogged_filter(const BloomxTracker *definition)
+{
+	ListCell *cell;
+
+	foreach (cell, definition->mode == BLOOMX_COUNTS_ROWS
+					   ? bloomx_tables_of(definition->table)
+					   : list_make1_oid(definition->table))
+		if (get_rel_persistence(lfirst_oid(cell)) == RELPERSISTENCE_UNLOGGED)
+			return true;
+	return false;
+}
+
+/* Kept keys are of no use as another type, and cannot be had back from Bloom bits. */
+static void
+check_can_keep_keys(Oid filter, const BloomxLayout *wanted)
+{
+	BloomxTable table;
+	BloomxHead head;
+
+	bloomx_table_open(&table, filter, AccessShareLock);
+	bloomx_peek_head(&head, &table);
+	bloomx_table_close(&table);
+	if (head.layout.key_type != BLOOMX_KEY_NONE &&
+		(head.layout.key_type != wanted->key_type ||
+		 head.layout.shape.p != wanted->shape.p))
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("filter table \"%s\" keeps %s keys with p = %s, and cannot be taken over for %s keys with p = %s",
+					   get_rel_name(filter), bloomx_key_type_name(head.layout.key_type),
+					   bloomx_format_p(head.layout.shape.p),
+					   bloomx_key_type_name(wanted->key_type),
+					   bloomx_format_p(wanted->shape.p)),
+				errhint("Drop it if those keys are no longer needed."));
+}
+
+/* Returns how the filter is to be filled. */
+static BloomxRepair
+take_over(const BloomxTracker *definition, const BloomxLayout *layout)
+{
+	const BloomxTracker *remains = bloomx_source_tracker(definition->filter);
+	bool keeps_keys = definition->mode == BLOOMX_KEEPS_DELETED &&
+					  bloomx_read_mode(definition->filter) != BLOOMX_COUNTS_ROWS;
+
+	if (keeps_keys)
+		check_can_keep_keys(definition->filter, layout);
+	if (remains)
+		bloomx_uninstall(remains);
+	if (needs_unlogged_filter(definition) !=
+		(get_rel_persistence(definition->filter) == RELPERSISTENCE_UNLOGGED))
+		bloomx_run_ddl("ALTER TABLE %s SET %s", bloomx_qualified_name(definition->filter),
+					   needs_unlogged_filter(definition) ? "UNLOGGED" : "LOGGED");
+	if (!keeps_keys)
+		bloomx_run_ddl("TRUNCATE %s", bloomx_qualified_name(definition->filter));
+	bloomx_store_definition(definition->filter, layout);
+	return keeps_keys ? BLOOMX_REPAIR : BLOOMX_REBUILD;
+}
+
+/* Creates the triggers, and unless a filter is taken over, one without rows. */
+static BloomxTracker *
+create_tracker(Request *request, BloomxRepair *kind)
+{
+	BloomxTracker *definition = &request->definition;
+	BloomxLayout layout = bloomx_tracked_layout(definition, 0);
+
+	*kind = BLOOMX_REBUILD;
+	if (OidIsValid(definition->filter))
+		*kind = take_over(definition, &layout);
+	else
+	{
+		definition->filter =
+			bloomx_create_relation(request->extension_schema, request->schema,
+								   request->name, needs_unlogged_filter(definition),
+								   &layout);
+		revoke_default_privileges(definition->filter);
+	}
+	return bloomx_install(definition);
+}
+
+static void
+report_earlier(const BloomxTracker *earlier, bool is_allowed)
+{
+	ereport(is_allowed ? NOTICE : ERROR, errcode(ERRCODE_DUPLICATE_TABLE),
+			errmsg(is_allowed ? "filter table \"%s\" already tracks that key, skipping"
+							  : "filter table \"%s\" already tracks that key",
+				   get_rel_name(earlier->filter)),
+			is_allowed ? 0 : errhint("bloom_rebuild() refills it."));
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_track);
+Datum
+bloomx_sql_track(PG_FUNCTION_ARGS)
+{
+	Request request = read_request(fcinfo, "bloom_track()");
+	BloomxRepair kind;
+	BloomxTable table;
+	BloomxHead head;
+
+	if (request.earlier)
+	{
+		report_earlier(request.earlier, PG_GETARG_BOOL(ARG_IF_NOT_EXISTS));
+		PG_RETURN_OID(request.earlier->filter);
+	}
+
+	const BloomxTracker *tracker = create_tracker(&request, &kind);
+
+	bloomx_read_source(tracker, kind);
+	bloomx_table_open(&table, tracker->filter, AccessShareLock);
+	bloomx_peek_head(&head, &table);
+	bloomx_table_close(&table);
+	if (!bloomx_has_whole_hashes(&head.layout))
+		bloomx_store_definition(tracker->filter, &head.layout);
+	PG_RETURN_OID(tracker->filter);
+}
+
+/*
+ * Commits a stale tracker whose tables have their numbers, so that writers count from
+ * then on, and reads the source in a second transaction.  Given the arguments of a call
+ * that was interrupted, it finishes that.
+ */
+PG_FUNCTION_INFO_V1(bloomx_sql_track_concurrently);
+Datum
+bloomx_sql_track_concurrently(PG_FUNCTION_ARGS)
+{
+	if (castNode(CallContext, fcinfo->context)->atomic)
+		ereport(ERROR, errcode(ERRCODE_ACTIVE_SQL_TRANSACTION),
+				errmsg(
+					"bloom_track_concurrently() cannot run inside a transaction block"),
+				errhint("Call it by itself, or use bloom_track()."));
+
+	Request request = read_request(fcinfo, "bloom_track_concurrently()");
+	const BloomxTracker *tracker = request.earlier;
+	BloomxRepair kind = BLOOMX_REPAIR;
+
+	if (tracker && bloomx_why_stale(tracker->filter) == NULL)
+	{
+		report_earlier(tracker, true);
+		PG_RETURN_VOID();
+	}
+	if (tracker == NULL)
+	{
+		tracker = create_tracker(&request, &kind);
+		bloomx_stamp_all(tracker, BLOOMX_UNREAD);
+	}
+
+	Oid filter = tracker->filter;
+
+	SPI_connect_ext(SPI_OPT_NONATOMIC);
+	SPI_commit();
+	SPI_finish();
+
+	/* The transaction probes nothing, so it has no use for a snapshot of its own. */
+	SetConfigOption("transaction_isolation", "read committed", PGC_USERSET,
+					PGC_S_SESSION);
+	EnsurePortalSnapshotExists();
+	bloomx_check_owner(filter);
+
+	BloomxTracker *committed = bloomx_owned_tracker(filter, AccessShareLock);
+
+	if (committed == NULL)
+		bloomx_report_concurrent_change(filter);
+	bloomx_mend(committed, committed->mode, kind);
+	PG_RETURN_VOID();
+}

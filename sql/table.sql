@@ -16,10 +16,10 @@ SELECT call, outcome('SELECT ' || call) FROM unnest(ARRAY[
     $$bloom_remember('urls', 1)$$, $$bloom_seen_each('urls', ARRAY[1])$$, $$bloom_load('urls', 'SELECT 1')$$,
     $$bloom_seen(NULL, 'a')$$, $$bloom_remember(NULL, 'a')$$, $$bloom_seen(1::regclass, 'a')$$,
     $$bloom_create_table('urls', 1)$$, $$bloom_create_table('x', 0.01, 1000)$$, $$bloom_create_table('x', 1e12)$$,
-    $$bloom_create_table('x', NULL)$$, $$bloom_create_table('a b', 1)$$, $$bloom_create_table('nowhere.x', 1)$$,
+    $$bloom_create_table('x', NULL, 0.1)$$, $$bloom_create_table('a b', 1)$$, $$bloom_create_table('nowhere.x', 1)$$,
     $$bloom_load('urls', 'SELECT 1, 2')$$, $$bloom_load('urls', 'SELECT now()')$$, $$bloom_load('urls', '')$$,
     $$bloom_load('urls', 'SELECT ''a''; DROP TABLE urls')$$, $$bloom_load('urls', 'DROP TABLE urls')$$,
-    $$bloom_rebuild('urls')$$, $$bloom_untrack('urls')$$]) AS call;
+    $$bloom_repair('urls')$$, $$bloom_untrack('urls')$$]) AS call;
 SELECT bloom_create_table('x', 1e9, 1e-9);
 SELECT bloom_create_table('URLS', 5, if_not_exists => true);
 SELECT bloom_create_table('pg_temp."Odd ""name"".x"', 5) AS odd \gset

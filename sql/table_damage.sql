@@ -9,6 +9,8 @@ SELECT bloom_create_table('f', 100000, 0.0001);
 SELECT bloom_load('f', 'SELECT generate_series(1, 100000)');
 SELECT bloom_remember_each('f', ARRAY(SELECT generate_series(-20, 0))) IS NOT NULL AS logged;
 
+-- The guard refuses most of this.
+DROP TRIGGER bloomx_guard ON f;
 CREATE FUNCTION after(damage text, OUT seen text, OUT remember text) LANGUAGE plpgsql AS $$
 BEGIN
     EXECUTE damage;
@@ -26,7 +28,7 @@ SELECT damage, seen, remember FROM unnest(ARRAY[
     'DELETE FROM f',
     'DELETE FROM f WHERE segment = -1',
     'UPDATE f SET entry = 32 WHERE segment = -1',
-    'UPDATE f SET bucket = 3 WHERE segment = -1',
+    'UPDATE f SET bucket = 4 WHERE segment = -1 AND bucket = 3',
     'UPDATE f SET filter = bloom_new(1) WHERE segment = -1',
     'UPDATE f SET filter = bloom_new(1) WHERE segment = 7 AND bucket = -1',
     'UPDATE f SET filter = NULL WHERE segment = 7',

@@ -29,8 +29,7 @@ COMMIT;
 SELECT bloom_seen_each('f', keys(1, 2));
 
 -- Keys that a statement writes early stay hidden from it, and those of earlier ones do not.
-CREATE TABLE t (key text);
-SELECT bloom_track('t', 'key');
+SELECT bloom_create_table('t_key_bloom');
 CREATE TABLE offered AS SELECT unnest(keys(1, 140000) || keys(1, 140000)) AS key;
 BEGIN;
 SELECT bloom_remember('t_key_bloom', 'key140000');
@@ -46,8 +45,11 @@ SELECT bloom_remember('t_key_bloom', 'after');
 SELECT cardinality(bloom_remember_each('t_key_bloom', keys(1, 70000)));
 FETCH unused;
 ROLLBACK;
+DROP TABLE t_key_bloom;
 
--- A tracked key that is forgotten stays so until its row is inserted again, or a rebuild.
+-- With keep_deleted, a key that is forgotten stays so until its row is inserted again, or a rebuild.
+CREATE TABLE t (key text);
+SELECT bloom_track('t', 'key', keep_deleted => true);
 INSERT INTO t VALUES ('a'), ('b');
 SELECT bloom_forget_each('t_key_bloom', '{a,b}'::text[]);
 INSERT INTO t VALUES ('a');
@@ -68,14 +70,14 @@ BEGIN
         END IF;
     END LOOP;
 END $$;
-SELECT keys, (SELECT count(*) FROM grown WHERE bucket = -1 AND entry = 0) AS segments FROM bloom_tables;
+SELECT keys, (SELECT count(*) FROM grown WHERE bucket = -1 AND entry % 4294967296 = 0) AS segments FROM bloom_tables;
 SELECT count(*) AS wrong
 FROM unnest(bloom_seen_each('grown', ARRAY(SELECT generate_series(1, 2000000)))) WITH ORDINALITY AS a (seen, i)
 WHERE seen <> ((i - 1) / 50000 % 2 = 1);
 
 -- The space of forgotten keys is given back.
 SELECT cardinality(bloom_forget_each('grown', ARRAY(SELECT generate_series(1, 2000000))));
-SELECT keys, (SELECT sum(pg_column_size(filter)) < 1000 FROM grown) AS is_small FROM bloom_tables;
+SELECT keys, (SELECT sum(coalesce(pg_column_size(filter), pg_column_size(hashes))) < 1000 FROM grown) AS is_small FROM bloom_tables;
 DROP TABLE grown;
 
 -- Bloom bits cannot forget, and forgetting needs DELETE.

@@ -48,5 +48,5 @@ DROP TABLE events_1_id_bloom;
 SELECT bloom_untrack('events_tenant_id_bloom');
 SELECT bloom_track('events', 'id');
 DROP TABLE events_id_bloom;
-SELECT count(*) AS triggers_left FROM pg_trigger WHERE tgname LIKE 'bloomx%';
+SELECT count(*) AS triggers_left FROM pg_trigger WHERE tgname LIKE 'bloomx%' AND tgname <> 'bloomx_guard';
 DROP TABLE events, events_tenant_id_bloom;

@@ -10,7 +10,7 @@ CREATE TABLE t (key text);
 INSERT INTO t VALUES ('hidden');
 ALTER TABLE t ENABLE ROW LEVEL SECURITY, FORCE ROW LEVEL SECURITY;
 CREATE POLICY some_rows ON t USING (key <> 'hidden');
-SELECT bloom_track('t', 'key');
+SELECT bloom_track('t', 'key', keep_deleted => true);
 SELECT bloom_seen('t_key_bloom', 'hidden') AS row_security_hides_nothing;
 GRANT INSERT ON t TO regress_user;
 RESET ROLE;

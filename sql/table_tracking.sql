@@ -4,7 +4,7 @@ CREATE TABLE t (key text, note text);
 INSERT INTO t SELECT unnest(keys(1, 5000) || NULL::text);
 SELECT bloom_track('t', 'key', 1e-6);
 CREATE VIEW tally AS SELECT count(key) AS keys, count(*) FILTER (WHERE NOT bloom_seen('t_key_bloom', key) AND key IS NOT NULL) AS missed FROM t;
-CREATE FUNCTION our_triggers() RETURNS bigint LANGUAGE sql RETURN (SELECT count(*) FROM pg_trigger WHERE tgname LIKE 'bloomx%');
+CREATE FUNCTION our_triggers() RETURNS bigint LANGUAGE sql RETURN (SELECT count(*) FROM pg_trigger WHERE tgname LIKE 'bloomx%' AND tgname <> 'bloomx_guard');
 SELECT filter, source, key_columns, p, key_type, capacity >= 100000 AS has_room FROM bloom_tables;
 
 INSERT INTO t (key) SELECT DISTINCT key FROM unnest(keys(4001, 30000)) AS key WHERE NOT bloom_seen('t_key_bloom', key);
@@ -146,7 +146,7 @@ SELECT command, outcome(command) FROM unnest(ARRAY[
     'ALTER TABLE stranger INHERIT t', 'CREATE TEMPORARY TABLE t () INHERITS (t)',
     'CREATE SCHEMA s CREATE TABLE child () INHERITS (public.t)', 'DROP TABLE stranger']) AS command;
 DROP TABLE t;
-SELECT source, bloom_remember(filter, 'f') FROM bloom_tables;
+SELECT source, state, outcome(format('SELECT bloom_remember(%L, ''f'')', filter)) FROM bloom_tables;
 
 -- What cannot be tracked.
 CREATE TABLE parent (a integer, day date, x real);

@@ -15,7 +15,6 @@ SELECT bloom_seen('t_n_at_bloom', bloom_key(1, '2026-01-01T00:00:00Z')),
 SELECT bloom_seen_each('t_n_at_bloom', ARRAY[bloom_key(1, '2026-01-01T00:00:00Z'), bloom_key(1, '2026-01-02T00:00:00Z')]);
 SELECT bloom_remember('t_n_at_bloom', bloom_key(1, '2026-01-01T00:00:00Z')),
        bloom_remember('t_n_at_bloom', bloom_key(3, '2026-01-01T00:00:00Z'));
-SELECT bloom_seen('t_n_at_bloom', bloom_key(3, at)) FROM t;
 
 -- A key that no row could have is an error.
 SELECT key, outcome(format('SELECT bloom_seen(''t_n_at_bloom'', %s) FROM t', key)),

@@ -2,7 +2,7 @@
 CREATE TABLE t (part integer, id integer, name varchar(5)) PARTITION BY LIST (part);
 CREATE TABLE t1 PARTITION OF t DEFAULT;
 INSERT INTO t VALUES (1, 1, 'One'), (1, 2, 'Two');
-SELECT bloom_track('t', 'id'), bloom_track('t', 'lower(name)'), bloom_track('t1', 'name');
+SELECT bloom_track('t', 'id'), bloom_track('t', 'lower(name)'), bloom_track('t1', 'name', keep_deleted => true);
 DELETE FROM t WHERE id = 2;
 SELECT bloom_forget('t1_name_bloom', 'One');
 CREATE VIEW answers AS
@@ -16,7 +16,7 @@ ALTER TABLE t ALTER name TYPE text, ALTER id TYPE bigint;
 INSERT INTO t VALUES (1, 5000000000, 'Billions');
 TABLE answers;
 
--- Other values are added.
+-- Other values replace the old ones, or with keep_deleted are added.
 ALTER TABLE t ALTER name TYPE text USING name || '!';
 TABLE answers;
 
@@ -62,15 +62,15 @@ CREATE TABLE t AS SELECT generate_series(-2, 1000) AS id;
 BEGIN;
 CALL bloom_track_concurrently('t', 'id');
 ROLLBACK;
-CALL bloom_track_concurrently('t', '(1000 / id)');
+CALL bloom_track_concurrently('t', '(1000 / id)', keep_deleted => true);
 SELECT filter, state FROM bloom_tables;
 SELECT bloom_seen('t_id_bloom', 1);
 DELETE FROM t WHERE id = 0;
 SET default_transaction_isolation = 'serializable';
-CALL bloom_track_concurrently('t', '(1000 / id)');
+CALL bloom_track_concurrently('t', '(1000 / id)', keep_deleted => true);
 SHOW transaction_isolation;
 RESET default_transaction_isolation;
-CALL bloom_track_concurrently('t', '(1000 / id)');
+CALL bloom_track_concurrently('t', '(1000 / id)', keep_deleted => true);
 DO $$ BEGIN CALL bloom_track_concurrently('t', 'abs(id)', 0.001); END $$;
 SELECT filter, state, p, bloom_seen(filter, 500) FROM bloom_tables ORDER BY filter::text;
 

@@ -17,7 +17,7 @@ BEGIN
     RETURN CASE WHEN bloom_seen(filter, key) THEN 'seen' ELSE 'absent' END;
 EXCEPTION WHEN object_not_in_prerequisite_state THEN
     GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT;
-    RETURN CASE WHEN SQLERRM ~ 'is stale' AND hint ~ 'bloom_rebuild' THEN 'stale' ELSE SQLERRM END;
+    RETURN CASE WHEN SQLERRM ~ 'is stale' AND hint ~ 'bloom_repair' THEN 'stale' ELSE SQLERRM END;
 END $$;
 CREATE PROCEDURE insert_as_replica(key text) LANGUAGE sql SET session_replication_role = replica
 AS $$ INSERT INTO t VALUES (key); INSERT INTO parted VALUES (1, key) $$;
@@ -45,7 +45,7 @@ DECLARE
     name name;
     answers text;
 BEGIN
-    FOREACH name IN ARRAY ARRAY(SELECT tgname FROM pg_trigger WHERE tgrelid = target AND tgname LIKE 'bloomx%') LOOP
+    FOREACH name IN ARRAY ARRAY(SELECT tgname FROM pg_trigger WHERE tgrelid = target AND NOT tgisinternal) LOOP
         BEGIN
             EXECUTE format(damage, target, name);
             INSERT INTO t VALUES ('broken');
@@ -95,10 +95,12 @@ UPDATE t SET key = 'updated' WHERE key = 'unnoticed';
 CALL unnoticed(format('ALTER TABLE t ENABLE ALWAYS TRIGGER %I', :'on_update'));
 SELECT answer('t_key_bloom', 'updated');
 
--- A filter that is truncated alone is refilled by the next insert.
+-- A filter that is truncated alone is stale until it is repaired.
 TRUNCATE t_key_bloom;
 SELECT answer('t_key_bloom', 'while off');
 INSERT INTO t VALUES ('next');
+SELECT answer('t_key_bloom', 'next');
+SELECT bloom_repair();
 SELECT answer('t_key_bloom', 'while off'), answer('t_key_bloom', 'next'), answer('t_key_bloom', 'never');
 
 -- Rows that SQL writes into a tracked filter are ignored.

@@ -61,9 +61,12 @@ bloomx_check_may_claim(Oid relid, BloomxAction action)
 	PreventCommandIfParallelMode(function);
 }
 
-/* Sees all our own work, since it is read again after each write. */
-static pg_noinline void
-read_latest(BloomxHandle *handle)
+/*
+ * Sees all our own work, since it is read again after each write.  False if the rows that
+ * the handle knows of have been deleted, which only a table without a guard allows.
+ */
+static bool
+try_read_latest(BloomxHandle *handle)
 {
 	BloomxView *view = &handle->views[BLOOMX_FOR_CLAIMS];
 	BloomxViewpoint viewpoint = view->viewpoint;
@@ -79,20 +82,54 @@ read_latest(BloomxHandle *handle)
 	} while (!bloomx_check_current(view, &table));
 	bloomx_table_close(&table);
 	if (!view->head.has_metadata || view->head.layout.seed != handle->layout.seed)
-		bloomx_report_concurrent_change(handle->relid);
+	{
+		handle->is_outdated = true;
+		return false;
+	}
 	view->viewpoint = viewpoint;
+	return true;
 }
 
-static bool
-is_still_current(BloomxView *view)
+static pg_noinline void
+read_latest(BloomxHandle *handle)
 {
+	if (!try_read_latest(handle))
+		bloomx_report_concurrent_change(handle->relid);
+}
+
+/* The first writer of an older layout waits for all who hold a writer's lock. */
+static void
+lock_for_claims(BloomxHandle *handle, BloomxAction action, BloomxKeyType key_type)
+{
+	do
+	{
+		if (handle->key_type == BLOOMX_KEY_NONE || handle->is_outdated)
+		{
+			bloomx_require_current(handle->relid);
+			bloomx_prepare_filter(handle, key_type);
+		}
+		bloomx_handle_lock(handle, RowExclusiveLock);
+	} while (handle->key_type == BLOOMX_KEY_NONE);
+	if (action != BLOOMX_FORGET)
+		return;
+	bloomx_check_can_remove(handle->layout.shape.p);
+
+	/* A rebuild would replace the counts that are about to be subtracted. */
+	if (bloomx_mode_of(handle->relid) != BLOOMX_COUNTS_ROWS)
+		bloomx_lock(handle->relid, BLOOMX_LOCK_REPAIR, ShareLock);
+}
+
+/* Also checks that the table can be written, which is better known now than at commit. */
+static bool
+is_still_current(BloomxHandle *handle)
+{
+	BloomxView *view = &handle->views[BLOOMX_FOR_CLAIMS];
 	BloomxTable table;
 
-	if (view->viewpoint.statement == 0)
-		return false;
-	bloomx_table_open(&table, view->relid, AccessShareLock);
+	bloomx_table_open(&table, handle->relid, RowExclusiveLock);
 
-	bool is_current = bloomx_check_current(view, &table);
+	bool is_current =
+		view->viewpoint.statement != 0 && bloomx_check_current(view, &table);
 
 	bloomx_table_close(&table);
 	return is_current;
@@ -108,27 +145,10 @@ prepare_statement(BloomxHandle *handle, BloomxAction action, BloomxKeyType key_t
 		handle->claim_rights = ACL_NO_RIGHTS;
 	bloomx_check_may_claim(handle->relid, action);
 	bloomx_lock_source(handle->relid);
-
-	/* The first writer of an older layout waits for all who hold a writer's lock. */
 	do
-	{
-		if (handle->key_type == BLOOMX_KEY_NONE || handle->is_outdated)
-		{
-			bloomx_require_current(handle->relid);
-			bloomx_prepare_filter(handle, key_type);
-		}
-		bloomx_handle_lock(handle, RowExclusiveLock);
-	} while (handle->key_type == BLOOMX_KEY_NONE);
-
-	/* A rebuild replaces the counts that are about to be subtracted. */
-	if (action == BLOOMX_FORGET)
-	{
-		bloomx_check_can_remove(handle->layout.shape.p);
-		if (bloomx_mode_of(handle->relid) != BLOOMX_COUNTS_ROWS)
-			bloomx_lock(handle->relid, BLOOMX_LOCK_REPAIR, ShareLock);
-	}
-	if (action == BLOOMX_FORGET || !is_still_current(view))
-		read_latest(handle);
+		lock_for_claims(handle, action, key_type);
+	while (!(is_still_current(handle) && action == BLOOMX_REMEMBER) &&
+		   !try_read_latest(handle));
 	handle->claim_rights |= rights_for(action);
 	view->viewpoint.statement = bloomx_statement();
 	view->viewpoint.user = GetUserId();

@@ -128,8 +128,10 @@ is_still_current(BloomxHandle *handle)
 
 	bloomx_table_open(&table, handle->relid, RowExclusiveLock);
 
-	bool is_current =
-		view->viewpoint.statement != 0 && bloomx_check_current(view, &table);
+	/* Our own DELETE of the table's rows is announced by nobody. */
+	bool is_current = view->viewpoint.statement != 0 &&
+					  bloomx_row_is_visible(&table, view->head.tid, SnapshotSelf) &&
+					  bloomx_check_current(view, &table);
 
 	bloomx_table_close(&table);
 	return is_current;

@@ -94,6 +94,9 @@ extern const uint8 *bloomx_take_notes(Oid relid, BloomxRow *row, size_t *size);
 extern Snapshot bloomx_latest_snapshot(Oid relid, ResourceOwner owner);
 extern bool bloomx_is_foreign(TransactionId writer, Snapshot snapshot);
 
+extern bool bloomx_row_is_visible(const BloomxTable *table, ItemPointerData tid,
+								  Snapshot snapshot);
+
 extern void bloomx_set_row_filter(BloomxRow *row, const BloomxFilter *filter);
 extern void bloomx_set_row_notes(BloomxRow *row, const uint8 *notes, size_t size);
 extern void bloomx_insert_row(const BloomxTable *table, const BloomxRow *row);

@@ -298,3 +298,20 @@ bloomx_scan_end(BloomxScan *scan)
 	if (scan->in_index)
 		index_endscan(scan->in_index);
 }
+
+/* The row must be one that a scan has found under a snapshot that is still held. */
+bool
+bloomx_row_is_visible(const BloomxTable *table, ItemPointerData tid, Snapshot snapshot)
+{
+	HeapTupleData tuple = {.t_self = tid};
+	Buffer buffer;
+
+	if (!heap_fetch(table->relation, SnapshotAny, &tuple, &buffer, false))
+		return false;
+	LockBuffer(buffer, BUFFER_LOCK_SHARE);
+
+	bool is_visible = HeapTupleSatisfiesVisibility(&tuple, snapshot, buffer);
+
+	UnlockReleaseBuffer(buffer);
+	return is_visible;
+}

@@ -101,7 +101,7 @@ bloomx_track_key(PG_FUNCTION_ARGS)
 	Condition *condition = fcinfo->flinfo->fn_extra;
 	bool has_new = !PG_ARGISNULL(2), has_old = PG_NARGS() > 3 && !PG_ARGISNULL(3);
 
-	if (!(has_new || has_old) || PG_ARGISNULL(1) || !OidIsValid(PG_GETARG_OID(1)))
+	if (PG_ARGISNULL(1) || !OidIsValid(PG_GETARG_OID(1)))
 		PG_RETURN_BOOL(false);
 	if (unlikely(condition == NULL || condition->table != PG_GETARG_OID(1) ||
 				 condition->filter != PG_GETARG_OID(0)))
@@ -109,6 +109,7 @@ bloomx_track_key(PG_FUNCTION_ARGS)
 
 	BloomxHandle *handle = bloomx_handle(condition->filter);
 
+	/* Even a null key needs this, since it may be null only under a changed function. */
 	if (unlikely(condition->generation != bloomx_feed_generation || !handle->is_locked))
 	{
 		condition->feed =

@@ -8,6 +8,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+#include "core/counted_list.h"
 #include "core/hash.h"
 #include "core/host.h"
 #include "core/kernels.h"
@@ -152,6 +153,71 @@ read_list(const BloomxFilter *list, bool is_valid)
 	free(hashes);
 }
 
+static void
+digest_tally(BloomxTally tally, void *arg)
+{
+	uint64_t *digest = arg;
+
+	*digest =
+		bloomx_mix(bloomx_mix(*digest + tally.partition) + (uint64_t) tally.count + 1);
+}
+
+/* A digest of the tallies of a hash, which must be the same in memory and by slices. */
+static uint64_t
+look_up(const BloomxFilter *list, uint64_t hash)
+{
+	uint64_t in_memory = 0, by_slices = 0;
+
+	bloomx_visit_tallies(list, hash, NULL, NULL, digest_tally, &in_memory);
+	bloomx_visit_tallies(list, hash, fetch, list->bytes, digest_tally, &by_slices);
+	REQUIRE(in_memory == by_slices);
+	return in_memory;
+}
+
+/* A new list of the entries must give them back, whole and by lookups. */
+static void
+require_round_trip(const BloomxCounts *counts)
+{
+	BloomxFilter made, list;
+	BloomxCounts again;
+	uint64_t digest = 0;
+
+	bloomx_make_counted_list(&made, BLOOMX_KEY_TEXT, counts);
+	REQUIRE(bloomx_parse(&list, made.bytes, made.size) == BLOOMX_OK);
+	REQUIRE(bloomx_read_counts(&list, &again) && again.size == counts->size);
+	for (size_t i = 0; i < counts->size; i++)
+	{
+		REQUIRE(again.hashes[i] == counts->hashes[i]);
+		REQUIRE(
+			bloomx_same_tally(bloomx_tally_at(&again, i), bloomx_tally_at(counts, i)));
+		digest_tally(bloomx_tally_at(counts, i), &digest);
+		if (i + 1 < counts->size && counts->hashes[i + 1] == counts->hashes[i])
+			continue;
+		REQUIRE(!bloomx_is_counted_list(&list) ||
+				look_up(&list, counts->hashes[i]) == digest);
+		digest = 0;
+	}
+	bloomx_counts_free(&again);
+	free(made.bytes);
+}
+
+/* Whatever parses as a counted list must be safe to decode and to search. */
+static void
+read_counted_list(const BloomxFilter *list)
+{
+	size_t count = bloomx_hash_count(list);
+	uint64_t *hashes = bloomx_host_alloc(count * sizeof(uint64_t));
+	BloomxCounts counts;
+
+	bloomx_read_hashes(list, hashes);
+	for (size_t i = 0; i < count; i += 1 + count / 32)
+		look_up(list, hashes[i]);
+	if (bloomx_read_counts(list, &counts))
+		require_round_trip(&counts);
+	bloomx_counts_free(&counts);
+	free(hashes);
+}
+
 /* Taking out again the keys that were new must give the list that they were added to. */
 static void
 remove_keys(const BloomxFilter *list, const BloomxFilter *with_keys, uint64_t seed)
@@ -221,7 +287,14 @@ LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 	if (is_valid)
 		exercise(&filter);
 	if (bloomx_parse(&filter, bytes, size) == BLOOMX_OK && bloomx_is_hash_list(&filter))
+	{
 		read_list(&filter, is_valid);
+		if (bloomx_is_counted_list(&filter))
+		{
+			REQUIRE(!is_valid);
+			read_counted_list(&filter);
+		}
+	}
 	free(text);
 	free(bytes);
 	return 0;
@@ -252,6 +325,26 @@ write_crowded_seed(const char *directory, int number)
 		(uint64_t) BLOOMX_CROWDED * BLOOMX_CROWDED / BLOOMX_GROUP_BUCKETS - 1;
 	bloomx_make_hash_list(&list, BLOOMX_KEY_TEXT, hashes, BLOOMX_CROWDED + 1);
 	write_seed(directory, number, list.bytes, list.size);
+	free(list.bytes);
+}
+
+/* A counted list with codes for so many partitions, and with exceptions if it has
+ * several. */
+static void
+write_counted_seed(const char *directory, int number, uint64_t partitions)
+{
+	BloomxCounts counts = bloomx_counts_alloc(40, true);
+	BloomxFilter list;
+
+	for (uint64_t i = 0; i < 40; i++)
+	{
+		counts.hashes[counts.size] = bloomx_mix(partitions > 1 ? i % 37 : i);
+		counts.tallies[counts.size++] = (BloomxTally){i % partitions, -1};
+	}
+	bloomx_counts_sort(&counts);
+	bloomx_make_counted_list(&list, BLOOMX_KEY_TEXT, &counts);
+	write_seed(directory, number, list.bytes, list.size);
+	bloomx_counts_free(&counts);
 	free(list.bytes);
 }
 
@@ -290,6 +383,8 @@ LLVMFuzzerInitialize(const int *argc, char ***argv)
 			free(filter.bytes);
 			free(blank.bytes);
 		}
+	for (uint64_t partitions = 1; directory && partitions < 10; partitions *= 3)
+		write_counted_seed(directory, number++, partitions);
 	if (directory)
 		write_crowded_seed(directory, number);
 	return 0;

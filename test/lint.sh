@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The formatters' checks, the linters, and the compiler's warnings as errors.
+# The formatters' checks, the order of the source folders, the linters, and the compiler's warnings as errors.
 set -euo pipefail
 # shellcheck source=test/harness/server.sh
 . "$(dirname "$0")/harness/server.sh"
@@ -18,6 +18,9 @@ clang-format --dry-run --Werror "${c_files[@]}" "${headers[@]}"
 for file in "${perl_files[@]}"; do
     perltidy --profile=test/tap/.perltidyrc --standard-output "$file" | diff -u "$file" -
 done
+
+say "Includes between folders"
+bash test/check_includes.sh
 
 say "Scripts and the version"
 shellcheck --external-sources "${scripts[@]}"

@@ -53,18 +53,18 @@ check_way() {
 
     mkdir "$1"
     (cd "$1" && "install_$1") >install.log 2>&1 || die "installing failed:"$'\n'"$(tail -n 30 install.log)"
-    sql -c 'ALTER EXTENSION bloomx UPDATE' -c 'INSERT INTO old VALUES (1001)'
+    sql -c 'ALTER EXTENSION bloomx UPDATE' -c 'INSERT INTO old VALUES (1001)' -c 'DELETE FROM old WHERE id = 1'
     expect "$(sed -n "s/^default_version = '\(.*\)'/\1/p" "$ROOT/bloomx.control")" \
         "SELECT extversion FROM pg_extension WHERE extname = 'bloomx'"
-    expect 1001 "SELECT count(*) FROM old WHERE bloom_seen('old_id_bloom', id)"
-    expect 1000 "SELECT count(*) FROM old, stored WHERE id <= 1000 AND f @> id"
+    expect 1001 "SELECT count(*) FROM generate_series(1, 1001) AS id WHERE bloom_seen('old_id_bloom', id)"
+    expect 1000 "SELECT count(*) FROM generate_series(1, 1000) AS id, stored WHERE f @> id"
 
     for job in 'bloom_track\(' 'CREATE TABLE seen'; do
         sql -c "CREATE TABLE t AS SELECT 'key' || generate_series(1, 1000) AS key;
             CREATE TABLE incoming AS SELECT 'key' || generate_series(901, 1100) AS new_key"
         readme_job "$job" | sql -o /dev/null
         expect '1100|1100' 'SELECT count(*), count(DISTINCT key) FROM t'
-        sql -c 'SET client_min_messages = warning; DROP TABLE t, incoming CASCADE'
+        sql -c 'SET client_min_messages = warning; DROP TABLE IF EXISTS t, t_key_bloom, incoming CASCADE'
     done
     stop_server fast
     rm -rf data
@@ -74,7 +74,7 @@ check_way() {
 [ $# -gt 0 ] || set -- deb zip clone
 need_packages git
 need_postgres
-if ! can_build_1_0; then
+if ! can_build "$RELEASE_1_0"; then
     echo "Skipped the installs: building release 1.0 needs the git history and PostgreSQL 15 to 18"
     exit
 fi

@@ -143,11 +143,16 @@ SCRIPT
     return 1
 }
 
-# Builds the first release from git history, for the test that upgrades from it.
-install_1_0() {
-    can_build_1_0 || return 0
-    INSTALL_1_0=$(second_install "$RELEASE_1_0")
-    export INSTALL_1_0
+# Builds the earlier releases, for the tests that upgrade from them.  Their servers are
+# named in INSTALL_1_0 and so on.
+install_releases() {
+    local name directory
+
+    for name in "${!RELEASE_1_@}"; do
+        can_build "${!name}" || continue
+        directory=$(second_install "${!name}")
+        export "${name/RELEASE/INSTALL}=$directory"
+    done
 }
 
 # Runs the TAP files of a directory.  Servers built without the TAP modules use Debian's.
@@ -167,7 +172,7 @@ test_tap() {
         (cd "$BUILD" && compgen -G "${1:-test/tap}/$pattern.pl") || die "there is no TAP file \"$pattern\"."
     done >tap_files
     mapfile -t files < <(sort -u tap_files)
-    [[ ${files[*]} != *upgrade_from_1_0* ]] || install_1_0
+    [[ ${files[*]} != *upgrade_from_* ]] || install_releases
     (cd "$BUILD" && unprivileged env PG_TEST_TIMEOUT_DEFAULT="${PG_TEST_TIMEOUT_DEFAULT:-90}" TESTDIR="$BUILD" TESTDATADIR="$BUILD/tmp_check" \
         TESTLOGDIR="$BUILD/tmp_check/log" TMPDIR="$WORK" PG_REGRESS="$tests/regress/pg_regress" \
         PERL5LIB="${modules%/PostgreSQL/*}:$BUILD/test/tap" prove -j 2 --timer "${files[@]}") | tee prove.log || {

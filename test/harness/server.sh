@@ -109,10 +109,11 @@ build_extension() {
     hand_over "$WORK"
 }
 
-# Release 1.0 is built from the git history, and does not compile against PostgreSQL 19.
-can_build_1_0() {
-    [[ $("$PG_CONFIG" --version) == 'PostgreSQL 1'[5-8]* ]] &&
-        git -C "$ROOT" cat-file -e "$RELEASE_1_0^{commit}" 2>/dev/null
+# can_build COMMIT: a release is built from the git history.  1.0 does not compile
+# against PostgreSQL 19.
+can_build() {
+    [[ $1 != "$RELEASE_1_0" || $("$PG_CONFIG" --version) == 'PostgreSQL 1'[5-8]* ]] &&
+        git -C "$ROOT" cat-file -e "$1^{commit}" 2>/dev/null
 }
 
 # second_install [COMMIT]: stages one more copy of $PG_CONFIG's server with bloomx, and

@@ -49,9 +49,9 @@ sub start_pgbench
 # Starts statements in a new connection, and returns once they have ended or wait for a lock.
 sub start_statement
 {
-	my ($node, $statements) = @_;
+	my ($node, $statements, $database) = @_;
 	my $job = { errors => q{}, output => q{} };
-	my @psql = ('psql', '-Xq', '-c', $statements, $node->connstr('postgres') . ' application_name=job');
+	my @psql = ('psql', '-Xq', '-c', $statements, $node->connstr($database // 'postgres') . ' application_name=job');
 
 	$job->{harness} = IPC::Run::start(\@psql, '>', \$job->{output}, '2>', \$job->{errors});
 	$job->{harness}->pump_nb

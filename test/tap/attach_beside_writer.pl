@@ -12,12 +12,12 @@ for my $rows (1, 300_000)
 {
 	sql(
 		$node, q{
-		DROP TABLE IF EXISTS t, t_key_bloom, incoming;
+		DROP TABLE IF EXISTS t, t_key_bloom, kept, incoming;
 		CREATE TABLE t (part integer, key text) PARTITION BY LIST (part);
 		CREATE TABLE t_1 PARTITION OF t FOR VALUES IN (1);
 		CREATE TABLE t_default PARTITION OF t DEFAULT;
 		CREATE TABLE incoming AS SELECT 2 AS part, 'attached' || generate_series(1, 1000) AS key;
-		SELECT bloom_track('t', 'key')}
+		SELECT bloom_track('t', 'key'), bloom_track('t', 'key', keep_deleted => true, name => 'kept')}
 	);
 	my $writer = $node->background_psql('postgres', on_error_stop => 0);
 
@@ -28,7 +28,7 @@ for my $rows (1, 300_000)
 	is($writer->{stderr}, q{}, "$rows rows: the writer finishes");
 	is(finish_statement($attach), q{}, "$rows rows: so does ATTACH PARTITION");
 	is(
-		sql($node, q{SELECT count(*) FROM t WHERE bloom_seen('t_key_bloom', key)}),
+		sql($node, q{SELECT count(*) FROM t WHERE bloom_seen('t_key_bloom', key) AND bloom_seen('kept', key)}),
 		$rows + 1001,
 		"$rows rows: every key is seen"
 	);

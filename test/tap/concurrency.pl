@@ -53,22 +53,34 @@ for my $isolation ('READ COMMITTED', 'REPEATABLE READ', 'SERIALIZABLE')
 	);
 }
 
-# Tracked inserts, key updates and probes, beside rebuilds.
-sql($node, q{CREATE TABLE t (key bigint); SELECT bloom_track('t', 'key')});
+# Tracked inserts, deletes and probes, beside rebuilds.
+sql(
+	$node, q{
+	CREATE TABLE t (key bigint);
+	CREATE INDEX ON t (key);
+	SELECT bloom_track('t', 'key'), bloom_track('t', 'key', keep_deleted => true, name => 'kept')}
+);
 my ($pgbench, $output) = start_pgbench(
 	$node, q{
 	\set first random(1, 1000000000)
 	\set size random_exponential(1, 300, 6)
 	\set fate random(1, 100)
 	INSERT INTO t SELECT generate_series(:first, :first + :size);
-	SELECT 1 / bool_and(bloom_seen('t_key_bloom', key))::integer FROM generate_series(:first, :first + :size) AS key;
+	SELECT 1 / bool_and(bloom_seen('t_key_bloom', key) AND bloom_seen('kept', key))::integer
+	FROM generate_series(:first, :first + :size) AS key;
 	\if :fate = 1
 		SELECT bloom_rebuild('t_key_bloom');
+	\elif :fate = 2
+		SELECT bloom_rebuild('kept');
+	\elif :fate < 30
+		DELETE FROM t WHERE key BETWEEN :first AND :first + :size / 2;
+		SELECT 1 / (NOT bloom_seen('t_key_bloom', :first))::integer;
 	\endif}, qw(-c 8 -j 2 -t 150)
 );
-ok($pgbench->finish, 'inserted keys are seen at once') or diag ${$output};
-is(sql($node, q{SELECT bool_and(bloom_seen('t_key_bloom', key)) FROM t}),
+ok($pgbench->finish, 'inserts and deletes are seen at once') or diag ${$output};
+is(sql($node, q{SELECT bool_and(bloom_seen('t_key_bloom', key) AND bloom_seen('kept', key)) FROM t}),
 	't', 'and after rebuilds that ran beside them');
+is(sql($node, q{SELECT * FROM bloom_check('t_key_bloom')}), '0|0', 'every count is right');
 
 # Prepared transactions, which also outlast a restart.
 for my $name (1, 2)

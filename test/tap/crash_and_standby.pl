@@ -11,7 +11,8 @@ sql(
 	$primary, q{
 	CREATE TABLE t (key bigint);
 	CREATE UNLOGGED TABLE staging AS SELECT 1 AS key;
-	SELECT bloom_track('t', 'key', 1e-9), bloom_track('staging', 'key'), bloom_create_table('f', 1000, 1e-9);
+	SELECT bloom_track('t', 'key', 1e-9), bloom_track('staging', 'key'), bloom_create_table('f', 1000, 1e-9),
+		bloom_track('t', 'key', name => 'counted');
 	CREATE TABLE seen AS SELECT bloom_agg(i) AS f FROM generate_series(1, 100000) AS i}
 );
 $primary->backup('base');
@@ -34,21 +35,21 @@ $primary->start;
 
 # Every committed key is there, and the count shows that no others are.
 my $check = q{
-	SELECT bool_and(bloom_seen('t_key_bloom', key) AND bloom_seen('f', key)),
+	SELECT bool_and(bloom_seen('t_key_bloom', key) AND bloom_seen('f', key)), bloom_check('counted'),
 		(SELECT max(keys) FROM bloom_table_info('f')) < count(*) * 1.01,
 		(SELECT bool_and((SELECT f FROM seen) @> i) FROM generate_series(1, 100000) AS i)
 	FROM t};
 my $more = q{INSERT INTO t SELECT key FROM generate_series(%d, %d) AS key WHERE bloom_remember('f', key)};
-is(sql($primary, $check), 't|t|t', 'every committed key is seen after a crash');
+is(sql($primary, $check), 't|(0,0)|t|t', 'every committed key is seen after a crash');
 sql($primary, sprintf $more, -1000, -1);
-is(sql($primary, $check), 't|t|t', 'tracking goes on');
+is(sql($primary, $check), 't|(0,0)|t|t', 'tracking goes on');
 
 is(sql($primary, q{SELECT bloom_seen('staging_key_bloom', 1)}), 'f', 'an unlogged filter is as empty as its source');
 is(sql($primary, q{INSERT INTO staging VALUES (2); SELECT bloom_seen_each('staging_key_bloom', ARRAY[1, 2])}),
 	'{f,t}', 'and goes on tracking');
 
 $primary->wait_for_catchup($standby);
-is(sql($standby, $check), 't|t|t', 'the standby sees every key');
+is(sql($standby, $check), 't|(0,0)|t|t', 'the standby sees every key');
 like(
 	($standby->psql('postgres', q{SELECT bloom_remember('f', 1)}))[2],
 	qr/read-only transaction/,
@@ -73,6 +74,6 @@ $reader->quit;
 
 $standby->promote;
 sql($standby, sprintf $more, -3000, -2001);
-is(sql($standby, $check), 't|t|t', 'tracking goes on after promotion');
+is(sql($standby, $check), 't|(0,0)|t|t', 'tracking goes on after promotion');
 
 done_testing();

@@ -16,7 +16,8 @@ sql(
 	CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1);
 	INSERT INTO t SELECT 1, U&'caf\00e9 ' || generate_series(1, 20000);
 	SELECT bloom_track('t', 'key'), bloom_track('t', 'tenant, key');
-	INSERT INTO t VALUES (1, U&'\00df still in the log');
+	INSERT INTO t VALUES (1, U&'\00df still in the log'), (1, 'deleted');
+	DELETE FROM t WHERE key = 'deleted';
 	CREATE TABLE filters AS
 	SELECT bloom_agg(key) AS layered, bloom_agg(key) FILTER (WHERE length(key) = 6) AS exact,
 		bloom_add_all(bloom_new(100), array_agg(key)) AS grown, bloom_new(1e6) AS empty
@@ -62,6 +63,8 @@ for my $format (qw(plain inserts custom))
 		UPDATE t SET key = 'updated' WHERE key LIKE '% 1'}, $format
 	);
 	is(sql($node, $tracked, $format), '20004|t', "$format: tracking goes on");
+	is(sql($node, 'SELECT DISTINCT keys, missing, extra FROM bloom_tables, bloom_check(filter)', $format),
+		'20004|0|0', "$format: deleted and replaced keys are gone");
 	is(
 		sql(
 			$node, q{
@@ -70,7 +73,7 @@ for my $format (qw(plain inserts custom))
 		INSERT INTO t VALUES (1, 'a');
 		SELECT keys FROM bloom_tables;
 		SELECT FROM bloom_untrack('t_tenant_key_bloom');
-		SELECT count(*) FROM pg_trigger WHERE tgname LIKE 'bloomx%'}, $format
+		SELECT count(*) FROM pg_trigger WHERE tgname LIKE 'bloomx%' AND tgrelid <> 't_tenant_key_bloom'::regclass}, $format
 		),
 		"1\n0",
 		"$format: and can be ended"

@@ -6,8 +6,8 @@ use Test::More;
 
 my $node = start_node('main');
 
-# Tables are loaded in the order of their names.  So the filter of "t" comes before its
-# source, and that of "early" between two partitions.
+# Tables are loaded in the order of their names.  So the filters of "t" come before their
+# source, and those of "early" between two partitions.
 my $schema = q{
 	CREATE EXTENSION IF NOT EXISTS bloomx;
 	CREATE TABLE t (key text);
@@ -16,6 +16,7 @@ my $schema = q{
 	CREATE TABLE late_1 PARTITION OF early FOR VALUES WITH (MODULUS 2, REMAINDER 1);
 	SELECT bloom_track('t', 'key', 1e-9), bloom_track('early', 'key', 1e-9), bloom_create_table('urls', 1000, 1e-9);
 	ALTER TABLE t_key_bloom RENAME TO a_filter;
+	SELECT bloom_track('t', 'key', name => 'a_counted'), bloom_track('early', 'key', name => 'early_counted');
 };
 
 sub add_keys
@@ -30,7 +31,7 @@ sub add_keys
 	);
 }
 
-# Both tables and all three filters hold the keys from 1 to the count, and no others.
+# Both tables and all five filters hold the keys from 1 to the count, and no others.
 sub holds
 {
 	my ($database, $count, $name) = @_;
@@ -41,10 +42,11 @@ sub holds
 		SELECT count(*) FROM t;
 		SELECT count(*) FROM early;
 		SELECT count(*) FILTER (WHERE bloom_seen(filter, 'key' || i) <> (i <= $count))
-		FROM unnest('{a_filter, early_key_bloom, urls}'::regclass[]) AS filter, generate_series(1, 21000) AS i
-		GROUP BY filter}, $database
+		FROM unnest('{a_filter, early_key_bloom, urls, a_counted, early_counted}'::regclass[]) AS filter, generate_series(1, 21000) AS i
+		GROUP BY filter;
+		SELECT bloom_check('a_counted'), bloom_check('early_counted')}, $database
 		),
-		"$count\n$count\n0\n0\n0",
+		"$count\n$count\n0\n0\n0\n0\n0\n(0,0)|(0,0)",
 		$name
 	);
 }

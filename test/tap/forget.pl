@@ -25,7 +25,7 @@ sql(
 
 	-- The source of a tracked filter keeps the row of one forgotten key.
 	CREATE TABLE t AS SELECT generate_series(1, 3) AS id;
-	SELECT bloom_track('t', 'id');
+	SELECT bloom_track('t', 'id', keep_deleted => true);
 	DELETE FROM t WHERE id = 1;
 	SELECT bloom_forget_each('t_id_bloom', ARRAY[1, 2])}
 );
@@ -49,7 +49,7 @@ my $script = q{
 	\else
 		COMMIT;
 	\endif};
-my $segments = 'SELECT count(*) FROM f WHERE bucket = -1 AND entry = 0';
+my $segments = 'SELECT count(DISTINCT segment) FROM f WHERE segment >= 0';
 
 my ($pgbench, $output) = start_pgbench($primary, $script, qw(-c 8 -j 2 -T 120));
 $primary->poll_query_until('postgres', "SELECT ($segments) > 1") or die "no split: ${$output}\n";
@@ -83,13 +83,14 @@ $primary->wait_for_catchup($standby);
 is(sql($standby, $disagreements), $agreed, 'and on a standby');
 sql($primary, 'CREATE DATABASE restored; CREATE DATABASE in_sections');
 is(copy_database([ $primary, 'postgres' ], [ $primary, 'restored' ], '--format=custom'), q{}, 'it is restored');
-is(sql($primary, $disagreements, 'restored'), $agreed, 'and agrees there');
+is(sql($primary, $disagreements, 'restored'), '0|t|{f,t,t}',
+	'and agrees there, but for a forgotten key that has a row');
 
-# A row that enters the source before its triggers are restored is not taken for a forgotten one.
+# A row can enter the source before its triggers are restored.
 copy_database([ $primary, 'postgres' ], [ $primary, 'in_sections' ], qw(--section=pre-data --section=data));
 sql($primary, 'INSERT INTO t VALUES (4)', 'in_sections');
 copy_database([ $primary, 'postgres' ], [ $primary, 'in_sections' ], '--section=post-data');
-is(sql($primary, q{SELECT bloom_seen_each('t_id_bloom', ARRAY[2, 3, 4])}, 'in_sections'),
-	'{f,t,t}', 'a restore adds only the later rows');
+is(sql($primary, q{SELECT bloom_seen_each('t_id_bloom', ARRAY[1, 3, 4])}, 'in_sections'),
+	'{f,t,t}', 'a restore adds its key, and not the forgotten one that has no row');
 
 done_testing();

@@ -24,13 +24,16 @@ sql(
 	$publisher, q{
 	INSERT INTO t SELECT i, 'streamed' || i FROM generate_series(1001, 8000) AS i;
 	UPDATE t SET key = 'updated' WHERE id = 1;
+	DELETE FROM t WHERE id IN (2, 8000);
 	SELECT bloom_load('f', 'SELECT generate_series(1, 100000)');
 	SELECT bloom_remember_each('f', ARRAY(SELECT generate_series(100001, 110000)));
 	SELECT bloom_remember('f', 0)}
 );
 $publisher->wait_for_catchup('s');
 is(sql($subscriber, q{SELECT count(*), bool_and(bloom_seen('t_key_bloom', key)) FROM t}),
-	'8000|t', 'copied, inserted and updated keys are tracked');
+	'7998|t', 'copied, inserted and updated keys are tracked');
+is(sql($subscriber, q{SELECT bloom_seen_each('t_key_bloom', '{copied1, copied2, streamed8000}'::text[])}),
+	'{f,f,f}', 'replaced and deleted keys are gone');
 is(sql($subscriber, q{SELECT bool_and(bloom_seen('f', i)) FROM generate_series(0, 110000) AS i}),
 	't', 'a published filter table answers on the subscriber');
 

@@ -13,7 +13,8 @@ sql(
 	$publisher, q{
 	CREATE TABLE t (key text PRIMARY KEY);
 	INSERT INTO t SELECT 'key' || generate_series(1, 1000);
-	SELECT bloom_track('t', 'key', 1e-9), bloom_create_table('urls', 1000, 1e-9);
+	SELECT bloom_track('t', 'key', 1e-9), bloom_track('t', 'key', name => 'counted'),
+		bloom_create_table('urls', 1000, 1e-9);
 	SELECT bloom_remember_each('urls', ARRAY(TABLE t))}
 );
 is(copy_database([ $publisher, 'postgres' ], [ $subscriber, 'postgres' ], '--schema-only'),
@@ -34,6 +35,7 @@ sub replicate
 
 	sql($publisher, $statements);
 	$publisher->wait_for_catchup('s');
+	is(sql($subscriber, q{SELECT * FROM bloom_check('counted')}), '0|0', 'the counts are right');
 	return sql(
 		$subscriber, q{
 		SELECT count(*), count(*) FILTER (WHERE bloom_seen('t_key_bloom', key)), count(*) FILTER (WHERE bloom_seen('urls', key))
@@ -49,9 +51,9 @@ is(replicate(q{SELECT FROM bloom_remember_each('urls', ARRAY(TABLE t))}),
 is(replicate(q{UPDATE t SET key = 'updated' WHERE key = 'single'}), '61001|61001|61000', 'an updated key is seen');
 
 sql($subscriber, q{INSERT INTO t VALUES ('local')});
-is(replicate(q{SELECT bloom_rebuild('t_key_bloom')}),
+is(replicate(q{SELECT bloom_rebuild('t_key_bloom'), bloom_rebuild('counted')}),
 	'61002|61002|61000', q{the publisher's rebuild leaves the subscriber's own key});
-is(replicate(q{TRUNCATE t, t_key_bloom, urls; INSERT INTO t VALUES ('key1')}),
+is(replicate(q{TRUNCATE t, t_key_bloom, counted, urls; INSERT INTO t VALUES ('key1')}),
 	'1|1|0', 'a TRUNCATE leaves working filters');
 
 sql($subscriber, q{DROP SUBSCRIPTION s; INSERT INTO t VALUES ('after')});

@@ -1,4 +1,4 @@
-# pg_repack loses no key that is written while it runs.
+# pg_repack loses no change that is made while it runs.
 use strict;
 use warnings;
 use BloomTest qw(start_node sql start_pgbench);
@@ -17,9 +17,11 @@ sql(
 	CREATE SEQUENCE ids;
 	CREATE TABLE t (key text PRIMARY KEY);
 	CREATE TABLE remembered (key text PRIMARY KEY);
-	SELECT bloom_track('t', 'key', 1e-9), bloom_create_table('urls', 1000, 1e-9);
+	SELECT bloom_track('t', 'key', 1e-9), bloom_track('t', 'key', name => 'counted'),
+		bloom_create_table('urls', 1000, 1e-9);
 	CREATE PROCEDURE add_keys(how_many integer) LANGUAGE sql AS $$
-		INSERT INTO t SELECT 'key' || nextval('ids') FROM generate_series(1, how_many);
+		INSERT INTO t SELECT 'key' || nextval('ids') FROM generate_series(0, how_many);
+		DELETE FROM t WHERE key = (SELECT 'key' || currval('ids'));
 		WITH new AS MATERIALIZED (SELECT 'url' || nextval('ids') AS key FROM generate_series(1, how_many))
 		INSERT INTO remembered SELECT key FROM new WHERE bloom_remember('urls', key) $$;
 	CALL add_keys(1000)}
@@ -35,16 +37,17 @@ sub all_keys_are_seen
 		sql(
 			$node, q{
 		SELECT count(*) FROM t WHERE bloom_seen('t_key_bloom', key);
-		SELECT count(*) FROM remembered WHERE bloom_seen('urls', key)}
+		SELECT count(*) FROM remembered WHERE bloom_seen('urls', key);
+		SELECT * FROM bloom_check('counted')}
 		),
-		"$written\n$written",
+		"$written\n$written\n0|0",
 		$name
 	);
 }
 
 # Between its copy and its swap, pg_repack waits for older transactions.  An open one
 # holds it there while keys are logged and folded.
-for my $table (qw(t t_key_bloom urls))
+for my $table (qw(t t_key_bloom counted urls))
 {
 	my $file = "SELECT pg_relation_filenode('$table')";
 	my $old_file = sql($node, $file);

@@ -28,11 +28,19 @@ sub filter_state { return sql($node, 'SELECT state FROM bloom_tables') }
 
 sub missed { return sql($node, q{SELECT count(*) FROM t WHERE NOT bloom_seen('t_gate_id_bloom', id)}) }
 
+sub miscounted { return sql($node, q{SELECT missing + extra FROM bloom_check('t_gate_id_bloom')}) }
+
 # Writes enough for a fold to be due, and would hang if it had to wait for the scan.
+# It deletes a row that the scan has passed, one that it has yet to reach, and a new one.
 sub write_rows
 {
 	$next_id += 30_000;
-	return sql($node, "SET lock_timeout = '60s'; INSERT INTO t SELECT generate_series($next_id, $next_id + 29999)");
+	return sql(
+		$node, qq{
+		SET lock_timeout = '60s';
+		INSERT INTO t SELECT generate_series($next_id, $next_id + 29999);
+		DELETE FROM t WHERE id IN ($next_id / 30000, 1000 - $next_id / 30000, $next_id)}
+	);
 }
 
 # Runs the statement up to the gate, writes, calls the function, and opens the gate.
@@ -89,6 +97,7 @@ ok(refuses(), 'it refuses probes after a crash too');
 during_scan($track, \&write_rows);
 is(filter_state(), 'current', 'the same call finishes the job');
 is(missed(), 0, 'and no key is missed');
+is(miscounted(), 0, 'or counted wrongly');
 
 during_scan($rebuild, sub { is(missed(), 0, 'the old filter answers during a rebuild'); cancel() });
 is(missed(), 0, 'and after a cancel');
@@ -97,5 +106,6 @@ is(missed(), 0, 'and after a crash');
 during_scan($rebuild, \&write_rows);
 is(missed(), 0, 'a rebuild keeps the keys that were written meanwhile');
 is(sql($node, 'SELECT keys FROM bloom_tables'), sql($node, 'SELECT count(*) FROM t'), 'and has no others');
+is(miscounted(), 0, 'and counts each once');
 
 done_testing();

@@ -17,7 +17,7 @@ sql(
 	SELECT bloom_track('t', 'key'), bloom_track('t', 'upper(key)', 0.0001);
 	SELECT bloom_create_table('ids', 10), bloom_load('ids', 'SELECT generate_series(1, 400000)');
 	SELECT bloom_forget('ids', 7);
-	INSERT INTO t VALUES ('still in the log')}
+	INSERT INTO t VALUES ('still in the log'), ('doomed')}
 );
 my $checksums = sql($old, 'SHOW data_checksums') eq 'on';
 my $old_bin = $old->config_data('--bindir');
@@ -41,6 +41,12 @@ $new->command_ok(
 diag substr slurp_file($_), -1000 for glob $new->data_dir . '/pg_upgrade_output.d/*/log/pg_upgrade_dump_*.log';
 chdir q{/} or die "chdir: $!\n";
 $new->start;
+
+like(($new->psql('postgres', q{SELECT bloom_seen('t_key_bloom', 'key1')}))[2],
+	qr/is stale/, 'a tracked filter is stale');
+sql($new, q{DELETE FROM t WHERE key = 'doomed'; SELECT bloom_repair()});
+is(sql($new, q{SELECT bloom_seen('t_key_bloom', 'doomed'), bloom_seen('t_upper_key_bloom', 'DOOMED')}),
+	'f|t', 'until a repair, which keeps deleted keys where they are kept');
 
 is(sql($new, q{SELECT bloom_agg(key) = (SELECT f FROM seen) FROM t WHERE key LIKE 'key%'}),
 	't', 'a value is rebuilt to the same bytes');

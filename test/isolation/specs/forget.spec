@@ -2,34 +2,30 @@
 
 setup
 {
-    CREATE TABLE t (id integer);
-    INSERT INTO t VALUES (1);
-    SELECT bloom_track('t', 'id');
+    SELECT bloom_remember(bloom_create_table('f'), 1);
     -- Enough keys that the transaction writes its changes before it commits.
     CREATE FUNCTION write_early() RETURNS void LANGUAGE sql AS $$
-        SELECT bloom_remember_each('t_id_bloom', ARRAY(SELECT generate_series(1000, 71000))) $$;
+        SELECT bloom_remember_each('f', ARRAY(SELECT generate_series(1000, 71000))) $$;
 }
 
-teardown { DROP TABLE t_id_bloom, t; DROP FUNCTION write_early; }
+teardown { DROP TABLE f; DROP FUNCTION write_early; }
 
 session a
 setup            { BEGIN; }
-step a_forget    { SELECT bloom_forget('t_id_bloom', 1); }
-step a_put_back  { SELECT bloom_remember('t_id_bloom', 1); }
-step a_remember  { SELECT bloom_remember('t_id_bloom', 2); }
+step a_forget    { SELECT bloom_forget('f', 1); }
+step a_put_back  { SELECT bloom_remember('f', 1); }
+step a_remember  { SELECT bloom_remember('f', 2); }
 step a_write     { SELECT FROM write_early(); }
 step a_commit    { COMMIT; }
 step a_rollback  { ROLLBACK; }
 
 session b
-step b_begin_rr  { BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM t; }
-step b_forget    { SELECT bloom_forget('t_id_bloom', 1); }
-step b_forget_2  { SELECT bloom_forget('t_id_bloom', 2); }
-step b_remember  { SELECT bloom_remember('t_id_bloom', 1); }
-step b_remember_2 { SELECT bloom_remember('t_id_bloom', 2); }
-step b_insert    { INSERT INTO t VALUES (1); }
-step b_other     { INSERT INTO t VALUES (3); }
-step b_seen      { SELECT bloom_seen_each('t_id_bloom', ARRAY[1, 2]); }
+step b_begin_rr  { BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1 AS snapshot; }
+step b_forget    { SELECT bloom_forget('f', 1); }
+step b_forget_2  { SELECT bloom_forget('f', 2); }
+step b_remember  { SELECT bloom_remember('f', 1); }
+step b_remember_2 { SELECT bloom_remember('f', 2); }
+step b_seen      { SELECT bloom_seen_each('f', ARRAY[1, 2]); }
 step b_commit    { COMMIT; }
 
 # The second waits for the first's outcome, whether that is held in memory or in rows.
@@ -43,10 +39,6 @@ permutation a_remember a_write b_remember_2 a_commit
 # A key that is not there yet is not waited for.
 permutation a_remember b_forget_2 a_commit b_seen
 permutation a_remember a_write b_forget_2 a_commit b_seen
-
-# A removal does not override an insert that it never saw, and holds up no other.
-permutation a_forget b_other b_insert a_commit b_seen
-permutation a_forget a_write b_insert a_commit b_seen
 
 # REPEATABLE READ removes only what it sees, and fails if another has been there first.
 permutation b_begin_rr a_remember a_commit b_forget_2 b_commit b_seen

@@ -22,9 +22,9 @@ CREATE TABLE incoming AS
     SELECT key AS new_key FROM numbered WHERE number <= :new OR number > :stored ORDER BY random();
 VACUUM ANALYZE with_bits, with_hashes, with_btree, incoming;
 
-\echo == Building a row of Bloom bits, a filter table of whole hashes, and a unique B-tree
+\echo == Building a row of Bloom bits, a tracked filter table of whole hashes, and a unique B-tree
 SELECT seconds('CREATE TABLE seen AS SELECT bloom_agg(key) AS f FROM with_bits') AS bits_build \gset
-SELECT seconds($$SELECT bloom_load(bloom_create_table('hashes', 1e6), 'TABLE with_hashes')$$) AS hashes_build \gset
+SELECT seconds($$SELECT bloom_track('with_hashes', 'key', name => 'hashes')$$) AS hashes_build \gset
 SELECT seconds('CREATE UNIQUE INDEX btree ON with_btree (key)') AS btree_build \gset
 SELECT pg_size_pretty(pg_column_size(f)::bigint) AS bits_size,
        pg_size_pretty(pg_total_relation_size('hashes')) AS hashes_size,
@@ -76,3 +76,28 @@ SELECT * FROM (VALUES
     ('stored keys not found', :'bits_missed', :'hashes_missed', '0'),
     ('absent keys found, of a million', :'bits_false', :'hashes_false', '0'))
     AS results (" ", "Bloom bits, p = 0.0001", "whole hashes, p = 0", "B-tree");
+
+\echo == Deleting half of that batch from the tracked table, and running the same job again
+DELETE FROM with_hashes WHERE key IN (SELECT new_key FROM incoming ORDER BY new_key LIMIT :batch / 2);
+\set deleted :ROW_COUNT
+INSERT INTO with_hashes SELECT new_key FROM incoming WHERE bloom_remember('hashes', new_key);
+\set reloaded :ROW_COUNT
+
+SELECT count(*) AS keys, count(*) FILTER (WHERE copies = 0) AS lost, count(*) FILTER (WHERE copies > 1) AS doubled
+FROM (SELECT count(with_hashes.key) AS copies FROM numbered LEFT JOIN with_hashes USING (key) GROUP BY numbered.key) AS counted \gset
+SELECT missing, extra, :lost + :doubled + missing + extra > 0 AS is_wrong FROM bloom_check('hashes') \gset
+
+\echo
+SELECT * FROM (VALUES
+    ('rows deleted', :deleted),
+    ('rows loaded again', :reloaded),
+    ('keys in all', :keys),
+    ('keys with no row', :lost),
+    ('keys with several rows', :doubled),
+    ('keys on which the filter and the table differ', :missing + :extra))
+    AS results (" ", "tracked table");
+
+\if :is_wrong
+DO $$ BEGIN RAISE 'the tracked table does not have every key exactly once, or its filter differs from it'; END $$;
+\endif
+\echo The table has every key, once.

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The dedup job beside a B-tree: run.sh [FILE], where FILE has one key a line.
+# The dedup job beside a B-tree, and a reload after a delete: run.sh [FILE], where FILE has one key a line.
 set -euo pipefail
 # shellcheck source=test/harness/server.sh
 . "$(dirname "$0")/../harness/server.sh"

@@ -29,7 +29,7 @@ release_turn() {
 bench_release() {
     local old round
 
-    if ! git -C "$ROOT" cat-file -e "$RELEASE_1_1^{commit}" 2>/dev/null; then
+    if ! can_build "$RELEASE_1_1"; then
         echo "Skipped: building release 1.1 needs the git history."
         return
     fi

@@ -1,0 +1,76 @@
+# A prepared transaction holds its claims and its counts, also across a crash.
+use strict;
+use warnings;
+use BloomTest qw(start_node sql start_statement finish_statement);
+use Test::More;
+
+my $node = start_node('main', settings => ['max_prepared_transactions = 4']);
+my @tracked = qw(counted kept);
+
+sql(
+	$node, q{
+	CREATE TABLE t AS SELECT 0 AS id;
+	SELECT bloom_track('t', 'id', name => 'counted'), bloom_track('t', 'id', keep_deleted => true, name => 'kept');
+	SELECT bloom_create_table('alone'), bloom_remember('alone'::text::regclass, 0)}
+);
+
+# Whether a claim of the key has to wait for another transaction.
+sub is_held
+{
+	my ($filter, $key) = @_;
+	my $job = start_statement($node, "SELECT bloom_remember('$filter', $key)");
+
+	sql($node, q{SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE wait_event_type = 'Lock'});
+	return finish_statement($job) =~ /canceling statement/;
+}
+
+# It claims the keys 1 to 100, stores a row for key 1, and deletes the row of key 0.
+my $prepare = q{
+	BEGIN;
+	SELECT bloom_remember('counted', i), bloom_remember('kept', i) FROM generate_series(1, 100) AS i;
+	INSERT INTO t VALUES (1);
+	DELETE FROM t WHERE id = 0;
+	PREPARE TRANSACTION 'claims'};
+my $answers = q{
+	SELECT bloom_remember_each(filter, ARRAY[0, 1, 2]), bloom_check(filter)
+	FROM unnest('{counted, kept}'::regclass[]) AS filter};
+
+sql($node, $prepare);
+ok(is_held($_, 2), "$_: a prepared claim makes others wait") for @tracked;
+sql($node, q{ROLLBACK PREPARED 'claims'});
+is(sql($node, $answers), "{f,t,t}|(0,0)\n{f,t,t}|(0,0)", 'a rollback leaves the filters as they were');
+
+sql($node, $prepare);
+$node->stop('immediate');
+$node->start;
+sql($node, q{INSERT INTO t SELECT generate_series(1001, 31000); SELECT bloom_rebuild('counted'), bloom_repair('kept')});
+for my $filter (@tracked)
+{
+	ok(is_held($filter, 1), "$filter: a used claim is held after a crash, a fold and a rewrite");
+	ok(is_held($filter, 2), "$filter: so is an unused one");
+	ok(!is_held($filter, 0), "$filter: a prepared delete makes nobody wait");
+}
+sql($node, q{COMMIT PREPARED 'claims'});
+is(sql($node, $answers), "{t,f,t}|(0,0)\n{f,f,t}|(0,0)", 'the commit stores only the key that has a row');
+
+# An open transaction that has read the filter learns of a prepared transaction's commit.
+my $open = $node->background_psql('postgres');
+my %add = (alone => q{SELECT bloom_remember('alone', 200)}, kept => 'INSERT INTO t VALUES (200)');
+
+for my $filter (sort keys %add)
+{
+	sql($node, "BEGIN; $add{$filter}; PREPARE TRANSACTION 'added'");
+	$open->query_safe("BEGIN; SELECT bloom_remember('$filter', 201)");
+	sql($node, q{COMMIT PREPARED 'added'});
+	is($open->query_safe("SELECT bloom_forget('$filter', 200); COMMIT"), 't', "$filter: its key can be forgotten");
+	is(sql($node, "SELECT bloom_seen('$filter', 200)"), 'f', "$filter: and is then absent");
+}
+
+sql($node, q{BEGIN; UPDATE t SET id = 300 WHERE id = 200; PREPARE TRANSACTION 'updated'});
+$open->query_safe(q{BEGIN; SELECT bloom_remember('counted', 201)});
+sql($node, q{COMMIT PREPARED 'updated'});
+is($open->query_safe(q{SELECT bloom_remember_each('counted', ARRAY[200, 300]); COMMIT}),
+	'{t,f}', 'counted: a claimer sees the keys that it freed and stored');
+$open->quit;
+
+done_testing();

@@ -1,8 +1,9 @@
 # What release 1.0 stored opens whole and goes on working, also by way of 1.1.
 use strict;
 use warnings;
+use BloomRelease qw(start_release reopen opens_whole is_updated goes_on);
 use BloomTest qw(sql);
-use BloomUpgrade qw(start_release check_upgrade reopen opens_whole is_updated goes_on);
+use BloomUpgrade qw(check_upgrade);
 use Test::More;
 
 my $old = start_release('1.0');

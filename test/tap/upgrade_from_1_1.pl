@@ -1,8 +1,9 @@
 # What release 1.1 stored opens whole and goes on working, and what it knew to be stale stays so.
 use strict;
 use warnings;
+use BloomRelease qw(start_release);
 use BloomTest qw(sql);
-use BloomUpgrade qw(start_release check_upgrade);
+use BloomUpgrade qw(check_upgrade);
 use Test::More;
 
 my $old = start_release('1.1');

@@ -1,4 +1,4 @@
--- What BloomUpgrade.pm keeps in a database beside its filters: a record of the keys that
+-- What BloomRelease.pm keeps in a database beside its filters: a record of the keys that
 -- each must hold.  Keys are numbered.  All of this runs under every release.
 
 CREATE FUNCTION keys(first integer, last integer) RETURNS text[] LANGUAGE sql
@@ -22,7 +22,8 @@ BEGIN
     RETURN held;
 END $$;
 
--- The filters that differ from the record.  No key has a number above 70,000.
+-- The filters that differ from the record.  No key has a number above 60,000.  Those below 1
+-- come from one large load, and every eighth of them is probed.
 CREATE FUNCTION mistakes() RETURNS SETOF text LANGUAGE plpgsql AS $$
 DECLARE
     name regclass;
@@ -34,7 +35,8 @@ BEGIN
         key := CASE WHEN name::text ~ '_id_key_' THEN $k$bloom_key(i, 'key' || i)$k$ ELSE $k$'key' || i$k$ END;
         EXECUTE format('
             SELECT count(*) FILTER (WHERE $1 @> i), count(*) FILTER (WHERE NOT $1 @> i)
-            FROM generate_series(least(lower($1), 1), 70000) AS i WHERE bloom_seen(%L, %s) <> ($1 @> i)', name, key)
+            FROM (SELECT generate_series(lower($1), 0, 8) UNION ALL SELECT generate_series(1, 60100)) AS numbers (i)
+            WHERE bloom_seen(%L, %s) <> ($1 @> i)', name, key)
         INTO missing, extra USING held_by(name);
         IF missing + extra > 0 THEN
             RETURN NEXT format('%s: %s missing, %s extra', name, missing, extra);

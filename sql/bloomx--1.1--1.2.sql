@@ -61,7 +61,7 @@ CREATE EVENT TRIGGER bloom_track_retype ON ddl_command_start WHEN TAG IN ('ALTER
     EXECUTE FUNCTION bloom_track_ddl();
 ALTER EVENT TRIGGER bloom_track_retype ENABLE ALWAYS;
 COMMENT ON EVENT TRIGGER bloom_track_retype
-    IS 'lets a key column of a tracked table change its type, and refuses an index on a filter table';
+    IS 'lets a key column of a tracked table change its type, and refuses harmful changes to a filter table';
 
 -- The view gets a column.  Replacing it keeps the views and grants that depend on it.
 

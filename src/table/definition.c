@@ -8,7 +8,10 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
+#include "catalog/dependency.h"
 #include "catalog/pg_constraint.h"
+#include "storage/lmgr.h"
 #include "optimizer/optimizer.h"
 #include "rewrite/rewriteHandler.h"
 #include "utils/builtins.h"
@@ -79,6 +82,15 @@ bloomx_read_mode(Oid relid)
 	return BLOOMX_STANDS_ALONE;
 }
 
+/* Is that the constraint which gives the table its mode? */
+bool
+bloomx_is_mode_constraint(Oid relid, const char *name)
+{
+	BloomxMode mode = bloomx_read_mode(relid);
+
+	return mode != BLOOMX_STANDS_ALONE && strcmp(name, mode_constraints[mode]) == 0;
+}
+
 /* The caller must own the table, and not have it open. */
 void
 bloomx_store_mode(Oid relid, BloomxMode mode)
@@ -86,8 +98,18 @@ bloomx_store_mode(Oid relid, BloomxMode mode)
 	BloomxMode old = bloomx_read_mode(relid);
 
 	if (old != mode && old != BLOOMX_STANDS_ALONE)
-		bloomx_run_ddl("ALTER TABLE %s DROP CONSTRAINT %s", bloomx_qualified_name(relid),
-					   mode_constraints[old]);
+	{
+		ObjectAddress constraint = {ConstraintRelationId,
+									get_relation_constraint_oid(relid,
+																mode_constraints[old],
+																false),
+									0};
+
+		/* A command would be refused by our own event trigger. */
+		LockRelationOid(relid, AccessExclusiveLock);
+		performDeletion(&constraint, DROP_RESTRICT, PERFORM_DELETION_INTERNAL);
+		CommandCounterIncrement();
+	}
 	if (old != mode && mode != BLOOMX_STANDS_ALONE)
 		bloomx_run_ddl("ALTER TABLE %s ADD CONSTRAINT %s CHECK (true)",
 					   bloomx_qualified_name(relid), mode_constraints[mode]);

@@ -147,6 +147,7 @@ end_transaction(void)
 		handle->unwritable = 0;
 		handle->is_used = handle->is_locked = handle->has_written = false;
 		handle->needs_upkeep = false;
+		handle->truncations = 0;
 		handle->emptied_in = handle->outran_snapshot_in = InvalidSubTransactionId;
 	}
 	bloomx_release_all_claims();
@@ -180,6 +181,8 @@ at_subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionI
 			bloomx_pending_roll_back(handle->pending, id);
 		if (handle->has_written)
 			bloomx_announce_change(handle->relid);
+		if (handle->truncating_in >= id)
+			handle->truncations = 0;
 		if (handle->emptied_in >= id)
 			handle->emptied_in = InvalidSubTransactionId;
 		if (handle->outran_snapshot_in >= id)

@@ -42,6 +42,9 @@ typedef struct BloomxHandle
 	BloomxScope scope;      /* of the client's statement, for the same */
 	bool has_written;
 	bool needs_upkeep;
+	int truncations; /* of tracked tables, which have begun and not yet reached the filter
+					  */
+	SubTransactionId truncating_in;
 
 	/*
 	 * Under REPEATABLE READ, the subtransaction that emptied the source, and the one that

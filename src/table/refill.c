@@ -10,6 +10,7 @@
 #include "access/xact.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
+#include "storage/lock.h"
 #include "utils/inval.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -204,6 +205,16 @@ bloomx_refill_begin(BloomxRefill *refill, Oid relid, const BloomxLayout *layout,
 	if (refill->old.is_legacy)
 	{
 		LockRelationOid(relid, ExclusiveLock);
+		take_snapshot(refill);
+	}
+
+	/* A crash empties an unlogged filter, but keeps the rows of a prepared transaction. */
+	if (!refill->old.has_metadata)
+	{
+		LOCKTAG tag;
+
+		SET_LOCKTAG_RELATION(tag, MyDatabaseId, relid);
+		WaitForLockers(tag, ShareLock, false);
 		take_snapshot(refill);
 	}
 

@@ -317,10 +317,12 @@ bloomx_track_ddl(PG_FUNCTION_ARGS)
 	PushActiveSnapshot(GetTransactionSnapshot());
 	if (strcmp(event->event, "ddl_command_end") == 0)
 		follow(event->parsetree, get_func_namespace(fcinfo->flinfo->fn_oid));
-	else if (IsA(event->parsetree, IndexStmt))
-		bloomx_check_new_index((IndexStmt *) event->parsetree);
-	else if (IsA(event->parsetree, AlterTableStmt))
-		bloomx_before_alteration((AlterTableStmt *) event->parsetree);
+	else
+	{
+		bloomx_check_command(event->parsetree);
+		if (IsA(event->parsetree, AlterTableStmt))
+			bloomx_before_alteration((AlterTableStmt *) event->parsetree);
+	}
 	PopActiveSnapshot();
 	PG_RETURN_VOID();
 }

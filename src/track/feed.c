@@ -62,7 +62,8 @@ bloomx_feed_init(void)
 /*
  * A filter that had no rows, as after a crash if it is unlogged, is right for the tables
  * that have none.  Every other writer waits to lay the filter out before it can commit a
- * row, and the rows of our own statement are still to be counted.
+ * row, and the rows of our own statement are still to be counted, unless it has
+ * truncated the filter after counting some.
  */
 static void
 stamp_first_time(const BloomxTracker *source)
@@ -70,7 +71,8 @@ stamp_first_time(const BloomxTracker *source)
 	Snapshot latest = bloomx_latest_snapshot(source->filter, CurrentResourceOwner);
 	ListCell *cell;
 
-	if (ActiveSnapshotSet())
+	if (ActiveSnapshotSet() &&
+		bloomx_pending_count(bloomx_handle_pending(bloomx_handle(source->filter))) == 0)
 		latest->curcid = GetActiveSnapshot()->curcid;
 	bloomx_delete_stamps(source->filter,
 						 bloomx_latest_stamps(source->filter, InvalidOid));

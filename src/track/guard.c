@@ -116,8 +116,8 @@ bloomx_check_still_filter(Oid table)
 
 /* A concurrent build must be refused before it starts.  pg_repack copies the primary key.
  */
-void
-bloomx_check_new_index(const IndexStmt *statement)
+static void
+check_new_index(const IndexStmt *statement)
 {
 	Oid table = RangeVarGetRelid(statement->relation, NoLock, true);
 	bool is_copy = statement->unique &&
@@ -136,6 +136,39 @@ bloomx_check_new_index(const IndexStmt *statement)
 				errmsg("cannot create an index on filter table \"%s\"",
 					   get_rel_name(table)),
 				errdetail("Only its primary key is kept up to date."));
+}
+
+static void
+check_constraint_stays(const RangeVar *name, const char *constraint)
+{
+	Oid table = RangeVarGetRelid(name, NoLock, true);
+
+	if (OidIsValid(table) && bloomx_is_mode_constraint(table, constraint) &&
+		bloomx_guard_of(table))
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot drop or rename constraint \"%s\" of filter table \"%s\"",
+					   constraint, name->relname),
+				errdetail("It records that the filter tracks a table."),
+				errhint("Call bloom_untrack(), or bloom_rebuild() with keep_deleted."));
+}
+
+/* Refuses, before it starts, a command that would harm a filter table. */
+void
+bloomx_check_command(const Node *statement)
+{
+	ListCell *cell;
+
+	if (IsA(statement, IndexStmt))
+		check_new_index((const IndexStmt *) statement);
+	else if (IsA(statement, RenameStmt) &&
+			 ((const RenameStmt *) statement)->renameType == OBJECT_TABCONSTRAINT)
+		check_constraint_stays(((const RenameStmt *) statement)->relation,
+							   ((const RenameStmt *) statement)->subname);
+	else if (IsA(statement, AlterTableStmt))
+		foreach (cell, ((const AlterTableStmt *) statement)->cmds)
+			if (lfirst_node(AlterTableCmd, cell)->subtype == AT_DropConstraint)
+				check_constraint_stays(((const AlterTableStmt *) statement)->relation,
+									   lfirst_node(AlterTableCmd, cell)->name);
 }
 
 /*

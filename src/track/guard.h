@@ -8,7 +8,7 @@
 #include "nodes/parsenodes.h"
 
 extern void bloomx_check_still_filter(Oid table);
-extern void bloomx_check_new_index(const IndexStmt *statement);
+extern void bloomx_check_command(const Node *statement);
 extern void bloomx_restore_grants(Oid extension_schema);
 
 #endif

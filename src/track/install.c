@@ -260,9 +260,20 @@ create_source_triggers(const BloomxTracker *definition)
 								.type = TRIGGER_TYPE_TRUNCATE});
 }
 
+static void
+create_truncate_trigger(const BloomxTracker *tracker, const char *name, int16 timing)
+{
+	tie(create_trigger((NewTrigger){tracker->table, tracker->filter, pstrdup(name),
+									"track_statement", psprintf("%u", tracker->filter),
+									(int16) (TRIGGER_TYPE_TRUNCATE | timing),
+									.is_internal = true}),
+		tracker);
+}
+
 /*
- * Gives each table that holds rows a trigger for its own TRUNCATE, since statement
- * triggers are not inherited.  They are internal, so that no dump has them.
+ * Gives the source, and each table that holds rows, triggers for its own TRUNCATE, since
+ * statement triggers are not inherited.  They are internal, so that no dump has them.
+ * Triggers fire in the order of their names, and these are to be next to the truncation.
  */
 void
 bloomx_install_truncate_triggers(Oid table, Oid filter)
@@ -273,14 +284,12 @@ bloomx_install_truncate_triggers(Oid table, Oid filter)
 	{
 		const BloomxTracker *tracker = bloomx_tracker_for(lfirst_oid(cell), filter);
 
-		if (bloomx_tracker_fires(tracker) && !tracker->triggers[BLOOMX_ON_TRUNCATE] &&
-			get_rel_relkind(tracker->table) == RELKIND_RELATION &&
-			(tracker->is_inherited || tracker->mode == BLOOMX_COUNTS_ROWS))
-			tie(create_trigger((NewTrigger){tracker->table, filter,
-											pstrdup("bloomx_truncate"), "track_statement",
-											psprintf("%u", filter), TRIGGER_TYPE_TRUNCATE,
-											.is_internal = true}),
-				tracker);
+		if (!bloomx_tracker_fires(tracker) || tracker->triggers[BLOOMX_ON_TRUNCATE] ||
+			(tracker->is_inherited &&
+			 get_rel_relkind(tracker->table) != RELKIND_RELATION))
+			continue;
+		create_truncate_trigger(tracker, "zz_bloomx_truncate", TRIGGER_TYPE_BEFORE);
+		create_truncate_trigger(tracker, "00_bloomx_truncate", TRIGGER_TYPE_AFTER);
 	}
 }
 

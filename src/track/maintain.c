@@ -225,6 +225,9 @@ bloomx_sql_untrack(PG_FUNCTION_ARGS)
 	if (tracker == NULL && bloomx_read_mode(filter) == BLOOMX_STANDS_ALONE)
 		report_untracked(filter);
 
+	if (tracker)
+		bloomx_check_not_writing(tracker->table);
+
 	/* Standing alone, a stale filter would answer again, and be wrong. */
 	if (tracker && bloomx_why_stale(filter))
 		bloomx_mend(tracker, tracker->mode, BLOOMX_REPAIR);

@@ -40,7 +40,8 @@ add_trigger(uint64 hash, const BloomxTrigger *trigger)
 static uint64
 hash_of_triggers(const BloomxTracker *tracker)
 {
-	int events = tracker->mode == BLOOMX_COUNTS_ROWS ? BLOOMX_EVENTS : BLOOMX_ON_DELETE;
+	int events =
+		tracker->mode == BLOOMX_COUNTS_ROWS ? BLOOMX_BEFORE_TRUNCATE : BLOOMX_ON_DELETE;
 	uint64 hash = 0;
 
 	for (int event = 0; event < events; event++)

@@ -190,7 +190,6 @@ typedef struct Finding
 	char *why_stale; /* or NULL */
 	List *stamps;
 	uint64 stamps_version;
-	List *empty_tables;   /* which are right only because they have no rows */
 	bool needs_no_stamps; /* since release 1.0 wrote none */
 } Finding;
 
@@ -208,16 +207,16 @@ judge_table(Finding *finding, const BloomxTracker *tracker, bool has_metadata,
 		return NULL;
 
 	/* The counts of a partition need its stamp to be live.  Those of the source do not. */
-	bool may_have_counts = tracker->mode == BLOOMX_COUNTS_ROWS && has_metadata &&
-						   (standing != BLOOMX_UNSTAMPED || !tracker->is_inherited);
+	bool may_be_wrong =
+		standing != BLOOMX_UNSTAMPED ||
+		(tracker->mode == BLOOMX_COUNTS_ROWS && has_metadata && !tracker->is_inherited);
 
 	if (bloomx_has_rows(tracker->table, latest))
 		return psprintf("\"%s\" has rows that the filter may not have been told of.",
 						name);
-	finding->empty_tables = lappend_oid(finding->empty_tables, tracker->table);
-	return may_have_counts
-			   ? psprintf("The filter may have missed changes to \"%s\".", name)
-			   : NULL;
+
+	return may_be_wrong ? psprintf("The filter may have missed changes to \"%s\".", name)
+						: NULL;
 }
 
 static char *
@@ -355,7 +354,7 @@ suits_snapshot(const Finding *finding, List *stamps, Oid filter, List *tables,
 		if (then && !(now && ItemPointerEquals(((ItemPointer) &then->tid),
 											   ((ItemPointer) &now->tid))))
 			return false;
-		if (then && !list_member_oid(finding->empty_tables, lfirst_oid(cell)))
+		if (then)
 			continue;
 		if (bloomx_has_rows(lfirst_oid(cell), GetActiveSnapshot()))
 			return false;
@@ -406,6 +405,12 @@ bloomx_check_current(BloomxView *view, const BloomxTable *filter)
 	const FilterState *state = state_of(view->relid);
 	BloomxHead latest;
 
+	if (bloomx_handle(view->relid)->truncations > 0)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+				errmsg("filter table \"%s\" cannot be used while its source is being truncated",
+					   get_rel_name(view->relid)),
+				errhint(
+					"Use it after the TRUNCATE, and not from a trigger of another table in it."));
 	view->mode = state->mode;
 	if (state->is_current && state->stamps_version == view->head.stamps_version)
 	{

@@ -151,7 +151,9 @@ take_truncate_trigger(List *trackers, HeapTuple row)
 			: NULL;
 
 	if (tracker)
-		tracker->triggers[BLOOMX_ON_TRUNCATE] = make_trigger(row);
+		tracker->triggers[TRIGGER_FOR_BEFORE(form->tgtype) ? BLOOMX_BEFORE_TRUNCATE
+														   : BLOOMX_ON_TRUNCATE] =
+			make_trigger(row);
 }
 
 /* A BloomxTracker for each filter that the table feeds. */

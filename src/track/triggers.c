@@ -11,6 +11,7 @@
 
 #include "access/sysattr.h"
 #include "access/table.h"
+#include "access/xact.h"
 #include "catalog/pg_trigger.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
@@ -146,22 +147,53 @@ bloomx_trigger_data(FunctionCallInfo fcinfo, int level, int timing)
 	return data;
 }
 
+/* Until the filter has followed, a trigger of the user's would get wrong answers from it.
+ */
+static void
+begin_truncation(const BloomxTracker *tracker)
+{
+	BloomxHandle *handle = bloomx_handle(tracker->filter);
+
+	if (bloomx_always_fires(tracker->triggers[BLOOMX_ON_TRUNCATE]) &&
+		handle->truncations++ == 0)
+		handle->truncating_in = GetCurrentSubTransactionId();
+}
+
+/* Reads the table, since a trigger of another table in the TRUNCATE may have added rows. */
+static void
+follow_truncation(BloomxTracker *tracker)
+{
+	BloomxHandle *handle = bloomx_handle(tracker->filter);
+
+	handle->truncations = tracker->is_inherited ? Max(handle->truncations - 1, 0) : 0;
+	if (tracker->key && !tracker->is_inherited)
+		bloomx_read_source(tracker, BLOOMX_RESTART);
+	else if (bloomx_tracker_is_complete(tracker))
+		bloomx_read_partitions(tracker->filter, list_make1(tracker));
+}
+
+static bool
+is_firing(const BloomxTrigger *trigger, const TriggerData *data)
+{
+	return trigger && trigger->oid == data->tg_trigger->tgoid;
+}
+
 /*
- * Reads the table, and does not just take it for empty, since an earlier trigger of the
- * TRUNCATE may have inserted rows.  An internal trigger is for one filter, and the other
- * kind for all whose source the table is.
+ * An internal trigger is for one filter.  The kind that a dump has serves those trackers
+ * that have no internal one yet, as after pg_upgrade.
  */
 PG_FUNCTION_INFO_V1(bloomx_track_statement);
 Datum
 bloomx_track_statement(PG_FUNCTION_ARGS)
 {
+	const TriggerData *data = (TriggerData *) fcinfo->context;
 	ListCell *cell;
 
-	if (CALLED_AS_TRIGGER(fcinfo) &&
-		!TRIGGER_FIRED_BY_TRUNCATE(((TriggerData *) fcinfo->context)->tg_event))
+	if (!CALLED_AS_TRIGGER(fcinfo))
+		report_misuse();
+	if (!TRIGGER_FIRED_BY_TRUNCATE(data->tg_event))
 		return PointerGetDatum(NULL);
-
-	TriggerData *data =
+	if (!data->tg_trigger->tgisinternal)
 		bloomx_trigger_data(fcinfo, TRIGGER_TYPE_STATEMENT, TRIGGER_TYPE_AFTER);
 
 	/* Logical replication truncates with no snapshot set. */
@@ -171,13 +203,12 @@ bloomx_track_statement(PG_FUNCTION_ARGS)
 		BloomxTracker *tracker = lfirst(cell);
 		const BloomxTrigger *own = tracker->triggers[BLOOMX_ON_TRUNCATE];
 
-		if (tracker->key == NULL ||
-			(own ? own->oid != data->tg_trigger->tgoid : data->tg_trigger->tgisinternal))
-			continue;
-		if (!tracker->is_inherited)
-			bloomx_read_source(tracker, BLOOMX_RESTART);
-		else if (bloomx_tracker_is_complete(tracker))
-			bloomx_read_partitions(tracker->filter, list_make1(tracker));
+		if (is_firing(tracker->triggers[BLOOMX_BEFORE_TRUNCATE], data))
+			begin_truncation(tracker);
+		else if (bloomx_always_fires(own)
+					 ? is_firing(own, data)
+					 : !data->tg_trigger->tgisinternal && !tracker->is_inherited)
+			follow_truncation(tracker);
 	}
 	PopActiveSnapshot();
 	return PointerGetDatum(NULL);

@@ -49,6 +49,10 @@ ALTER TABLE counted DROP COLUMN hashes;
 ALTER TABLE counted ALTER entry TYPE numeric;
 ALTER TABLE counted RENAME COLUMN hashes TO other;
 CREATE INDEX ON counted (checksum);
+
+-- Nor can the constraint that records how it tracks.
+ALTER TABLE counted DROP CONSTRAINT bloomx_counts_rows;
+ALTER TABLE kept RENAME CONSTRAINT bloomx_keeps_deleted TO kept_check;
 CALL write_rows();
 TABLE filters;
 

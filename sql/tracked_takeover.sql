@@ -82,6 +82,17 @@ ALTER FUNCTION f CALLED ON NULL INPUT;
 SELECT * FROM filters WHERE NOT keep_deleted;
 SELECT FROM bloom_repair();
 TABLE filters;
+
+-- A changed function makes the filters of an empty table stale too, so that the repair includes them.
+TRUNCATE t;
+ALTER FUNCTION f STRICT;
+TABLE filters;
+SELECT FROM bloom_repair();
+INSERT INTO t VALUES ('b');
+TABLE filters;
+
+-- Tracking cannot end in the middle of a write.
+SELECT outcome($$WITH added AS (INSERT INTO t VALUES ('c')) SELECT bloom_untrack('counted')$$);
 DROP TABLE t, counted, kept;
 
 -- A table that is dropped and made again gets its old filters back under their default names.

@@ -73,4 +73,23 @@ is($open->query_safe(q{SELECT bloom_remember_each('counted', ARRAY[200, 300]); C
 	'{t,f}', 'counted: a claimer sees the keys that it freed and stored');
 $open->quit;
 
+# A crash empties an unlogged filter, but not a logged partition that a prepared transaction has written.
+sql(
+	$node, q{
+	CREATE TABLE mixed (id integer) PARTITION BY LIST (id);
+	CREATE TABLE mixed_logged PARTITION OF mixed DEFAULT;
+	CREATE UNLOGGED TABLE mixed_unlogged PARTITION OF mixed FOR VALUES IN (0);
+	SELECT bloom_track('mixed', 'id');
+	BEGIN; INSERT INTO mixed VALUES (1); PREPARE TRANSACTION 'logged'}
+);
+$node->stop('immediate');
+$node->start;
+my $writer = start_statement($node, 'INSERT INTO mixed VALUES (2)');
+sql($node, q{COMMIT PREPARED 'logged'});
+is(finish_statement($writer), q{}, 'the first writer after the crash succeeds');
+is(sql($node, q{SELECT state FROM bloom_tables WHERE source = 'mixed'::regclass}),
+	'stale', 'the filter does not take itself for whole');
+sql($node, 'SELECT bloom_repair()');
+is(sql($node, q{SELECT bloom_seen_each('mixed_id_bloom', ARRAY[1, 2])}), '{t,t}', 'and a repair finds both rows');
+
 done_testing();

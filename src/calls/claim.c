@@ -308,8 +308,10 @@ claim_some(const BloomxClaimant *claimant, const Keys *keys, bool *changed,
 
 	look_up(claimant, keys, count + is_claimed, sums);
 
-	/* As DELETE does not wait for an INSERT, an absent key is not waited for to forget
-	 * it. */
+	/*
+	 * As DELETE does not wait for an INSERT, an absent key is not waited for to forget
+	 * it.
+	 */
 	if (is_claimed && forgets && sums[count] <= 0)
 	{
 		*rival = InvalidTransactionId;

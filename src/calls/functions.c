@@ -35,8 +35,10 @@ filter_argument(FunctionCallInfo fcinfo)
 	return bloomx_handle(PG_GETARG_OID(0));
 }
 
-/* Checks the caller's rights.  Do so before looking at a key, whose errors tell of the
- * source. */
+/*
+ * Checks the caller's rights.  Do so before looking at a key, whose errors tell of the
+ * source.
+ */
 static BloomxView *
 view_to_probe(BloomxHandle *handle)
 {
@@ -111,7 +113,8 @@ claim_key(FunctionCallInfo fcinfo, BloomxAction action)
 	PG_RETURN_BOOL(bloomx_claim_first(&claimant, &hash, 1, lookup));
 }
 
-/* Gives each key the answer of its sorted copy, but true only to the first of equal keys.
+/*
+ * Gives each key the answer of its sorted copy, but true only to the first of equal keys.
  */
 static bool *
 spread_answers(const BloomxKeyArray *keys, const uint64_t *sorted, size_t count,
@@ -156,7 +159,8 @@ claim_array(FunctionCallInfo fcinfo, BloomxAction action)
 
 	ArrayType *array = PG_GETARG_ARRAYTYPE_P(1);
 
-	/* Only a key gives an empty table its key type, and the seed with which it is hashed.
+	/*
+	 * Only a key gives an empty table its key type, and the seed with which it is hashed.
 	 */
 	if (has_key(array))
 		bloomx_begin_claims(&claimant, site->kind->key_type);

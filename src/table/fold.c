@@ -12,7 +12,6 @@
 #include "access/xact.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
-#include "utils/syscache.h"
 
 #include "core/sizing.h"
 #include "core/sort.h"
@@ -208,7 +207,7 @@ stamped_numbers(const BloomxTable *table, Snapshot snapshot)
 	initStringInfo(&numbers);
 	bloomx_scan_begin(&scan, table, snapshot, BLOOMX_STAMPS);
 	while (bloomx_scan_next(&scan, &row))
-		if (SearchSysCacheExists1(RELOID, ObjectIdGetDatum((Oid) row.bucket)))
+		if (row.state == BLOOMX_ROW_FOREIGN || bloomx_table_exists((Oid) row.bucket))
 			appendBinaryStringInfo(&numbers, (const char *) &row.entry,
 								   sizeof(row.entry));
 	bloomx_scan_end(&scan);

@@ -4,9 +4,9 @@
  *
  * There a run either adds or removes its keys, and the newest run that has a key decides.
  * This file presents such runs as counts: each weighs more than all older ones together,
- *so a key's sum is above zero exactly if it is present.  Nothing is written in those
- *layouts. The first writer rewrites the table, as bloom_rebuild() does, with the seed 0
- *that they use.
+ * so a key's sum is above zero exactly if it is present.  Nothing is written in those
+ * layouts.  The first writer rewrites the table, as bloom_rebuild() does, with the seed 0
+ * that they use.
  */
 #include "postgres.h"
 

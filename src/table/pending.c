@@ -475,7 +475,8 @@ drop_marks(List *marks, SubTransactionId from)
 	return marks;
 }
 
-/* Keys leave the index in the reverse of the order in which they came, which restores it.
+/*
+ * Keys leave the index in the reverse of the order in which they came, which restores it.
  */
 static void
 drop_entries(BloomxPending *pending, SubTransactionId from)

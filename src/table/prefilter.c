@@ -12,8 +12,10 @@
 /* Asking a run about a key takes about as long as adding so many hashes. */
 #define HASHES_PER_PROBE 4
 
-/* At this load one absent key in 17 gets through.  A new prefilter has half of it or
- * less. */
+/*
+ * At this load one absent key in 17 gets through.  A new prefilter has half of it or
+ * less.
+ */
 #define MAX_HASHES_PER_WORD 8
 
 #define MIN_WORDS 512

@@ -311,7 +311,8 @@ bloomx_refill_end(BloomxRefill *refill, const BloomxLayout *layout)
 	UnregisterSnapshot(refill->snapshot);
 	bloomx_write_metadata(&refill->table, &head);
 
-	/* This makes every connection, and a rollback ours, forget the old key type and seed.
+	/*
+	 * This makes every connection, and a rollback ours, forget the old key type and seed.
 	 */
 	CacheInvalidateRelcache(refill->table.relation);
 	bloomx_handle_written(refill->handle);

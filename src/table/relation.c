@@ -15,6 +15,7 @@
 #include "miscadmin.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
 #include "compat.h"
@@ -118,6 +119,30 @@ bloomx_is_filter_table(Relation relation)
 			return false;
 	}
 	return true;
+}
+
+/*
+ * Is the table there, for a caller who has seen its creator's commit but holds no lock on
+ * it?  The cache learns of a commit only afterwards, so a miss is checked in the catalog.
+ */
+bool
+bloomx_table_exists(Oid relid)
+{
+	ScanKeyData key;
+
+	if (SearchSysCacheExists1(RELOID, ObjectIdGetDatum(relid)))
+		return true;
+	ScanKeyInit(&key, Anum_pg_class_oid, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(relid));
+	InvalidateCatalogSnapshot();
+
+	Relation catalog = table_open(RelationRelationId, AccessShareLock);
+	SysScanDesc scan = systable_beginscan(catalog, ClassOidIndexId, true, NULL, 1, &key);
+	bool found = systable_getnext(scan) != NULL;
+
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return found;
 }
 
 /* Is the table gone, or only its filters, as after DROP EXTENSION ... CASCADE? */

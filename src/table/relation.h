@@ -30,6 +30,7 @@ typedef struct BloomxTable
 extern bool bloomx_is_distributed(Oid relid);
 extern void bloomx_check_not_distributed(Oid relid);
 extern bool bloomx_is_filter_table(Relation relation);
+extern bool bloomx_table_exists(Oid relid);
 extern bool bloomx_is_dropped(Oid filter_table);
 extern Oid bloomx_extension_schema(Oid filter_table);
 extern void bloomx_table_open(BloomxTable *table, Oid relid, LOCKMODE lock);

@@ -83,8 +83,10 @@ bloomx_become_caller(BloomxCaller caller)
 	SetUserIdAndSecContext(caller.user, caller.security_context);
 }
 
-/* Runs a command with the caller's rights.  Every name in it must be quoted and
- * qualified. */
+/*
+ * Runs a command with the caller's rights.  Every name in it must be quoted and
+ * qualified.
+ */
 void
 bloomx_run_ddl(const char *format, ...)
 {

@@ -152,8 +152,10 @@ seek(BloomxScan *scan, int32 bucket, int64 entry, bool is_exact)
 	index_rescan(scan->in_index, keys, KEY_COLUMNS, NULL, 0);
 }
 
-/* Goes on at this key or the next below it.  Of lower buckets, it may give only some
- * rows. */
+/*
+ * Goes on at this key or the next below it.  Of lower buckets, it may give only some
+ * rows.
+ */
 void
 bloomx_scan_from(BloomxScan *scan, int32 bucket, int64 entry)
 {

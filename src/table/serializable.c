@@ -80,8 +80,10 @@ bloomx_check_unseen_writes(const BloomxView *view, const uint64_t *hashes, size_
 	table_close(relation, NoLock);
 }
 
-/* Call once counts of hashes have been written and announced; with NULL, after any
- * change. */
+/*
+ * Call once counts of hashes have been written and announced; with NULL, after any
+ * change.
+ */
 void
 bloomx_check_readers(const BloomxTable *table, const BloomxCounts *changes)
 {

@@ -187,7 +187,8 @@ free_slots(Bucket *bucket)
 	return slots_with(bucket, 0);
 }
 
-/* False if the key is not to be had now; *rival is then its holder's transaction, if any.
+/*
+ * False if the key is not to be had now; *rival is then its holder's transaction, if any.
  */
 static bool
 reserve_one(Reservation *reservation, uint64 seeded_hash, TransactionId ended,

@@ -16,7 +16,8 @@
 #include "table/log.h"
 #include "table/upkeep.h"
 
-/* Every probe asks every run.  While dead rows cannot be reused, fewer merges are better.
+/*
+ * Every probe asks every run.  While dead rows cannot be reused, fewer merges are better.
  */
 #define MAX_RUNS 8
 #define MAX_RUNS_WHILE_HELD 20
@@ -31,7 +32,8 @@
 /* One fold takes no more of the log than this, which bounds its memory. */
 #define MAX_FOLD_HASHES ((size_t) 6 * 1024 * 1024)
 
-/* A fold before the commit keeps others from folding, so only a huge transaction does it.
+/*
+ * A fold before the commit keeps others from folding, so only a huge transaction does it.
  */
 #define EARLY_FOLD_HASHES ((size_t) 4 * 1024 * 1024)
 

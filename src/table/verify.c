@@ -28,7 +28,8 @@ read_digest(const bytea *value, bool is_counted, uint64 *digest)
 	return true;
 }
 
-/* Reads the whole row into the current memory context, and compares it with its checksum.
+/*
+ * Reads the whole row into the current memory context, and compares it with its checksum.
  */
 bool
 bloomx_row_is_sound(const BloomxRow *row)

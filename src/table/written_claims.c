@@ -4,7 +4,7 @@
  *
  * Such a claim is a count of zero in the log, where it makes other transactions wait.  A
  * count of zero does not say for how long the key is old to its own transaction, so that
- *is kept here.
+ * is kept here.
  */
 #include "postgres.h"
 

@@ -114,7 +114,8 @@ bloomx_check_still_filter(Oid table)
 	bloomx_table_close(&opened);
 }
 
-/* A concurrent build must be refused before it starts.  pg_repack copies the primary key.
+/*
+ * A concurrent build must be refused before it starts.  pg_repack copies the primary key.
  */
 static void
 check_new_index(const IndexStmt *statement)

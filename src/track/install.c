@@ -3,7 +3,7 @@
  *	  Creating, mending and dropping a tracker's triggers.
  *
  * The triggers of one tracker have names that differ only in their last word.  That is
- *how the source's statement trigger, which cannot name the filter, is matched to it.
+ * how the source's statement trigger, which cannot name the filter, is matched to it.
  */
 #include "postgres.h"
 
@@ -373,7 +373,8 @@ drop_triggers(List *triggers)
 	CommandCounterIncrement();
 }
 
-/* Drops all the triggers of a source's tracker.  The filter keeps its mode and its guard.
+/*
+ * Drops all the triggers of a source's tracker.  The filter keeps its mode and its guard.
  */
 void
 bloomx_uninstall(const BloomxTracker *tracker)

@@ -111,8 +111,10 @@ parse_expressions(Relation source, const char *text)
 	return fields;
 }
 
-/* Columns by themselves need no quotes for a name such as "order".  NIL for anything
- * else. */
+/*
+ * Columns by themselves need no quotes for a name such as "order".  NIL for anything
+ * else.
+ */
 static List *
 parse_columns(Relation source, const char *text)
 {

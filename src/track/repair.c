@@ -11,7 +11,6 @@
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
-#include "utils/syscache.h"
 
 #include "table/locks.h"
 #include "table/log.h"
@@ -79,7 +78,10 @@ try_lock(TableLocks *locks, Oid table, LOCKMODE mode)
 	return true;
 }
 
-/* Writers of a table without a number count nothing, so they must be kept out. */
+/*
+ * Writers go on only where they are sure to count as the repair does.  Those of a table
+ * without a number count nothing, and those of an outdated one may use other keys.
+ */
 static bool
 try_lock_tables(TableLocks *locks, const BloomxTracker *source)
 {
@@ -93,11 +95,13 @@ try_lock_tables(TableLocks *locks, const BloomxTracker *source)
 	foreach (cell, bloomx_tables_of(source->table))
 	{
 		Oid table = lfirst_oid(cell);
-		bool is_uncounted = source->mode == BLOOMX_COUNTS_ROWS &&
-							get_rel_relkind(table) == RELKIND_RELATION &&
-							!bloomx_find_stamp(stamps, source->filter, table);
+		const BloomxTracker *tracker = bloomx_tracker_for(table, source->filter);
+		BloomxStanding standing =
+			tracker ? bloomx_standing(stamps, tracker) : BLOOMX_UNSTAMPED;
+		bool allows_writers = standing == BLOOMX_CURRENT || standing == BLOOMX_UNREAD ||
+							  get_rel_relkind(table) != RELKIND_RELATION;
 
-		if (!try_lock(locks, table, is_uncounted ? ShareLock : AccessShareLock))
+		if (!try_lock(locks, table, allows_writers ? AccessShareLock : ShareLock))
 			return false;
 	}
 	return true;
@@ -124,25 +128,6 @@ lock_for_repair(const BloomxTracker *source)
 		bloomx_unlock(source->filter, BLOOMX_LOCK_REPAIR, ExclusiveLock);
 		LockRelationOid(locks.refused_table, locks.refused_mode);
 	}
-}
-
-/* The open writers of an outdated table may have counted its rows under other keys. */
-static void
-await_outdated_writers(List *trackers, List *stamps)
-{
-	List *tags = NIL;
-	ListCell *cell;
-
-	foreach (cell, trackers)
-		if (bloomx_standing(stamps, lfirst(cell)) == BLOOMX_OUTDATED)
-		{
-			LOCKTAG *tag = palloc(sizeof(LOCKTAG));
-
-			SET_LOCKTAG_RELATION(*tag, MyDatabaseId,
-								 ((BloomxTracker *) lfirst(cell))->table);
-			tags = lappend(tags, tag);
-		}
-	WaitForLockersMultiple(tags, ShareLock, false);
 }
 
 static void
@@ -232,7 +217,7 @@ bloomx_read_source(const BloomxTracker *source, BloomxRepair kind)
 	if (bloomx_source_of(source->filter) != source->table ||
 		(trackers != NIL && ((BloomxTracker *) linitial(trackers))->mode != source->mode))
 		bloomx_report_concurrent_change(source->filter);
-	await_outdated_writers(trackers, bloomx_latest_stamps(source->filter, InvalidOid));
+
 	bloomx_refill_begin(&refill, source->filter, &layout,
 						kind == BLOOMX_REPAIR && source->mode == BLOOMX_KEEPS_DELETED
 							? BLOOMX_KEEP_SOUND_KEYS
@@ -294,8 +279,7 @@ delete_leftover_stamps(Oid filter)
 		return;
 	CommandCounterIncrement();
 	foreach (cell, bloomx_latest_stamps(filter, InvalidOid))
-		if (!SearchSysCacheExists1(RELOID, ObjectIdGetDatum(
-											   ((BloomxStamp *) lfirst(cell))->table)))
+		if (!bloomx_table_exists(((BloomxStamp *) lfirst(cell))->table))
 			leftovers = lappend(leftovers, lfirst(cell));
 	bloomx_delete_stamps(filter, leftovers);
 }

@@ -3,9 +3,9 @@
  *	  The filter's record of which tables it has the keys of, and under what numbers.
  *
  * A stamp says that a table's rows were read into the filter while it had certain
- *versions of the triggers.  Whatever lets rows past those triggers changes that:
- *disabling them changes their catalog rows, and an attached partition gets new ones.  So
- *a stamp stops matching even if no code of bloomx ran at the time.
+ * versions of the triggers.  Whatever lets rows past those triggers changes that:
+ * disabling them changes their catalog rows, and an attached partition gets new ones.  So
+ * a stamp stops matching even if no code of bloomx ran at the time.
  */
 #include "postgres.h"
 
@@ -27,7 +27,6 @@ enum
 };
 
 /* In place of a hash.  A doubt is a second stamp, and outdates the table's own. */
-#define UNREAD 0
 #define DOUBT 1
 
 static uint64
@@ -179,11 +178,13 @@ bloomx_standing(List *stamps, const BloomxTracker *tracker)
 		return BLOOMX_UNSTAMPED;
 	if (bloomx_is_in_doubt(stamps, tracker->filter, tracker->table))
 		return BLOOMX_OUTDATED;
-	if (stamp->triggers == UNREAD)
+	if (!bloomx_tracker_is_complete(tracker) || stamp->cluster != GetSystemIdentifier())
+		return BLOOMX_OUTDATED;
+
+	/* A table that is still to be read has the complement of the hash. */
+	if (stamp->triggers == ~hash_of_triggers(tracker))
 		return BLOOMX_UNREAD;
-	return bloomx_tracker_is_complete(tracker) && bloomx_stamp_matches(stamp, tracker)
-			   ? BLOOMX_CURRENT
-			   : BLOOMX_OUTDATED;
+	return bloomx_stamp_matches(stamp, tracker) ? BLOOMX_CURRENT : BLOOMX_OUTDATED;
 }
 
 /* The numbers that the stamps give to some tables. */
@@ -227,10 +228,10 @@ bloomx_write_stamp(const BloomxTracker *tracker, uint64 number, BloomxStanding s
 	BloomxTable filter;
 
 	Assert(standing != BLOOMX_UNSTAMPED);
-	bloomx_store64(bytes + AT_TRIGGERS, standing == BLOOMX_CURRENT
-											? hash_of_triggers(tracker)
-										: standing == BLOOMX_UNREAD ? UNREAD
-																	: DOUBT);
+	bloomx_store64(bytes + AT_TRIGGERS,
+				   standing == BLOOMX_CURRENT  ? hash_of_triggers(tracker)
+				   : standing == BLOOMX_UNREAD ? ~hash_of_triggers(tracker)
+											   : DOUBT);
 	bloomx_store64(bytes + AT_CLUSTER, GetSystemIdentifier());
 	bloomx_store64(bytes + AT_FILTER, tracker->filter);
 	bloomx_set_row_notes(&row, bytes, sizeof(bytes));

@@ -3,9 +3,9 @@
  *	  Whether a tracked filter is right, and which of its partitions are live.
  *
  * A filter is current if the triggers of the source and of each partition always fire,
- *and each of those tables has a matching stamp, or else no rows and no counts.  Otherwise
- *it is stale, and probes are refused.  The state is never stored.  It is worked out from
- *the catalog and the stamps, and remembered until one of them changes.
+ * and each of those tables has a matching stamp, or else no rows and no counts.
+ * Otherwise it is stale, and probes are refused.  The state is never stored.  It is
+ * worked out from the catalog and the stamps, and remembered until one of them changes.
  */
 #include "postgres.h"
 

@@ -3,9 +3,9 @@
  *	  The functions that a tracker's triggers call.
  *
  * Only row triggers see every row: direct inserts into a partition and logical
- *replication fire no statement trigger of the tracked table.  Like a foreign key's
- *triggers, these need no rights on the filter from the user who fires them.  Creating one
- *needs TRIGGER on it.
+ * replication fire no statement trigger of the tracked table.  Like a foreign key's
+ * triggers, these need no rights on the filter from the user who fires them.  Creating
+ * one needs TRIGGER on it.
  */
 #include "postgres.h"
 
@@ -147,7 +147,8 @@ bloomx_trigger_data(FunctionCallInfo fcinfo, int level, int timing)
 	return data;
 }
 
-/* Until the filter has followed, a trigger of the user's would get wrong answers from it.
+/*
+ * Until the filter has followed, a trigger of the user's would get wrong answers from it.
  */
 static void
 begin_truncation(const BloomxTracker *tracker)

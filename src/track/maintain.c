@@ -14,6 +14,7 @@
 #include "storage/lmgr.h"
 #include "tcop/utility.h"
 #include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
 
 #include "compat.h"
 #include "table/locks.h"
@@ -215,6 +216,23 @@ drop_stamps(Oid filter, Oid source)
 	bloomx_table_close(&table);
 }
 
+/* Once the filter stands alone, nothing tells that it was stale for our snapshot. */
+static void
+check_stamps_are_seen(Oid filter)
+{
+	Snapshot snapshot = RegisterSnapshot(GetTransactionSnapshot());
+	BloomxHead seen, latest;
+	BloomxTable table;
+
+	bloomx_table_open(&table, filter, AccessShareLock);
+	bloomx_read_head(&seen, &table, snapshot, BLOOMX_NO_LOG);
+	bloomx_peek_head(&latest, &table);
+	bloomx_table_close(&table);
+	UnregisterSnapshot(snapshot);
+	if (seen.stamps_version != latest.stamps_version)
+		bloomx_report_concurrent_change(filter);
+}
+
 PG_FUNCTION_INFO_V1(bloomx_sql_untrack);
 Datum
 bloomx_sql_untrack(PG_FUNCTION_ARGS)
@@ -227,6 +245,8 @@ bloomx_sql_untrack(PG_FUNCTION_ARGS)
 
 	if (tracker)
 		bloomx_check_not_writing(tracker->table);
+	if (IsolationUsesXactSnapshot())
+		check_stamps_are_seen(filter);
 
 	/* Standing alone, a stale filter would answer again, and be wrong. */
 	if (tracker && bloomx_why_stale(filter))

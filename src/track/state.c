@@ -340,10 +340,17 @@ liveness_of(const BloomxLiveSet *set)
  * `will_last` is cleared unless the answer holds for all snapshots that see these stamps.
  */
 static bool
-suits_snapshot(const Finding *finding, List *stamps, Oid filter, List *tables,
+suits_snapshot(const Finding *finding, const BloomxView *view, List *stamps, List *tables,
 			   bool *will_last)
 {
+	Oid filter = view->relid;
 	ListCell *cell;
+
+	/* The counts of a plain table are live without a stamp, which would vouch for them. */
+	if (view->mode == BLOOMX_COUNTS_ROWS && view->head.has_metadata &&
+		get_rel_relkind(linitial_oid(tables)) == RELKIND_RELATION &&
+		bloomx_find_stamp(stamps, filter, linitial_oid(tables)) == NULL)
+		return false;
 
 	foreach (cell, finding->needs_no_stamps ? NIL : tables)
 	{
@@ -380,7 +387,7 @@ check_tracked(BloomxView *view, const BloomxTable *filter, Oid source)
 	List *stamps = bloomx_read_stamps(filter, GetActiveSnapshot(), InvalidOid);
 	bool will_last =
 		!depends_on_snapshot && finding.stamps_version == view->head.stamps_version;
-	bool suits = suits_snapshot(&finding, stamps, view->relid, tables, &will_last);
+	bool suits = suits_snapshot(&finding, view, stamps, tables, &will_last);
 	BloomxLiveness live = liveness_of(bloomx_live_numbers(view->relid, stamps, tables));
 	FilterState *state = state_of(view->relid);
 

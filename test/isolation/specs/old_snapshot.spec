@@ -29,6 +29,7 @@ step a_rebuild   { SELECT FROM bloom_rebuild('counted') AS c, bloom_rebuild('kep
 step a_repair    { SELECT FROM bloom_repair('counted') AS c, bloom_repair('kept') AS k; }
 step a_truncate  { TRUNCATE t; }
 step a_insert    { INSERT INTO t VALUES (300); }
+step a_untrack   { SELECT FROM bloom_untrack('counted'); }
 step a_commit    { COMMIT; }
 
 session b
@@ -41,6 +42,9 @@ step b_rebuild   { SELECT FROM bloom_rebuild('counted') AS c, bloom_rebuild('kep
 step b_switch    { SELECT FROM bloom_rebuild('counted', true) AS c, bloom_rebuild('kept', false) AS k; }
 step b_unlogged  { ALTER TABLE alone SET UNLOGGED; }
 step b_rewrite   { ALTER TABLE t SET UNLOGGED; }
+step b_empty     { TRUNCATE counted; }
+step b_unstamp   { DROP TRIGGER bloomx_guard ON counted; DELETE FROM counted WHERE segment = -2; DELETE FROM t; }
+step b_repair    { SELECT FROM bloom_repair('counted'); }
 step b_vacuum    { VACUUM FULL alone, t, counted, kept; }
 
 # Every snapshot sees frozen rows.
@@ -62,3 +66,7 @@ permutation a_snapshot b_delete b_vacuum a_alone a_probe a_commit a_probe
 
 # TRUNCATE also removes the keys of rows that its snapshot does not see.
 permutation a_snapshot b_insert a_truncate a_insert a_probe a_commit a_probe
+
+# The filter was stale when the snapshot was taken.
+permutation b_unstamp a_snapshot b_repair a_probe a_commit a_probe
+permutation b_empty a_snapshot b_repair a_untrack a_commit a_probe

@@ -29,6 +29,13 @@
 /* Each base gets its own limit within so much of that, or one fold would find all due. */
 #define REWRITE_SPREAD 0.6
 
+/*
+ * A fold needs room for the old and the new version of all that it rewrites.  So a base
+ * waits for its turn, which comes once in so many folds, unless it is far past its limit.
+ */
+#define FOLDS_BETWEEN_TURNS 8
+#define OVERDUE_FACTOR 4
+
 /* A run's size for each hash, near enough for these choices. */
 #define BYTES_PER_HASH 6
 
@@ -89,6 +96,10 @@ rewrite_is_due(const BloomxLayout *layout, const BloomxSegment *segment, size_t 
 	uint64 version = bloomx_reader_header(runs[0].reader)->digest + segment->number;
 	double offset = 2 * (double) bloomx_mix(version) / BLOOMX_HASH_VALUES - 1;
 	double share = is_held ? REWRITE_SHARE_WHILE_HELD : REWRITE_SHARE;
+
+	if ((bloomx_writes_to(segment) + segment->number) % FOLDS_BETWEEN_TURNS != 0 &&
+		!is_held)
+		share *= OVERDUE_FACTOR;
 
 	/* An empty base of Bloom bits takes its full size at the first rewrite. */
 	size_t base_bytes = Max(runs[0].bytes, bloomx_estimate_bytes(layout->shape));

@@ -53,7 +53,9 @@ bloomx_load_begin(BloomxLoad *load, Oid relid, const BloomxLayout *layout)
 						 .reported_at = GetCurrentTimestamp()};
 	load->scratch_memory =
 		AllocSetContextCreate(memory, "bloomx load step", ALLOCSET_DEFAULT_SIZES);
-	bloomx_collector_init(&load->routes, memory, maintenance_work_mem);
+	/* The last quarter is for the segment that is being written or compared. */
+	bloomx_collector_init(&load->routes, memory,
+						  maintenance_work_mem - maintenance_work_mem / 4);
 }
 
 /* From now on each key counts as one row of that partition, and repeats are kept. */

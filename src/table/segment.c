@@ -87,6 +87,13 @@ bloomx_read_segment(BloomxSegment *segment, const BloomxTable *table, Snapshot s
 							 psprintf("Segment %d is missing.", number));
 }
 
+/* How often a segment that has a base has been written. */
+uint32
+bloomx_writes_to(const BloomxSegment *segment)
+{
+	return last_write(segment->runs.items[segment->runs.count - 1].entry);
+}
+
 /* Deletes the runs from `first` on, and returns the entry of the row that replaces them. */
 static int64
 delete_from(const BloomxTable *table, BloomxHead *head, const BloomxSegment *segment,
@@ -99,7 +106,7 @@ delete_from(const BloomxTable *table, BloomxHead *head, const BloomxSegment *seg
 	if (count == 0)
 		return 0;
 
-	uint64 write = (uint64) last_write(runs[count - 1].entry) + 1;
+	uint64 write = (uint64) bloomx_writes_to(segment) + 1;
 
 	if (write > PG_INT32_MAX)
 		ereport(ERROR, errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),

@@ -18,6 +18,7 @@ extern bool bloomx_try_read_segment(BloomxSegment *segment, const BloomxTable *t
 									int32 number);
 extern void bloomx_read_segment(BloomxSegment *segment, const BloomxTable *table,
 								Snapshot snapshot, const BloomxHead *head, int32 number);
+extern uint32 bloomx_writes_to(const BloomxSegment *segment);
 extern void bloomx_replace_runs(const BloomxTable *table, BloomxHead *head,
 								const BloomxSegment *segment, int first,
 								const BloomxCounts *counts);

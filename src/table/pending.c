@@ -166,11 +166,10 @@ bloomx_pending_add(BloomxPending *pending, uint64_t hash, uint64 partition, int3
 	Assert(count != 0);
 	if (unlikely(pending->written_claims.table))
 		bloomx_use_claim(&pending->written_claims, hash);
-	if (follows && last->count == 0)
-		*last = entry;
-	else if (follows && last->partition == partition && last->command == entry.command &&
-			 (last->count > 0) == (count > 0) &&
-			 !pg_add_s32_overflow(last->count, count, &entry.count))
+	if (follows && (last->count == 0 ||
+					(last->partition == partition && last->command == entry.command &&
+					 (last->count > 0) == (count > 0) &&
+					 !pg_add_s32_overflow(last->count, count, &entry.count))))
 		*last = entry;
 	else
 	{

@@ -358,8 +358,9 @@ bloomx_catch_up(Oid table, Oid filter)
 	{
 		BloomxTracker *tracker = bloomx_tracker_for(lfirst_oid(cell), filter);
 
-		if (tracker)
-			doubt_if_disabled(tracker, stamps);
+		if (tracker == NULL)
+			continue;
+		doubt_if_disabled(tracker, stamps);
 		if (bloomx_tracker_is_complete(tracker) &&
 			bloomx_standing(stamps, tracker) != BLOOMX_CURRENT &&
 			(tracker->is_inherited || tracker->table == source->table))

@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "storage/lmgr.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
@@ -234,7 +235,10 @@ do_round(Upkeep *upkeep, BloomxHandle *handle)
 void
 bloomx_do_upkeep(BloomxHandle *handle)
 {
-	while (handle->needs_upkeep && !bloomx_is_dropped(handle->relid))
+	/* A rollback to a savepoint may have released the lock of that write. */
+	while (handle->needs_upkeep &&
+		   ConditionalLockRelationOid(handle->relid, RowExclusiveLock) &&
+		   !bloomx_is_dropped(handle->relid))
 	{
 		Upkeep upkeep = {.relid = handle->relid,
 						 .is_committing = bloomx_occasion() == BLOOMX_TO_COMMIT};

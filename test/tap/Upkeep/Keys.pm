@@ -56,6 +56,17 @@ sub changed_keys
 	} 1 .. $BLOCK;
 }
 
+# Like has_key.  A snapshot loses the rows of a partition that has left, unless its DETACH is pending.
+sub has_key_in_snapshot
+{
+	my ($session, $subject, $name) = @_;
+	my $visible = visible($session, $subject);
+	my ($then, $now) = map { has_key({ %{$visible}, tables => $_->{tables} }, $name) } $visible,
+	  latest($session, $subject);
+
+	return sub { my ($key) = @_; return ($then->($key) // 2) == ($now->($key) // 2) ? $then->($key) : undef };
+}
+
 # Runs a statement that claims keys.  Returns its result, with a function "had" that says whether the
 # filter had a key, or nothing if it was rightly refused.  If the statement waited, a key may have been
 # looked up before the other transaction's commit, unless that transaction held the key.
@@ -65,7 +76,8 @@ sub claim
 	my $before = has_key(latest($session, $subject), $name);
 	my $was_allowed = allowed_refusals($session, $subject, $name);
 	my $result = attempt($session, $statement, subject => $subject, lock => 'claim', %options);
-	my ($after, $in_snapshot) = map { has_key($_, $name) } latest($session, $subject), visible($session, $subject);
+	my $after = has_key(latest($session, $subject), $name);
+	my $in_snapshot = has_key_in_snapshot($session, $subject, $name);
 	my %was_held = map { $_ => 1 } map { @{ $_->{holds}{$name} // [] } }
 	  map { entries_of($_, $subject) } @{ $result->{waited_for} };
 	my $had = sub {

@@ -204,9 +204,10 @@ sub check_filter
 	compare_source($state, [ split /,/, $source_keys ], $row_count) unless $is_behind || $may_lag;
 
 	# A source that ALTER TABLE has rewritten looks empty, while its filter has the snapshot's keys.
+	# A filter that no longer counts may have kept them too.
 	my $latest = latest($session, $subject);
 
-	if ($state->{rewrites} != $latest->{rewrites})
+	if ($state->{rewrites} != $latest->{rewrites} || $state->{filters}{$name}{mode} ne $latest->{filters}{$name}{mode})
 	{
 		$in_source{$_} = 1 for grep { $seen{$_} } keys_of(values %{ $state->{rows} });
 	}

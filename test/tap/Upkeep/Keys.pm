@@ -203,8 +203,10 @@ sub forget_keys
 	my @gone = verify($session, $subject, $name, $result, 1, @keys);
 	my $remove = key_remover(@gone);
 
-	# What was added after the transaction's snapshot may outlast the call, as a row outlasts a DELETE.
-	my %is_changed = map { $_ => 1 } changed_keys($session, $subject, $name, qw(sure unsure));
+	# What was added after the snapshot, or during a wait, may outlast the call, as a row outlasts a DELETE.
+	my %is_changed = map { $_ => 1 } changed_keys($session, $subject, $name, qw(sure unsure)),
+	  map { @{ $_->{adds} // [] } }
+	  map { entries_of($_, $subject) } grep { $_->{is_committed} } @{ $result->{waited_for} };
 	my @added_since = grep { $is_changed{$_} } @gone;
 	my $change = sub {
 		my $changed = $_[0]{filters}{$name};

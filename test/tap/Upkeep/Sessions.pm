@@ -32,6 +32,7 @@ our @SESSIONS = map { { name => $_ } } qw(A B C D);
 our (%TALLY, $NODE, $DATABASE, $CONTROL);
 
 my $POLL_SECONDS = 0.003;
+my $LOGGED_DATA = 500;
 my $RECENT_LINES = 60;
 my ($states, @prepared, %touched, $log, @recent);
 
@@ -213,6 +214,7 @@ sub execute
 
 	$wait{lock} //= 'read';
 	log_line("$session->{name}: $statements;") unless $wait{is_quiet};
+	log_line(substr($wait{data}, 0, $LOGGED_DATA) . '\\.') if $wait{data};
 	$session->{connection}->send_query($statements, $wait{data});
 	local $session->{is_waiting} = 1;
 	my $pause = $POLL_SECONDS;
@@ -247,7 +249,6 @@ sub attempt
 
 	touch($wait{subject});
 	return $result unless $result->{state} && $transaction;
-	push @{ $transaction->{undone} }, $wait{subject};
 	$result->{undo} = sub { @{ $transaction->{savepoints} } ? roll_back_to($session) : finish($transaction, 0) };
 	return $result;
 }
@@ -307,8 +308,7 @@ sub begin
 		reshapes => { map { $_ => $states->{$_}{reshapes} } keys %{$states} },
 		keeps_locks => chance(0.3),
 		entries => [],
-		savepoints => [],
-		undone => []
+		savepoints => []
 	};
 }
 
@@ -335,19 +335,17 @@ sub roll_back_to
 	my $transaction = $session->{transaction};
 
 	run($session, 'ROLLBACK TO s');
-	push @{ $transaction->{undone} }, touch($_->{subject})
-	  for splice @{ $transaction->{entries} }, $transaction->{savepoints}[-1];
+	touch($_->{subject}) for splice @{ $transaction->{entries} }, $transaction->{savepoints}[-1];
 	return 1;
 }
 
-# A commit may wait only for the first writer of a blank filter, or for a filter that the transaction
-# has written in a savepoint that was rolled back, which released its locks.
+# A commit may wait only for the first writer of a blank filter.
 sub end_of
 {
 	my ($transaction) = @_;
 	my @subjects = map { $_->{subject} } @{ $transaction->{entries} };
 
-	return (lock => 'commit', subjects => [ @{ $transaction->{undone} }, grep { is_blank($_) } @subjects ]);
+	return (lock => 'commit', subjects => [ grep { is_blank($_) } @subjects ]);
 }
 
 sub prepare

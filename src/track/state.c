@@ -419,7 +419,9 @@ bloomx_check_current(BloomxView *view, const BloomxTable *filter)
 				errhint(
 					"Use it after the TRUNCATE, and not from a trigger of another table in it."));
 	view->mode = state->mode;
-	if (state->is_current && state->stamps_version == view->head.stamps_version)
+	/* A snapshot from before the filter was truncated sees only our own markers. */
+	if (state->is_current && view->head.has_metadata &&
+		state->stamps_version == view->head.stamps_version)
 	{
 		bloomx_copy_liveness(&view->live, &state->live,
 							 bloomx_handle(view->relid)->memory);

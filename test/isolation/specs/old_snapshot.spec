@@ -30,6 +30,7 @@ step a_repair    { SELECT FROM bloom_repair('counted') AS c, bloom_repair('kept'
 step a_truncate  { TRUNCATE t; }
 step a_insert    { INSERT INTO t VALUES (300); }
 step a_untrack   { SELECT FROM bloom_untrack('counted'); }
+step a_claim     { TRUNCATE parted_1; SELECT bloom_remember('parted_id_bloom', 400); }
 step a_commit    { COMMIT; }
 
 session b
@@ -44,6 +45,7 @@ step b_unlogged  { ALTER TABLE alone SET UNLOGGED; }
 step b_rewrite   { ALTER TABLE t SET UNLOGGED; }
 step b_empty     { TRUNCATE counted; }
 step b_unstamp   { DROP TRIGGER bloomx_guard ON counted; DELETE FROM counted WHERE segment = -2; DELETE FROM t; }
+step b_restart   { TRUNCATE parted_id_bloom; SELECT FROM bloom_repair('parted_id_bloom'); }
 step b_repair    { SELECT FROM bloom_repair('counted'); }
 step b_vacuum    { VACUUM FULL alone, t, counted, kept; }
 
@@ -70,3 +72,4 @@ permutation a_snapshot b_insert a_truncate a_insert a_probe a_commit a_probe
 # The filter was stale when the snapshot was taken.
 permutation b_unstamp a_snapshot b_repair a_probe a_commit a_probe
 permutation b_empty a_snapshot b_repair a_untrack a_commit a_probe
+permutation a_snapshot b_restart a_claim a_parted a_commit a_parted

@@ -52,6 +52,29 @@ MOVE ALL IN c;
 FETCH BACKWARD 2 FROM c;
 ROLLBACK;
 
+-- That holds over an index-only scan too.
+BEGIN;
+CREATE INDEX ON keys (key);
+SET LOCAL enable_seqscan = off;
+SET LOCAL enable_bitmapscan = off;
+SELECT plan_has($$DECLARE c CURSOR FOR SELECT key FROM keys WHERE bloom_seen('odd', key) ORDER BY key$$, 'BloomProbe.*Index Only');
+DECLARE c CURSOR FOR SELECT key FROM keys WHERE bloom_seen('odd', key) ORDER BY key;
+FETCH 2 FROM c;
+DELETE FROM keys WHERE CURRENT OF c RETURNING key;
+ROLLBACK;
+
+-- A nested loop can still look its keys up in partitions, one of which has no index.
+BEGIN;
+CREATE TABLE parts (id integer, key text) PARTITION BY RANGE (id);
+CREATE TABLE parts_large PARTITION OF parts FOR VALUES FROM (1) TO (100001);
+CREATE TABLE parts_small PARTITION OF parts DEFAULT;
+INSERT INTO parts SELECT i, 'key' || i FROM generate_series(1, 100020) AS i;
+CREATE INDEX ON parts_large (id);
+CREATE TABLE few AS SELECT generate_series(9999, 100000, 9999) AS id;
+ANALYZE parts, few;
+SELECT plan_has($$SELECT * FROM few JOIN parts USING (id) WHERE bloom_seen('odd', key)$$, 'Nested Loop.*Index Scan');
+ROLLBACK;
+
 -- A trigger of an earlier row sees later keys as not yet remembered, and can take them.
 BEGIN;
 CREATE TABLE taken (key text);

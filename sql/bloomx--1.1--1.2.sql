@@ -9,6 +9,12 @@ CREATE OR REPLACE FUNCTION bloom_create_table(
     if_not_exists boolean DEFAULT false) RETURNS regclass
     AS 'MODULE_PATHNAME', 'bloomx_sql_create_table' LANGUAGE c;
 
+CREATE FUNCTION bloom_limit_guard(bigint, boolean) RETURNS bigint
+    AS 'MODULE_PATHNAME', 'bloomx_limit_guard' LANGUAGE c;
+COMMENT ON FUNCTION bloom_limit_guard(bigint, boolean)
+    IS 'refuses an OFFSET or LIMIT that would discard rows whose keys have been claimed';
+GRANT EXECUTE ON FUNCTION bloom_limit_guard(bigint, boolean) TO PUBLIC;
+
 -- Tracking
 
 DROP FUNCTION bloom_track(regclass, text, double precision), bloom_rebuild(regclass);

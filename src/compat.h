@@ -11,6 +11,7 @@
 
 #if PG_VERSION_NUM >= 160000
 #include "varatt.h"
+#define bloomx_mark_nullable(var, join) ((var)->varnullingrels = bms_make_singleton(join))
 #define bloomx_function_aclcheck(function, role)                                         \
 	object_aclcheck(ProcedureRelationId, function, role, ACL_EXECUTE)
 #define bloomx_owns_function(function, role)                                             \
@@ -19,6 +20,8 @@
 	EnableDisableTrigger(rel, name, InvalidOid, TRIGGER_FIRES_ALWAYS, false, false,      \
 						 ShareRowExclusiveLock)
 #else
+#define bloomx_mark_nullable(var, join) ((void) 0)
+
 /* Before 16 every input error is a hard one. */
 #define errsave(context, ...)                                                            \
 	do                                                                                   \
@@ -72,12 +75,17 @@
 	index_beginscan(rel, index, snapshot, nkeys, 0)
 #endif
 
-/* The array iterator takes the elements' layout once from 19 on, and at each step before.
+/*
+ * The array iterator takes the elements' layout once from 19 on, and at each step before.
  */
 #if PG_VERSION_NUM >= 190000
 #include "catalog/syscache_ids.h"
 typedef SysCacheIdentifier BloomxCacheId;
 
+#define bloomx_drop_early_aggregation(rel) ((rel)->grouped_rel = NULL)
+#define bloomx_initial_cost_nestloop(root, workspace, outer, inner, extra)               \
+	initial_cost_nestloop(root, workspace, JOIN_INNER, PGS_NESTLOOP_PLAIN, outer, inner, \
+						  extra)
 #define bloomx_array_iter_setup(iterator, array, length, by_value, alignment)            \
 	array_iter_setup(iterator, array, length, by_value, alignment)
 #define bloomx_array_iter_next(iterator, is_null, i, length, by_value, alignment)        \
@@ -102,6 +110,9 @@ typedef SysCacheIdentifier BloomxCacheId;
 #else
 typedef int BloomxCacheId;
 
+#define bloomx_drop_early_aggregation(rel) ((void) 0)
+#define bloomx_initial_cost_nestloop(root, workspace, outer, inner, extra)               \
+	initial_cost_nestloop(root, workspace, JOIN_INNER, outer, inner, extra)
 #define bloomx_array_iter_setup(iterator, array, length, by_value, alignment)            \
 	array_iter_setup(iterator, array)
 #define bloomx_array_iter_next(iterator, is_null, i, length, by_value, alignment)        \

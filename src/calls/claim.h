@@ -1,7 +1,6 @@
 /*
  * claim.h
- *	  Remembering and forgetting keys so that, of two transactions, only one is told that
- *it did.
+ *	  Remembering and forgetting keys, so that only one transaction is told it did.
  */
 #ifndef BLOOMX_CALLS_CLAIM_H
 #define BLOOMX_CALLS_CLAIM_H
@@ -22,20 +21,29 @@ typedef struct BloomxClaimant
 	BloomxScope scope; /* of claims on a tracked filter; 0 for the client's statement */
 } BloomxClaimant;
 
-/* Whether the table's rows had a key, in one reading of them.  Reading 0 is none. */
-typedef struct BloomxLookup
-{
-	uint64 reading;
-	bool is_present;
-} BloomxLookup;
+#define BLOOMX_CLAIM_STEP 256
 
+/* Keys that have been looked up together, and are then claimed one by one. */
+typedef struct BloomxLookahead
+{
+	const uint64_t *hashes;
+	size_t count;
+	uint64 reading; /* of the table's rows, for which the rest holds */
+	int64 sums[BLOOMX_CLAIM_STEP];
+	bool is_foreign[BLOOMX_CLAIM_STEP]; /* another transaction's run has the key */
+} BloomxLookahead;
+
+/* claim_view.c */
+extern void bloomx_read_latest(BloomxHandle *handle);
 extern void bloomx_check_may_claim(Oid relid, BloomxAction action);
 extern void bloomx_begin_claims(const BloomxClaimant *claimant, BloomxKeyType key_type);
+
+/* claim.c */
 extern void bloomx_claim(const BloomxClaimant *claimant, const uint64_t *hashes,
 						 size_t count, bool *changed);
-extern uint64 bloomx_look_ahead(BloomxHandle *handle, const uint64_t *hashes,
-								size_t count, bool *is_present);
-extern bool bloomx_claim_first(const BloomxClaimant *claimant, const uint64_t *hashes,
-							   size_t count, BloomxLookup earlier);
+extern void bloomx_look_ahead(const BloomxClaimant *claimant, BloomxLookahead *ahead,
+							  const uint64_t *hashes, size_t count);
+extern bool bloomx_claim_one(const BloomxClaimant *claimant, const BloomxLookahead *ahead,
+							 size_t place);
 
 #endif

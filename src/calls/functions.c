@@ -96,7 +96,9 @@ claim_key(FunctionCallInfo fcinfo, BloomxAction action)
 {
 	BloomxCallSite *site = bloomx_call_site(fcinfo);
 	BloomxHandle *handle = filter_argument(fcinfo);
-	BloomxClaimant claimant = {.handle = handle, .action = action};
+	BloomxClaimant claimant = {.handle = handle,
+							   .action = action,
+							   .scope = bloomx_condition_scope()};
 
 	if (PG_ARGISNULL(1))
 	{
@@ -107,10 +109,10 @@ claim_key(FunctionCallInfo fcinfo, BloomxAction action)
 
 	uint64_t hash =
 		bloomx_hash_key_for(site, handle->relid, handle->layout.seed, PG_GETARG_DATUM(1));
-	BloomxLookup lookup;
+	bool changed;
 
-	lookup.reading = bloomx_look_ahead(handle, &hash, 1, &lookup.is_present);
-	PG_RETURN_BOOL(bloomx_claim_first(&claimant, &hash, 1, lookup));
+	bloomx_claim(&claimant, &hash, 1, &changed);
+	PG_RETURN_BOOL(changed);
 }
 
 /*
@@ -151,7 +153,9 @@ claim_array(FunctionCallInfo fcinfo, BloomxAction action)
 {
 	BloomxCallSite *site = bloomx_call_site(fcinfo);
 	BloomxHandle *handle = filter_argument(fcinfo);
-	BloomxClaimant claimant = {.handle = handle, .action = action};
+	BloomxClaimant claimant = {.handle = handle,
+							   .action = action,
+							   .scope = bloomx_condition_scope()};
 
 	bloomx_check_may_claim(handle->relid, action);
 	if (PG_ARGISNULL(1))

@@ -21,7 +21,7 @@
 static inline bool
 needs_foreign_runs(BloomxPurpose purpose)
 {
-	return IsolationIsSerializable() || purpose == BLOOMX_FOR_TRANSACTION;
+	return purpose == BLOOMX_FOR_CONFLICTS;
 }
 
 static BloomxViewpoint
@@ -155,11 +155,17 @@ void
 bloomx_note_answers(BloomxHandle *handle, BloomxView *view, const uint64_t *hashes,
 					size_t count, const bool *found)
 {
-	if (!IsolationIsSerializable())
+	BloomxLockedAnswers locked;
+
+	if (!IsolationIsSerializable() ||
+		!bloomx_lock_answers(&locked, handle, view->asked, hashes, count, found))
 		return;
-	bloomx_lock_answers(handle->relid, view->asked, hashes, count, found);
-	bloomx_check_unseen_writes(bloomx_view_for(handle, view - handle->views, view->asked),
+	bloomx_check_unseen_writes(&locked, handle,
+							   bloomx_view_for(handle, BLOOMX_FOR_CONFLICTS, view->asked),
 							   hashes, count, found);
+
+	/* Taking a lock can bring an invalidation, which clears all the handle's views. */
+	bloomx_view_for(handle, view - handle->views, view->asked);
 }
 
 /* Sets found[i] to whether a view from bloomx_view_for() reports hashes[i]. */

@@ -3,10 +3,11 @@
  *	  The plan node BloomProbe, which tests one condition for many rows at a time.
  *
  * A probe of a large filter waits for memory, and in a batch those waits overlap.  The
- * node stands on a scan or a join, whose condition it has taken over:
+ * node stands on a scan or a join, whose condition it has taken over.  A condition that
+ * claims keys always has one, above all the joins of its query; see lift.c.
  *
- * - batch_plan.c decides where one goes.  custom_exprs has the condition, and the plan's
- *   own conditions are those that were to run after it.
+ * - batch_plan.c decides where one goes.  custom_exprs has the condition if it can be
+ *	 batched, and the plan's own conditions are tested after that, row by row.
  * - batch_exec.c runs it.
  * - read_ahead.c decides, for each run of the executor, whether it may read ahead.
  */
@@ -36,11 +37,21 @@ typedef struct BloomxBatchNode
 	MemoryContextCallback unlink;
 } BloomxBatchNode;
 
+/* The conditions at the top of a query's joins. */
+typedef struct BloomxLiftedCondition
+{
+	Node *claim;
+	List *constants; /* to be tested once, before any row is read */
+	List *others;    /* to be tested before the claim */
+} BloomxLiftedCondition;
+
 /* batch_plan.c */
+extern Path *bloomx_claim_path(PlannerInfo *root, RelOptInfo *rel, Path *child,
+							   const BloomxLiftedCondition *lifted);
 extern void bloomx_batch_plan_init(void);
 extern void bloomx_batch_scans(PlannerInfo *root, RelOptInfo *rel);
 extern void bloomx_batch_join(PlannerInfo *root, RelOptInfo *join, RelOptInfo *outer,
-							  RelOptInfo *inner, const JoinPathExtraData *extra);
+							  RelOptInfo *inner, JoinPathExtraData *extra);
 
 /* batch_exec.c */
 extern Node *bloomx_create_batch_node(CustomScan *plan);

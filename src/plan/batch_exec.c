@@ -10,6 +10,7 @@
 #include "postgres.h"
 
 #include "access/detoast.h"
+#include "access/relscan.h"
 #include "catalog/objectaccess.h"
 #include "catalog/pg_proc.h"
 #include "commands/explain.h"
@@ -34,7 +35,7 @@
 #include "value/errors.h"
 #include "value/reader.h"
 
-#define BATCH_ROWS 256
+#define BATCH_ROWS BLOOMX_CLAIM_STEP
 
 /* Wide rows end a batch early, so that it stays in the CPU's cache. */
 #define BATCH_BYTES ((Size) 256 * 1024)
@@ -60,7 +61,7 @@ typedef struct Batch
 	int probed; /* the rest are for the node's current filter */
 	uint64_t hashes[BATCH_ROWS];
 	bool found[BATCH_ROWS];
-	uint64 reading; /* of the filter table, in which claims were looked up */
+	BloomxLookahead claims;
 } Batch;
 
 typedef struct NodeState
@@ -97,6 +98,13 @@ table_of(const NodeState *node)
 	return bloomx_handle(DatumGetObjectId(node->filter));
 }
 
+static inline void
+open_scope(NodeState *node)
+{
+	if (node->scope == 0)
+		node->scope = bloomx_open_scope(node->base.scan.ss.ps.state->es_query_cxt);
+}
+
 static inline BloomxClaimant
 claimant_of(const NodeState *node)
 {
@@ -125,7 +133,11 @@ probe_keys(NodeState *node)
 										   GetActiveSnapshot()),
 						   node->kind->key_type, hashes, count, found);
 	else
-		batch->reading = bloomx_look_ahead(table_of(node), hashes, count, found);
+	{
+		BloomxClaimant claimant = claimant_of(node);
+
+		bloomx_look_ahead(&claimant, &batch->claims, hashes, count);
+	}
 }
 
 /* Makes the checks that the function makes before it looks at a key. */
@@ -145,8 +157,7 @@ begin_keys(NodeState *node)
 													GetActiveSnapshot()));
 		return;
 	}
-	if (node->scope == 0)
-		node->scope = bloomx_open_scope(node->base.scan.ss.ps.state->es_query_cxt);
+	open_scope(node);
 
 	BloomxClaimant claimant = claimant_of(node);
 
@@ -171,8 +182,10 @@ adopt_filter(NodeState *node, Datum filter)
 	return true;
 }
 
-/* What cannot wait for the batch is left to the function, which changes nothing for a
- * null. */
+/*
+ * What cannot wait for the batch is left to the function, which changes nothing for a
+ * null.
+ */
 static inline int16
 take_key(NodeState *node, ExprContext *context)
 {
@@ -296,9 +309,7 @@ claim(NodeState *node, int place)
 	if (unlikely(claimant.handle->layout.seed != node->seed))
 		bloomx_report_concurrent_change(claimant.handle->relid);
 
-	bool changed =
-		bloomx_claim_first(&claimant, batch->hashes + place, batch->keys - place,
-						   (BloomxLookup){batch->reading, batch->found[place]});
+	bool changed = bloomx_claim_one(&claimant, &batch->claims, place);
 
 	MemoryContextSwitchTo(caller);
 	return changed;
@@ -333,7 +344,12 @@ restore_row(NodeState *node, int row)
 	/* WHERE CURRENT OF looks here, in a cursor that goes row by row. */
 	if (self->ss_currentRelation && node->base.read_ahead == BLOOMX_NEVER)
 	{
-		slot->tts_tid = ((ScanState *) outerPlanState(self))->ss_ScanTupleSlot->tts_tid;
+		const PlanState *child = outerPlanState(self);
+
+		slot->tts_tid =
+			IsA(child, IndexOnlyScanState)
+				? ((const IndexOnlyScanState *) child)->ioss_ScanDesc->xs_heaptid
+				: ((const ScanState *) child)->ss_ScanTupleSlot->tts_tid;
 		slot->tts_tableOid = RelationGetRelid(self->ss_currentRelation);
 	}
 	return ExecStoreVirtualTuple(slot);
@@ -351,11 +367,47 @@ end_scan(NodeState *node)
 	node->has_returned = false;
 }
 
+/* A condition that is more than one call claims its keys through the SQL function. */
+static TupleTableSlot *
+next_unbatched_row(NodeState *node)
+{
+	ScanState *self = &node->base.scan.ss;
+	ExprContext *context = self->ps.ps_ExprContext;
+
+	open_scope(node);
+	for (;;)
+	{
+		TupleTableSlot *row = ExecProcNode(outerPlanState(self));
+
+		if (TupIsNull(row))
+			return ExecClearTuple(self->ss_ScanTupleSlot);
+		ResetExprContext(context);
+		context->ecxt_scantuple = ExecClearTuple(self->ss_ScanTupleSlot);
+		for (int i = 0; i < node->column_count; i++)
+			self->ss_ScanTupleSlot->tts_values[node->columns[i]] =
+				slot_getattr(row, node->columns[i] + 1,
+							 &self->ss_ScanTupleSlot->tts_isnull[node->columns[i]]);
+		ExecStoreVirtualTuple(self->ss_ScanTupleSlot);
+
+		BloomxScope outer = bloomx_set_condition_scope(node->scope);
+		bool is_kept = ExecQual(self->ps.qual, context);
+
+		bloomx_set_condition_scope(outer);
+		if (is_kept)
+			return self->ps.ps_ProjInfo ? ExecProject(self->ps.ps_ProjInfo)
+										: self->ss_ScanTupleSlot;
+		InstrCountFiltered1(self, 1);
+	}
+}
+
 static TupleTableSlot *
 next_row(CustomScanState *state)
 {
 	NodeState *node = (NodeState *) state;
 	PlanState *self = &state->ss.ps;
+
+	if (node->call == NULL)
+		return next_unbatched_row(node);
 
 	for (;;)
 	{
@@ -433,12 +485,16 @@ begin_node(CustomScanState *state, EState *estate, int flags)
 	PlanState *child = outerPlanState(state) =
 		ExecInitNode(outerPlan(plan), estate, flags);
 
+	choose_columns(node, &plan->scan.plan);
+	if (plan->custom_exprs == NIL)
+		return;
 	if (!bloomx_parse_condition(linitial(plan->custom_exprs), &node->probe))
 		elog(ERROR, "the condition of a batch is not a probe");
 	if (IsA(child, SeqScanState) || IsA(child, IndexScanState) ||
-		IsA(child, BitmapHeapScanState))
+		IsA(child, IndexOnlyScanState) || IsA(child, BitmapHeapScanState) ||
+		IsA(child, TidScanState) || IsA(child, TidRangeScanState) ||
+		IsA(child, SampleScanState))
 		state->ss.ss_currentRelation = ((ScanState *) child)->ss_currentRelation;
-	choose_columns(node, &plan->scan.plan);
 	prepare_call(node);
 	bloomx_register_batch_node(&node->base);
 }
@@ -463,6 +519,10 @@ static void
 explain_node(CustomScanState *state, List *ancestors, ExplainState *explain)
 {
 	const PlanState *self = &state->ss.ps;
+
+	if (((NodeState *) state)->call == NULL)
+		return;
+
 	List *names = set_deparse_context_plan(explain->deparse_cxt, self->plan, ancestors);
 
 	ExplainPropertyText("Probe",

@@ -8,6 +8,7 @@
 #include "commands/extension.h"
 #include "executor/executor.h"
 #include "foreign/fdwapi.h"
+#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
 #include "optimizer/cost.h"
@@ -18,6 +19,7 @@
 #include "parser/parsetree.h"
 #include "utils/guc.h"
 
+#include "compat.h"
 #include "plan/batch.h"
 #include "plan/calls.h"
 
@@ -33,55 +35,95 @@ static const CustomScanMethods plan_methods = {.CustomName = BLOOMX_NODE_NAME,
 											   .CreateCustomScanState =
 												   bloomx_create_batch_node};
 
-/* Takes a scan's conditions from this one on, and returns those after it. */
+/* Takes the conditions from this one on, and returns those after it. */
 static List *
-take_conditions(Plan *scan, Node *first)
+take_conditions(List **conditions, Node *first)
 {
 	ListCell *cell;
 
-	foreach (cell, scan->qual)
+	foreach (cell, *conditions)
 		if (equal(lfirst(cell), first))
 		{
-			List *later = list_copy_tail(scan->qual, foreach_current_index(cell) + 1);
+			List *later = list_copy_tail(*conditions, foreach_current_index(cell) + 1);
 
-			scan->qual = list_truncate(scan->qual, foreach_current_index(cell));
+			*conditions = list_truncate(*conditions, foreach_current_index(cell));
 			return later;
 		}
-	elog(ERROR, "a scan does not test the condition that was to be batched");
+	elog(ERROR, "a plan does not test the condition that was to be batched");
 }
 
 /* The child is the outer plan, for which the server does the upkeep of parameters. */
-static Plan *
-make_plan(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets,
-		  List *clauses, List *children)
+static CustomScan *
+make_node(const CustomPath *path, List *targets, Plan *child, List *batched, List *later)
 {
 	CustomScan *node = makeNode(CustomScan);
+
+	node->scan.plan.targetlist = targets;
+	node->scan.plan.qual = later;
+	node->scan.plan.lefttree = child;
+	node->flags = path->flags;
+	node->custom_exprs = batched;
+	node->custom_scan_tlist = copyObjectImpl(child->targetlist);
+	node->methods = &plan_methods;
+	return node;
+}
+
+static Plan *
+plan_probe(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets,
+		   List *clauses, List *children)
+{
 	Plan *child = linitial(children);
 	Node *condition = linitial(path->custom_private);
-	List *later = IS_JOIN_REL(rel) ? NIL : take_conditions(child, condition);
+	List *later =
+		take_conditions(IS_JOIN_REL(rel) ? &castNode(NestLoop, child)->join.joinqual
+										 : &child->qual,
+						condition);
 
 	child->targetlist =
 		add_to_flat_tlist(child->targetlist,
 						  pull_var_clause((Node *) list_make2(condition, later),
 										  PVC_INCLUDE_PLACEHOLDERS));
-	node->scan.plan.targetlist = targets;
-	node->scan.plan.qual = later;
-	node->scan.plan.lefttree = child;
-	node->flags =
-		path->flags |
-		(ExecSupportsBackwardScan(child) ? CUSTOMPATH_SUPPORT_BACKWARD_SCAN : 0);
-	node->custom_exprs = list_make1(condition);
-	node->custom_scan_tlist = copyObjectImpl(child->targetlist);
-	node->methods = &plan_methods;
+
+	CustomScan *node = make_node(path, targets, child, list_make1(condition), later);
+
+	if (ExecSupportsBackwardScan(child))
+		node->flags |= CUSTOMPATH_SUPPORT_BACKWARD_SCAN;
 	return &node->scan.plan;
 }
 
-static const CustomPathMethods path_methods = {.CustomName = BLOOMX_NODE_NAME,
-											   .PlanCustomPath = make_plan};
+static Plan *
+plan_claim(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets,
+		   List *clauses, List *children)
+{
+	Plan *child = linitial(children);
 
-/* The new path has the rows and costs of its child. */
+	if (lthird(path->custom_private) != NIL)
+	{
+		Result *once = makeNode(Result);
+
+		once->plan = *child;
+		once->plan.type = T_Result;
+		once->plan.targetlist = copyObjectImpl(child->targetlist);
+		once->plan.qual = once->plan.initPlan = NIL;
+		once->plan.lefttree = child;
+		once->plan.righttree = NULL;
+		once->resconstantqual = lthird(path->custom_private);
+		child = &once->plan;
+	}
+	return &make_node(path, targets, child, linitial(path->custom_private),
+					  lsecond(path->custom_private))
+				->scan.plan;
+}
+
+static const CustomPathMethods probe_methods = {.CustomName = BLOOMX_NODE_NAME,
+												.PlanCustomPath = plan_probe};
+static const CustomPathMethods claim_methods = {.CustomName = BLOOMX_NODE_NAME,
+												.PlanCustomPath = plan_claim};
+
+/* The new path has the rows, the order and the costs of its child. */
 static Path *
-make_path(RelOptInfo *rel, Path *child, const RestrictInfo *condition)
+make_path(RelOptInfo *rel, Path *child, const CustomPathMethods *methods,
+		  List *conditions)
 {
 	CustomPath *path = makeNode(CustomPath);
 
@@ -89,11 +131,12 @@ make_path(RelOptInfo *rel, Path *child, const RestrictInfo *condition)
 	path->path.type = T_CustomPath;
 	path->path.pathtype = T_CustomScan;
 	path->path.parent = rel;
+	path->path.pathtarget = rel->reltarget;
 	path->path.parallel_aware = false;
 	path->flags = CUSTOMPATH_SUPPORT_PROJECTION;
 	path->custom_paths = list_make1(child);
-	path->custom_private = list_make1(condition->clause);
-	path->methods = &path_methods;
+	path->custom_private = conditions;
+	path->methods = methods;
 	return &path->path;
 }
 
@@ -170,29 +213,59 @@ may_batch(PlannerInfo *root, const RelOptInfo *rel, double rows)
 		   !has_side_effects(root, rel->relids);
 }
 
-/* A claim always runs last, and so only for a row that the node is about to return. */
 static bool
-others_are_inert(List *conditions, const RestrictInfo *batched, const BloomxProbe *probe)
+others_are_inert(List *conditions, const RestrictInfo *batched)
 {
 	ListCell *cell;
 
 	foreach (cell, conditions)
-	{
-		Node *other = (Node *) lfirst_node(RestrictInfo, cell)->clause;
-
-		if (lfirst(cell) != batched && contain_volatile_functions(other) &&
-			(bloomx_is_claim(probe) || !bloomx_contains_claim(other)))
+		if (lfirst(cell) != batched &&
+			contain_volatile_functions((Node *) lfirst_node(RestrictInfo, cell)->clause))
 			return false;
-	}
 	return true;
 }
 
 static bool
-parse_stable_probe(const RestrictInfo *condition, BloomxProbe *probe)
+parse_stable_probe(Expr *condition, BloomxProbe *probe)
 {
-	return bloomx_parse_condition((Node *) condition->clause, probe) &&
+	return bloomx_parse_condition((Node *) condition, probe) &&
 		   !contain_volatile_functions(probe->filter) &&
 		   !contain_volatile_functions(probe->key);
+}
+
+/* Does it ask one filter about each row's key? */
+static bool
+parse_row_probe(Expr *condition, BloomxProbe *probe)
+{
+	return parse_stable_probe(condition, probe) && contain_var_clause(probe->key) &&
+		   !contain_var_clause(probe->filter);
+}
+
+/*
+ * The node for a condition that claims keys.  It cannot be read backward, or in parallel.
+ */
+Path *
+bloomx_claim_path(PlannerInfo *root, RelOptInfo *rel, Path *child,
+				  const BloomxLiftedCondition *lifted)
+{
+	BloomxProbe probe;
+	QualCost cost;
+	bool batches = enable_batching && lifted->others == NIL &&
+				   parse_row_probe((Expr *) lifted->claim, &probe) &&
+				   !has_side_effects(root, child->parent->relids) &&
+				   !contain_volatile_functions((Node *) root->parse->jointree->fromlist);
+	Path *path =
+		make_path(rel, child, &claim_methods,
+				  list_make3(batches ? list_make1(lifted->claim) : NIL,
+							 batches ? NIL
+									 : lappend(list_copy(lifted->others), lifted->claim),
+							 lifted->constants));
+
+	cost_qual_eval_node(&cost, lifted->claim, root);
+	path->rows = rel->rows;
+	path->total_cost += child->rows * cost.per_tuple;
+	path->parallel_safe = false;
+	return path;
 }
 
 /* The first condition that asks one filter about each row's key, or NULL. */
@@ -202,9 +275,9 @@ choose_condition(const RelOptInfo *rel, BloomxProbe *probe)
 	ListCell *cell;
 
 	foreach (cell, rel->baserestrictinfo)
-		if (parse_stable_probe(lfirst(cell), probe) && contain_var_clause(probe->key) &&
-			!contain_var_clause(probe->filter) &&
-			others_are_inert(rel->baserestrictinfo, lfirst(cell), probe))
+		if (parse_row_probe(lfirst_node(RestrictInfo, cell)->clause, probe) &&
+			!bloomx_is_claim(probe) &&
+			others_are_inert(rel->baserestrictinfo, lfirst(cell)))
 			return lfirst(cell);
 	return NULL;
 }
@@ -249,7 +322,8 @@ batch_paths(List *paths, RelOptInfo *rel, const RestrictInfo *condition,
 
 	foreach (cell, paths)
 		if (tests_condition(lfirst(cell), probe))
-			lfirst(cell) = make_path(rel, lfirst(cell), condition);
+			lfirst(cell) = make_path(rel, lfirst(cell), &probe_methods,
+									 list_make1(condition->clause));
 }
 
 /*
@@ -268,6 +342,17 @@ may_be_chunk(PlannerInfo *root, const RelOptInfo *rel)
 		   OidIsValid(get_extension_oid("timescaledb", true));
 }
 
+/*
+ * A nested loop can look keys up in a partitioned table only if the planner can give
+ * every partition's path a parameter, and it cannot do that for a custom path.
+ */
+static bool
+may_need_parameter(const RelOptInfo *rel)
+{
+	return rel->reloptkind == RELOPT_OTHER_MEMBER_REL &&
+		   (rel->joininfo != NIL || rel->has_eclass_joins);
+}
+
 /* Replaces a table's paths.  Their costs stay, so the rest of the plan does too. */
 void
 bloomx_batch_scans(PlannerInfo *root, RelOptInfo *rel)
@@ -277,31 +362,39 @@ bloomx_batch_scans(PlannerInfo *root, RelOptInfo *rel)
 
 	if (condition == NULL || !may_batch(root, rel, Max(rel->tuples, rel->rows)))
 		return;
-	if (may_be_chunk(root, rel))
+	if (may_be_chunk(root, rel) || may_need_parameter(rel))
 		return;
 	batch_paths(rel->pathlist, rel, condition, &probe);
 	batch_paths(rel->partial_pathlist, rel, condition, &probe);
 }
 
-static void
-add_join_paths(RelOptInfo *join, List *all_pairs, const RestrictInfo *condition,
-			   Cost per_row, void (*add)(RelOptInfo *rel, Path *path))
+/* The planner's own nested loop, whose condition then costs less in the node above it. */
+static Path *
+batched_loop(PlannerInfo *root, RelOptInfo *join, Path *outer, Path *inner,
+			 JoinPathExtraData *extra)
 {
-	ListCell *cell;
+	const RestrictInfo *condition = linitial(extra->restrictlist);
+	JoinCostWorkspace workspace;
+	QualCost cost;
 
-	foreach (cell, all_pairs)
-	{
-		const Path *pairs = lfirst(cell);
+	bloomx_initial_cost_nestloop(root, &workspace, outer, inner, extra);
+	cost_qual_eval(&cost, extra->restrictlist, root);
 
-		if (pairs->param_info)
-			continue;
+	Path *loop = (Path *) create_nestloop_path(root, join, JOIN_INNER, &workspace, extra,
+											   outer, inner, extra->restrictlist,
+											   build_join_pathkeys(root, join, JOIN_INNER,
+																   outer->pathkeys),
+											   NULL);
+	Path *path = make_path(join, loop, &probe_methods, list_make1(condition->clause));
 
-		Path *path = make_path(join, lfirst(cell), condition);
+	path->total_cost -= outer->rows * inner->rows * cost.per_tuple * (1 - COST_IN_BATCH);
+	return path;
+}
 
-		path->rows = clamp_row_est(pairs->rows * join->rows / pairs->parent->rows);
-		path->total_cost += pairs->rows * per_row * COST_IN_BATCH;
-		add(join, path);
-	}
+static bool
+is_unparameterized(const Path *path)
+{
+	return path && path->param_info == NULL;
 }
 
 /*
@@ -310,15 +403,15 @@ add_join_paths(RelOptInfo *join, List *all_pairs, const RestrictInfo *condition,
  */
 void
 bloomx_batch_join(PlannerInfo *root, RelOptInfo *join, RelOptInfo *outer,
-				  RelOptInfo *inner, const JoinPathExtraData *extra)
+				  RelOptInfo *inner, JoinPathExtraData *extra)
 {
 	const RestrictInfo *condition =
 		list_length(extra->restrictlist) == 1 ? linitial(extra->restrictlist) : NULL;
 	BloomxProbe probe;
-	QualCost cost;
 
-	if (condition == NULL || !parse_stable_probe(condition, &probe) ||
-		probe.kind != BLOOMX_CALL_CONTAINS || join->reloptkind != RELOPT_JOINREL)
+	if (condition == NULL || !parse_stable_probe(condition->clause, &probe) ||
+		extra->inner_unique || probe.kind != BLOOMX_CALL_CONTAINS ||
+		join->reloptkind != RELOPT_JOINREL)
 		return;
 
 	Relids filters = pull_varnos(root, probe.filter);
@@ -331,17 +424,17 @@ bloomx_batch_join(PlannerInfo *root, RelOptInfo *join, RelOptInfo *outer,
 		contain_volatile_functions((Node *) root->parse->jointree))
 		return;
 
-	RelOptInfo *pairs = memcpy(palloc(sizeof(RelOptInfo)), join, sizeof(RelOptInfo));
+	Path *inner_path = inner->cheapest_total_path;
 
-	pairs->rows = clamp_row_est(outer->rows * inner->rows);
-	pairs->pathlist = pairs->partial_pathlist = pairs->ppilist = NIL;
-	pairs->fdwroutine = NULL;
-	add_paths_to_joinrel(root, pairs, outer, inner, JOIN_INNER, extra->sjinfo, NIL);
-	cost_qual_eval(&cost, extra->restrictlist, root);
-	add_join_paths(join, pairs->pathlist, condition, cost.per_tuple, add_path);
-	if (is_parallel_safe(root, (Node *) condition->clause))
-		add_join_paths(join, pairs->partial_pathlist, condition, cost.per_tuple,
-					   add_partial_path);
+	if (!is_unparameterized(inner_path) ||
+		!is_unparameterized(outer->cheapest_total_path))
+		return;
+	add_path(join,
+			 batched_loop(root, join, outer->cheapest_total_path, inner_path, extra));
+	inner_path = get_cheapest_parallel_safe_total_inner(inner->pathlist);
+	if (join->consider_parallel && inner_path && outer->partial_pathlist != NIL)
+		add_partial_path(join, batched_loop(root, join, linitial(outer->partial_pathlist),
+											inner_path, extra));
 }
 
 void

@@ -57,22 +57,3 @@ bloomx_parse_condition(Node *condition, BloomxProbe *probe)
 	probe->wanted = call == condition;
 	return true;
 }
-
-static bool
-find_claim(Node *node, void *context)
-{
-	BloomxProbe probe;
-
-	if (node == NULL)
-		return false;
-	if (bloomx_parse_condition(node, &probe) && bloomx_is_claim(&probe))
-		return true;
-	return expression_tree_walker(node, find_claim, context);
-}
-
-/* Does the expression, outside its subqueries, change a filter table for one key? */
-bool
-bloomx_contains_claim(Node *expression)
-{
-	return find_claim(expression, NULL);
-}

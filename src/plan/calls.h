@@ -35,6 +35,5 @@ bloomx_is_claim(const BloomxProbe *probe)
 
 extern bool bloomx_parse_call(Oid function, List *arguments, BloomxProbe *probe);
 extern bool bloomx_parse_condition(Node *condition, BloomxProbe *probe);
-extern bool bloomx_contains_claim(Node *expression);
 
 #endif

@@ -5,14 +5,12 @@
 #include "postgres.h"
 
 #include "access/table.h"
-#include "access/tableam.h"
 #include "optimizer/optimizer.h"
 #include "storage/bufmgr.h"
 #include "utils/lsyscache.h"
 #include "utils/selfuncs.h"
-#include "utils/snapmgr.h"
+#include "utils/rel.h"
 
-#include "compat.h"
 #include "plan/calls.h"
 #include "plan/estimates.h"
 
@@ -86,27 +84,13 @@ gives_filter_to_join(const RelOptInfo *rel)
 	return false;
 }
 
-static double
-count_rows(Relation table)
-{
-	TableScanDesc scan = bloomx_table_beginscan(table, SnapshotSelf);
-	TupleTableSlot *row = table_slot_create(table, NULL);
-	double rows = 0;
-
-	while (table_scan_getnextslot(scan, ForwardScanDirection, row))
-		rows++;
-	ExecDropSingleTupleTableSlot(row);
-	table_endscan(scan);
-	return rows;
-}
-
 /*
  * Autovacuum never analyzes a table of one filter, and the planner then takes it for
- * more than a thousand.  A join with it would seem to be worth compiling.  So the rows
- * of such a table are counted, if they are on one page.  Call once it has its paths.
+ * more than a thousand.  A join with it would seem to be worth compiling.  So such a
+ * table is taken to have one row, if it has one page.  Call once it has its paths.
  */
 void
-bloomx_count_filter_rows(RelOptInfo *rel, const RangeTblEntry *entry)
+bloomx_estimate_filter_rows(RelOptInfo *rel, const RangeTblEntry *entry)
 {
 	ListCell *cell;
 
@@ -118,8 +102,7 @@ bloomx_count_filter_rows(RelOptInfo *rel, const RangeTblEntry *entry)
 
 	if (table->rd_rel->reltuples < 0 && RelationGetNumberOfBlocks(table) == 1)
 	{
-		rel->tuples = clamp_row_est(count_rows(table));
-		rel->rows = Min(rel->rows, rel->tuples);
+		rel->tuples = rel->rows = 1;
 		foreach (cell, rel->pathlist)
 			((Path *) lfirst(cell))->rows = Min(((Path *) lfirst(cell))->rows, rel->rows);
 	}

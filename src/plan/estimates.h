@@ -9,6 +9,6 @@
 
 extern Selectivity bloomx_selectivity(PlannerInfo *root, Oid function, List *arguments,
 									  int only_rel);
-extern void bloomx_count_filter_rows(RelOptInfo *rel, const RangeTblEntry *entry);
+extern void bloomx_estimate_filter_rows(RelOptInfo *rel, const RangeTblEntry *entry);
 
 #endif

@@ -9,20 +9,19 @@
 
 #include "fmgr.h"
 #include "nodes/supportnodes.h"
+#include "optimizer/geqo.h"
 #include "optimizer/paths.h"
 #include "optimizer/planner.h"
 
 #include "keys/keys.h"
 #include "plan/batch.h"
-#include "plan/claim_order.h"
+#include "plan/conditions.h"
 #include "plan/estimates.h"
 #include "plan/hooks.h"
 
-/* Above the cost of any likely condition, and far below the threshold for JIT. */
-#define COST_WITHOUT_TABLE 1000
-
 static set_rel_pathlist_hook_type previous_rel_hook;
 static set_join_pathlist_hook_type previous_join_hook;
+static join_search_hook_type previous_search_hook;
 static create_upper_paths_hook_type previous_upper_hook;
 
 static void
@@ -30,8 +29,7 @@ after_table_paths(PlannerInfo *root, RelOptInfo *rel, Index number, RangeTblEntr
 {
 	if (previous_rel_hook)
 		previous_rel_hook(root, rel, number, entry);
-	bloomx_order_claims(root, rel);
-	bloomx_count_filter_rows(rel, entry);
+	bloomx_estimate_filter_rows(rel, entry);
 	bloomx_batch_scans(root, rel);
 }
 
@@ -45,15 +43,30 @@ after_join_paths(PlannerInfo *root, RelOptInfo *join, RelOptInfo *outer,
 		bloomx_batch_join(root, join, outer, inner, extra);
 }
 
-/* This one also runs for a query without tables. */
+static RelOptInfo *
+search_joins(PlannerInfo *root, int count, List *rels)
+{
+	join_search_hook_type search = previous_search_hook ? previous_search_hook
+								   : enable_geqo && count >= geqo_threshold
+									   ? geqo
+									   : standard_join_search;
+
+	bloomx_before_join_search(root);
+
+	RelOptInfo *join = search(root, count, rels);
+
+	bloomx_after_join_search(root, join);
+	return join;
+}
+
 static void
 after_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input,
 				  RelOptInfo *output, void *extra)
 {
 	if (previous_upper_hook)
 		previous_upper_hook(root, stage, input, output, extra);
-	if (stage == UPPERREL_FINAL && root->parse->onConflict)
-		bloomx_order_query_claims(root);
+	if (stage == UPPERREL_FINAL)
+		bloomx_check_later_steps(root, output);
 }
 
 void
@@ -63,22 +76,12 @@ bloomx_plan_init(void)
 	set_rel_pathlist_hook = after_table_paths;
 	previous_join_hook = set_join_pathlist_hook;
 	set_join_pathlist_hook = after_join_paths;
+	previous_search_hook = join_search_hook;
+	join_search_hook = search_joins;
 	previous_upper_hook = create_upper_paths_hook;
 	create_upper_paths_hook = after_upper_paths;
 	bloomx_batch_plan_init();
 	bloomx_read_ahead_init();
-}
-
-/* No hook runs for a query without tables, so there only its cost puts a call last. */
-static bool
-has_no_table(const PlannerInfo *root)
-{
-	List *from = root->parse->jointree->fromlist;
-
-	return list_length(from) == 1 && IsA(linitial(from), RangeTblRef) &&
-		   list_nth_node(RangeTblEntry, root->parse->rtable,
-						 ((RangeTblRef *) linitial(from))->rtindex - 1)
-				   ->rtekind == RTE_RESULT;
 }
 
 PG_FUNCTION_INFO_V1(bloomx_probe_support);
@@ -100,21 +103,13 @@ PG_FUNCTION_INFO_V1(bloomx_claim_support);
 Datum
 bloomx_claim_support(PG_FUNCTION_ARGS)
 {
-	Node *request = (Node *) PG_GETARG_POINTER(0);
+	const SupportRequestSimplify *request =
+		(SupportRequestSimplify *) PG_GETARG_POINTER(0);
+	Node *simpler = NULL;
 
-	if (IsA(request, SupportRequestSimplify) &&
-		((SupportRequestSimplify *) request)->root == NULL)
+	if (IsA(request, SupportRequestSimplify) && request->root == NULL)
 		bloomx_check_copy_condition();
-	if (IsA(request, SupportRequestCost))
-	{
-		SupportRequestCost *cost = (SupportRequestCost *) request;
-
-		if (cost->root && cost->root->parse->jointree &&
-			cost->root->parse->jointree->quals && has_no_table(cost->root))
-		{
-			cost->per_tuple = COST_WITHOUT_TABLE;
-			PG_RETURN_POINTER(cost);
-		}
-	}
-	return bloomx_probe_support(fcinfo);
+	else if (IsA(request, SupportRequestSimplify) && request->root->parse)
+		simpler = bloomx_simplify_claim(request->root, request->fcall);
+	return simpler ? PointerGetDatum(simpler) : bloomx_probe_support(fcinfo);
 }

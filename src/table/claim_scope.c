@@ -20,7 +20,7 @@ typedef struct OpenScope
 } OpenScope;
 
 static dlist_head open_scopes = DLIST_STATIC_INIT(open_scopes);
-static BloomxScope last_number;
+static BloomxScope last_number, condition_scope;
 
 /* The client's statement has a scope of one of these two kinds. */
 static BloomxScope portal_scope, message_scope;
@@ -96,4 +96,25 @@ bloomx_statement_scope(void)
 		message_start = GetCurrentStatementStartTimestamp();
 	}
 	return message_scope;
+}
+
+/* Call before and after testing a query's condition.  Returns the scope that was set. */
+BloomxScope
+bloomx_set_condition_scope(BloomxScope scope)
+{
+	BloomxScope before = condition_scope;
+
+	condition_scope = scope;
+	return before;
+}
+
+/*
+ * The scope of the query whose condition is being tested, or 0.  An error ends that
+ * query.
+ */
+BloomxScope
+bloomx_condition_scope(void)
+{
+	return condition_scope != 0 && bloomx_scope_is_open(condition_scope) ? condition_scope
+																		 : 0;
 }

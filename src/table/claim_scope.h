@@ -9,6 +9,8 @@
 typedef uint32 BloomxScope;
 
 extern BloomxScope bloomx_open_scope(MemoryContext memory);
+extern BloomxScope bloomx_set_condition_scope(BloomxScope scope);
+extern BloomxScope bloomx_condition_scope(void);
 extern BloomxScope bloomx_statement_scope(void);
 extern bool bloomx_scope_is_open(BloomxScope scope);
 

@@ -22,6 +22,7 @@
 static List *handles;
 static BloomxHandle *last_handle;
 static BloomxOccasion occasion;
+static bool has_written_for_parent; /* as the current subtransaction commits */
 
 /* The handle lasts at least until the transaction ends.  The table need not exist. */
 BloomxHandle *
@@ -94,6 +95,43 @@ bloomx_occasion(void)
 	return occasion;
 }
 
+static List *
+handles_with_changes(void)
+{
+	List *found = NIL;
+	ListCell *cell;
+
+	foreach (cell, handles)
+		if (((BloomxHandle *) lfirst(cell))->pending)
+			found = lappend(found, lfirst(cell));
+	return found;
+}
+
+/* Moves the current subtransaction's claims, on all tables, from shared memory to rows. */
+void
+bloomx_write_claims(void)
+{
+	List *written = handles_with_changes();
+	ListCell *cell;
+
+	foreach (cell, written)
+		bloomx_flush_pending(lfirst(cell));
+	bloomx_release_claims_from(GetCurrentSubTransactionId());
+	list_free(written);
+}
+
+/* Call afterwards, while holding no lock that a claimer may be waiting for. */
+void
+bloomx_do_all_upkeep(void)
+{
+	List *written = handles_with_changes();
+	ListCell *cell;
+
+	foreach (cell, written)
+		bloomx_do_upkeep(lfirst(cell));
+	list_free(written);
+}
+
 /*
  * All logs are written before any upkeep, which takes locks that it keeps until the
  * commit: nobody may wait while holding those.  A prepared transaction does none.
@@ -101,18 +139,13 @@ bloomx_occasion(void)
 static void
 write_before_commit(bool is_prepare)
 {
-	List *written = NIL;
 	ListCell *cell;
 
 	occasion = is_prepare ? BLOOMX_TO_PREPARE : BLOOMX_TO_COMMIT;
-	foreach (cell, handles)
-		if (((BloomxHandle *) lfirst(cell))->pending)
-			written = lappend(written, lfirst(cell));
-	foreach (cell, written)
-		bloomx_write_pending(lfirst(cell));
-	foreach (cell, written)
-		if (!is_prepare)
-			bloomx_do_upkeep(lfirst(cell));
+	foreach (cell, handles_with_changes())
+		bloomx_flush_pending(lfirst(cell));
+	if (!is_prepare)
+		bloomx_do_all_upkeep();
 	foreach (cell, handles)
 		for (int i = 0; i < BLOOMX_PURPOSES; i++)
 			bloomx_view_release(&((BloomxHandle *) lfirst(cell))->views[i]);
@@ -125,7 +158,6 @@ end_transaction(void)
 	bool is_crowded = list_length(handles) > MAX_IDLE_HANDLES;
 	ListCell *cell;
 
-	bloomx_settle_reservations(NULL);
 	foreach (cell, handles)
 	{
 		BloomxHandle *handle = lfirst(cell);
@@ -148,6 +180,7 @@ end_transaction(void)
 		handle->is_used = handle->is_locked = handle->has_written = false;
 		handle->needs_upkeep = false;
 		handle->truncations = 0;
+		handle->answers[0] = handle->answers[1] = 0;
 		handle->emptied_in = handle->outran_snapshot_in = InvalidSubTransactionId;
 	}
 	bloomx_release_all_claims();
@@ -164,32 +197,76 @@ at_transaction_event(XactEvent event, void *arg)
 		end_transaction();
 }
 
+/*
+ * A loop that claims each key in an exception block never runs in the parent, which could
+ * thus never write what it inherits.  So a child writes that just before it becomes part
+ * of the parent.  The changes stay pending until that has happened.
+ */
 static void
-at_subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionId parent,
-						void *arg)
+write_for_parent(SubTransactionId parent)
 {
 	ListCell *cell;
 
-	if (event != SUBXACT_EVENT_ABORT_SUB)
+	if (!bloomx_has_many_claims_from(parent) || IsInParallelMode())
 		return;
-	bloomx_settle_reservations(NULL);
+	foreach (cell, handles_with_changes())
+		bloomx_write_pending(lfirst(cell), parent);
+	bloomx_do_all_upkeep();
+	has_written_for_parent = true;
+}
+
+static void
+drop_written_for_parent(SubTransactionId parent)
+{
+	ListCell *cell;
+
 	foreach (cell, handles)
 	{
 		BloomxHandle *handle = lfirst(cell);
 
 		if (handle->pending)
-			bloomx_pending_roll_back(handle->pending, id);
+			bloomx_pending_drop_written(handle->pending, parent);
+		handle->unwritable = 0;
+	}
+	bloomx_release_claims_from(parent);
+}
+
+static void
+roll_back(SubTransactionId aborted)
+{
+	ListCell *cell;
+
+	foreach (cell, handles)
+	{
+		BloomxHandle *handle = lfirst(cell);
+
+		if (handle->pending)
+			bloomx_pending_roll_back(handle->pending, aborted);
 		if (handle->has_written)
 			bloomx_announce_change(handle->relid);
-		if (handle->truncating_in >= id)
+		if (handle->truncating_in >= aborted)
 			handle->truncations = 0;
-		if (handle->emptied_in >= id)
+		if (handle->emptied_in >= aborted)
 			handle->emptied_in = InvalidSubTransactionId;
-		if (handle->outran_snapshot_in >= id)
+		if (handle->outran_snapshot_in >= aborted)
 			handle->outran_snapshot_in = InvalidSubTransactionId;
 		handle->is_locked = false;
 		handle->unwritable = 0;
 	}
+	bloomx_release_claims_from(aborted);
+}
+
+static void
+at_subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionId parent,
+						void *arg)
+{
+	if (event == SUBXACT_EVENT_COMMIT_SUB && has_written_for_parent)
+		drop_written_for_parent(parent);
+	has_written_for_parent = false;
+	if (event == SUBXACT_EVENT_PRE_COMMIT_SUB)
+		write_for_parent(parent);
+	else if (event == SUBXACT_EVENT_ABORT_SUB)
+		roll_back(id);
 }
 
 static void

@@ -17,6 +17,7 @@ typedef enum BloomxPurpose
 	BLOOMX_FOR_PROBES,      /* under the statement's snapshot */
 	BLOOMX_FOR_CLAIMS,      /* under the latest snapshot */
 	BLOOMX_FOR_TRANSACTION, /* under the snapshot of a REPEATABLE READ transaction */
+	BLOOMX_FOR_CONFLICTS,   /* the same, for the changes that it does not see */
 	BLOOMX_PURPOSES
 } BloomxPurpose;
 
@@ -40,6 +41,8 @@ typedef struct BloomxHandle
 	bool is_locked;         /* against TRUNCATE and DROP */
 	AclMode claim_rights;   /* checked for the statement of the claims' view */
 	BloomxScope scope;      /* of the client's statement, for the same */
+	size_t
+		answers[2]; /* under SERIALIZABLE, that a key is absent and that it is present */
 	bool has_written;
 	bool needs_upkeep;
 	int truncations; /* of tracked tables, which have begun and not yet reached the filter
@@ -59,6 +62,8 @@ extern BloomxHandle *bloomx_handle(Oid relid);
 extern void bloomx_handle_lock(BloomxHandle *handle, LOCKMODE lock);
 extern BloomxPending *bloomx_handle_pending(BloomxHandle *handle);
 extern void bloomx_handle_written(BloomxHandle *handle);
+extern void bloomx_write_claims(void);
+extern void bloomx_do_all_upkeep(void);
 extern BloomxOccasion bloomx_occasion(void);
 
 static inline void

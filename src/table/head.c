@@ -112,7 +112,7 @@ take_log_row(BloomxLog *log, Oid relid, const BloomxRow *row, BloomxHeadScope sc
 	else if (row->state != BLOOMX_ROW_FOREIGN && kind != BLOOMX_LOG_MANIFEST)
 		bloomx_add_run(&log->runs, relid, row, false);
 	else if (scope == BLOOMX_FOREIGN_RUNS_TOO && kind == BLOOMX_LOG_RUN)
-		bloomx_add_run(&log->foreign, relid, row, false);
+		log->foreign = lappend(log->foreign, bloomx_foreign_run(relid, row));
 }
 
 static void

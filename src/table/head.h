@@ -5,6 +5,7 @@
 #ifndef BLOOMX_TABLE_HEAD_H
 #define BLOOMX_TABLE_HEAD_H
 
+#include "table/foreign.h"
 #include "table/run.h"
 
 /* The two lowest bits of an entry of the log. */
@@ -19,8 +20,7 @@ typedef enum BloomxLogKind
 typedef struct BloomxLog
 {
 	BloomxRuns runs; /* the visible ones, newest first */
-	BloomxRuns
-		foreign;     /* changes that the snapshot does not see, if they were asked for */
+	List *foreign;   /* changes that the snapshot does not see, if they were asked for */
 	List *manifests; /* the places of those that are free */
 	StringInfoData entries; /* of the rows that are visible or foreign, as in a manifest */
 	int passed;             /* dead rows that no manifest spared the scan */

@@ -13,8 +13,10 @@
 #include "table/locks.h"
 #include "table/log.h"
 #include "table/serializable.h"
-#include "table/shared.h"
 #include "table/upkeep.h"
+
+/* Pending changes are written at so many, unless their claims force that earlier. */
+#define MAX_PENDING ((size_t) 1024 * 1024)
 
 /* Reading the log to consider upkeep would double the cost of a small commit. */
 #define SMALL_RUN_HASHES 64
@@ -90,12 +92,14 @@ write_batches(BloomxHandle *handle, const BloomxTable *table, List *batches)
 		bloomx_check_readers(table, &((BloomxBatch *) lfirst(cell))->counts);
 }
 
-/* Appends the current subtransaction's pending changes to the log. */
+/*
+ * Appends the pending changes of a subtransaction to the log, and leaves them pending.
+ * It must be the current one, or the parent of one that is about to commit.
+ */
 void
-bloomx_write_pending(BloomxHandle *handle)
+bloomx_write_pending(BloomxHandle *handle, SubTransactionId first)
 {
 	BloomxTable table;
-	ListCell *cell;
 
 	if (bloomx_pending_count(handle->pending) == 0 || bloomx_is_dropped(handle->relid))
 		return;
@@ -103,45 +107,43 @@ bloomx_write_pending(BloomxHandle *handle)
 	MemoryContext caller =
 		MemoryContextSwitchTo(AllocSetContextCreate(CurrentMemoryContext, "bloomx log",
 													ALLOCSET_DEFAULT_SIZES));
-	List *batches = bloomx_pending_batches(handle->pending, bloomx_occasion());
+	List *batches = bloomx_pending_batches(handle->pending, bloomx_occasion(), first);
 
-	bloomx_table_open(&table, handle->relid, RowExclusiveLock);
-	write_batches(handle, &table, batches);
-	bloomx_table_close(&table);
-	bloomx_pending_drop_written(handle->pending, bloomx_occasion());
-
-	/* When the transaction ends, its claims end all at once. */
-	foreach (cell, batches)
+	if (batches != NIL)
 	{
-		const BloomxCounts *counts = &((BloomxBatch *) lfirst(cell))->counts;
-
-		if (bloomx_occasion() == BLOOMX_TO_MAKE_ROOM)
-			bloomx_release_claims(handle->relid, counts->hashes, counts->size);
+		bloomx_table_open(&table, handle->relid, RowExclusiveLock);
+		write_batches(handle, &table, batches);
+		bloomx_table_close(&table);
 	}
 	MemoryContextDelete(MemoryContextSwitchTo(caller));
+	if (bloomx_occasion() == BLOOMX_TO_MAKE_ROOM)
+		bloomx_pending_keep_claims(handle->pending, first);
+}
+
+/* Moves the current subtransaction's pending changes to the log. */
+void
+bloomx_flush_pending(BloomxHandle *handle)
+{
+	bloomx_write_pending(handle, GetCurrentSubTransactionId());
+	bloomx_pending_drop_written(handle->pending, GetCurrentSubTransactionId());
+	handle->unwritable = bloomx_pending_count(handle->pending);
 }
 
 /*
- * Writes the pending changes if there are more than `limit`.  Those of enclosing
- * subtransactions cannot be written yet, and do not count a second time.
+ * Writes the pending changes if there are too many, or if the commit has already written
+ * the others.  Those of enclosing subtransactions must stay, and do not count again.
  */
 void
-bloomx_limit_pending(BloomxHandle *handle, size_t limit)
+bloomx_limit_pending(BloomxHandle *handle)
 {
 	bool goes_on = bloomx_occasion() == BLOOMX_TO_MAKE_ROOM;
 
-	if (handle->pending == NULL ||
-		likely(goes_on && limit > 0 &&
-			   bloomx_pending_count(handle->pending) <= handle->unwritable + limit))
+	if (likely(goes_on &&
+			   bloomx_pending_count(handle->pending) <= handle->unwritable + MAX_PENDING))
 		return;
-	bloomx_write_pending(handle);
-	handle->unwritable = bloomx_pending_count(handle->pending);
-	if (!goes_on)
-		return;
-	bloomx_do_upkeep(handle);
-
-	/* What is not yet worth doing in the middle of a transaction may be at its end. */
-	handle->needs_upkeep = true;
+	bloomx_flush_pending(handle);
+	if (goes_on)
+		bloomx_do_upkeep(handle);
 }
 
 /* Changes a count without a claim, as tracking does.  The table must be laid out. */
@@ -149,5 +151,5 @@ void
 bloomx_add_count(BloomxHandle *handle, uint64_t hash, uint64 partition, int32 count)
 {
 	bloomx_pending_add(bloomx_handle_pending(handle), hash, partition, count);
-	bloomx_limit_pending(handle, BLOOMX_MAX_PENDING);
+	bloomx_limit_pending(handle);
 }

@@ -425,15 +425,16 @@ bloomx_pending_before(const BloomxPending *pending, CommandId reader)
 }
 
 /*
- * The current subtransaction's changes, as a list of BloomxBatch.  While the transaction
- * goes on, a batch ends wherever a snapshot in use would tell the changes before from
- * those after.
+ * The changes of a subtransaction and its children, as a list of BloomxBatch.  While the
+ * transaction goes on, a batch ends wherever a snapshot in use would tell the changes
+ * before from those after.
  */
 List *
-bloomx_pending_batches(BloomxPending *pending, BloomxOccasion occasion)
+bloomx_pending_batches(BloomxPending *pending, BloomxOccasion occasion,
+					   SubTransactionId first)
 {
 	const Entry *entries = pending->entries;
-	uint32 start = start_of(pending, GetCurrentSubTransactionId());
+	uint32 start = start_of(pending, first);
 	List *batches = NIL;
 
 	if (ActiveSnapshotSet())
@@ -504,15 +505,12 @@ bloomx_pending_roll_back(BloomxPending *pending, SubTransactionId aborted)
 	bloomx_roll_back_claims(&pending->written_claims, aborted);
 }
 
-/* Drops what bloomx_pending_batches() gave, once it is written. */
+/* Call for what bloomx_pending_batches() gave, if the transaction goes on. */
 void
-bloomx_pending_drop_written(BloomxPending *pending, BloomxOccasion occasion)
+bloomx_pending_keep_claims(BloomxPending *pending, SubTransactionId first)
 {
-	uint32 start = start_of(pending, GetCurrentSubTransactionId());
-	bool keeps_claims = pending->has_claims && occasion == BLOOMX_TO_MAKE_ROOM;
-	ListCell *cell;
-
-	for (uint32 number = start; keeps_claims && number <= pending->count; number++)
+	for (uint32 number = start_of(pending, first);
+		 pending->has_claims && number <= pending->count; number++)
 	{
 		const Entry *entry = &pending->entries[number];
 
@@ -521,7 +519,16 @@ bloomx_pending_drop_written(BloomxPending *pending, BloomxOccasion occasion)
 		else if (bloomx_scope_is_open(entry->scope))
 			bloomx_keep_claim(&pending->written_claims, entry->hash, entry->scope);
 	}
-	drop_entries(pending, GetCurrentSubTransactionId());
+}
+
+/* Drops what bloomx_pending_batches() gave, once it is written.  Cannot fail. */
+void
+bloomx_pending_drop_written(BloomxPending *pending, SubTransactionId first)
+{
+	ListCell *cell;
+
+	drop_entries(pending, first);
 	foreach (cell, pending->voidings)
-		((Mark *) lfirst(cell))->start = Min(((Mark *) lfirst(cell))->start, start);
+		((Mark *) lfirst(cell))->start =
+			Min(((Mark *) lfirst(cell))->start, pending->count + 1);
 }

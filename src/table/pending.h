@@ -48,8 +48,10 @@ extern bool bloomx_pending_is_claimed(BloomxPending *pending, uint64_t hash,
 									  const BloomxLiveness *live);
 extern bool bloomx_pending_can_answer(BloomxPending *pending, CommandId reader);
 extern BloomxCounts bloomx_pending_before(const BloomxPending *pending, CommandId reader);
-extern List *bloomx_pending_batches(BloomxPending *pending, BloomxOccasion occasion);
-extern void bloomx_pending_drop_written(BloomxPending *pending, BloomxOccasion occasion);
+extern List *bloomx_pending_batches(BloomxPending *pending, BloomxOccasion occasion,
+									SubTransactionId first);
+extern void bloomx_pending_keep_claims(BloomxPending *pending, SubTransactionId first);
+extern void bloomx_pending_drop_written(BloomxPending *pending, SubTransactionId first);
 extern void bloomx_pending_roll_back(BloomxPending *pending, SubTransactionId aborted);
 
 #endif

@@ -26,6 +26,9 @@
 /* Too few to become a lock on the table, which would conflict with every add. */
 #define PRESENT_PAGES 16
 
+/* The server by default turns half as many page locks into one on the table. */
+#define MAX_SINGLE_ANSWERS 64
+
 static BlockNumber
 page_of_answer(uint64 hash, bool found)
 {
@@ -33,16 +36,46 @@ page_of_answer(uint64 hash, bool found)
 				 : FIRST_ABSENT_PAGE + hash % ABSENT_PAGES;
 }
 
-/* Records that the transaction depends on these answers. */
-void
-bloomx_lock_answers(Oid relid, Snapshot snapshot, const uint64_t *hashes, size_t count,
+/*
+ * Records that the transaction depends on these answers.  Past a few of one kind it
+ * depends on all of that kind, and later ones cost nothing.  Returns true if the caller
+ * must go on to bloomx_check_unseen_writes().
+ */
+bool
+bloomx_lock_answers(BloomxLockedAnswers *locked, const BloomxHandle *handle,
+					Snapshot snapshot, const uint64_t *hashes, size_t count,
 					const bool *found)
 {
-	Relation relation = table_open(relid, NoLock);
+	size_t answers[2] = {0, 0};
+	bool is_needed = false;
 
 	for (size_t i = 0; i < count; i++)
-		PredicateLockPage(relation, page_of_answer(hashes[i], found[i]), snapshot);
+		answers[found[i]]++;
+	for (int kind = 0; kind <= 1; kind++)
+	{
+		bool is_new =
+			answers[kind] > 0 &&
+			Max(handle->answers[kind], handle->answers[false]) <= MAX_SINGLE_ANSWERS;
+
+		locked->checks_all[kind] =
+			is_new && handle->answers[kind] + answers[kind] > MAX_SINGLE_ANSWERS;
+		locked->checks_keys[kind] = is_new && !locked->checks_all[kind];
+		is_needed |= is_new;
+	}
+	if (!is_needed)
+		return false;
+
+	Relation relation = table_open(handle->relid, NoLock);
+
+	if (locked->checks_all[false])
+		PredicateLockRelation(relation, snapshot);
+	for (uint64 page = 0; locked->checks_all[true] && page < PRESENT_PAGES; page++)
+		PredicateLockPage(relation, page_of_answer(page, true), snapshot);
+	for (size_t i = 0; i < count; i++)
+		if (locked->checks_keys[found[i]])
+			PredicateLockPage(relation, page_of_answer(hashes[i], found[i]), snapshot);
 	table_close(relation, NoLock);
+	return true;
 }
 
 static void
@@ -53,31 +86,45 @@ note_conflict(Relation relation, TransactionId writer, Snapshot snapshot)
 										snapshot);
 }
 
+static bool
+overturns(const BloomxLockedAnswers *locked, const BloomxView *view,
+		  const BloomxForeignRun *run, const uint64_t *hashes, size_t count,
+		  const bool *found)
+{
+	bool is_changed[BLOOMX_VIEW_STEP];
+	int64 changes[BLOOMX_VIEW_STEP];
+
+	if (locked->checks_all[false] ||
+		(locked->checks_all[true] && bloomx_may_subtract(run)))
+		return true;
+	if (!locked->checks_keys[false] && !bloomx_may_subtract(run))
+		return false;
+	bloomx_probe_foreign(run, &view->head.layout, hashes, count, is_changed, changes);
+	for (size_t i = 0; i < count; i++)
+		if (found[i] ? changes[i] < 0 : changes[i] > 0)
+			return true;
+	return false;
+}
+
 /* The view must have been read, with its foreign runs, after the answers were locked. */
 void
-bloomx_check_unseen_writes(const BloomxView *view, const uint64_t *hashes, size_t count,
+bloomx_check_unseen_writes(const BloomxLockedAnswers *locked, BloomxHandle *handle,
+						   const BloomxView *view, const uint64_t *hashes, size_t count,
 						   const bool *found)
 {
 	Relation relation = table_open(view->relid, NoLock);
-	bool is_changed[BLOOMX_VIEW_STEP];
-	int64 changes[BLOOMX_VIEW_STEP];
 	ListCell *cell;
 
 	/* New metadata or stamps may stand for a load, or a partition that came or went. */
 	foreach (cell, view->head.foreign_writers)
 		note_conflict(relation, lfirst_oid(cell), view->snapshot);
-	for (int number = 0; number < view->head.log.foreign.count; number++)
-	{
-		const BloomxRun *run = &view->head.log.foreign.items[number];
-		size_t i = 0;
-
-		bloomx_view_probe_foreign(view, run, hashes, count, is_changed, changes);
-		while (i < count && !(found[i] ? changes[i] < 0 : changes[i] > 0))
-			i++;
-		if (i < count)
-			note_conflict(relation, run->writer, view->snapshot);
-	}
+	foreach (cell, view->head.log.foreign)
+		if (overturns(locked, view, lfirst(cell), hashes, count, found))
+			note_conflict(relation, ((BloomxForeignRun *) lfirst(cell))->writer,
+						  view->snapshot);
 	table_close(relation, NoLock);
+	for (size_t i = 0; i < count; i++)
+		handle->answers[found[i]]++;
 }
 
 /*

@@ -2,19 +2,20 @@
  * shared.c
  *	  What the writers of filter tables share in memory: claims, and news of changes.
  *
- * A claim is a lock on one key of one table, for as long as the transaction's change
- * to that key is only in its own memory.  A reservation is a claim whose holder is
- * still looking the key up.  The README has the protocol.
+ * A claim is a lock on one key of one table, for as long as the transaction's change to
+ * that key is only in its own memory.  The README has the protocol.
  *
- * All of it is in one segment of dynamic shared memory of a fixed size, made at the
- * first write after the server starts.  Nothing here has to survive a crash.
+ * All of it is in one segment of dynamic shared memory of a fixed size, made at the first
+ * write after the server starts.  Nothing here has to survive a crash.
  */
 #include "postgres.h"
 
 #include "access/transam.h"
 #include "access/xact.h"
+#include "catalog/pg_extension.h"
 #include "miscadmin.h"
 #include "port/atomics.h"
+#include "storage/lmgr.h"
 #include "storage/spin.h"
 #include "utils/memutils.h"
 
@@ -26,7 +27,14 @@
 #define BUCKETS 32768
 #define SLOTS 15 /* so that a bucket's lock and tags fill one cache line */
 #define COUNTERS 1024
-#define BUCKETS_AHEAD 8
+#define RELEASES_AHEAD 8
+#define LAST_SLOT (SLOTS - 1)
+
+/* One transaction holds no more claims than this, which is about a quarter of the slots. */
+#define MAX_HELD ((size_t) 131072)
+
+/* A subtransaction writes its parent's claims if there are this many. */
+#define MANY_CLAIMS ((size_t) 32768)
 
 /*
  * A holder is a process number and that process's generation.  Starting a new
@@ -38,7 +46,7 @@
 typedef struct Claim
 {
 	uint32 holder;
-	TransactionId xid; /* invalid in a reservation */
+	TransactionId xid;
 } Claim;
 
 /* Keys are known by 47 bits.  Two that share them only make one wait for the other. */
@@ -50,7 +58,8 @@ typedef struct Bucket
 		uint32 padding;
 	};
 	uint32 tags[SLOTS]; /* 0 in a free slot */
-	Claim claims[SLOTS + 1];
+	Claim claims[SLOTS];
+	uint64 version; /* rises whenever a claim is cleared away */
 } Bucket;
 
 typedef struct Shared
@@ -60,17 +69,20 @@ typedef struct Shared
 	pg_atomic_uint32 holders[FLEXIBLE_ARRAY_MEMBER]; /* each process's current value */
 } Shared;
 
-typedef struct Reservation
+typedef struct HeldClaim
 {
-	Bucket *bucket; /* NULL if the key was claimed by us already */
-	int slot;
-	bool is_last_slot;
-} Reservation;
+	uint32 place; /* the bucket's number times SLOTS, plus the slot's */
+	SubTransactionId subtransaction;
+} HeldClaim;
 
 static Shared *shared;
-static Reservation reservations[BLOOMX_MAX_RESERVATIONS];
-static size_t reservation_count;
-static bool holds_claims;
+
+/*
+ * This transaction's claims in the order of their making, so a rollback cuts off the end.
+ */
+static HeldClaim *held;
+static size_t held_count, held_capacity;
+static size_t held_by_parents; /* when claims were last released */
 
 static void
 initialize(void *memory)
@@ -93,7 +105,7 @@ attach(void)
 		shared =
 			bloomx_shared_memory("bloomx claims",
 								 sizeof(Shared) + MaxBackends * sizeof(pg_atomic_uint32),
-								 initialize);
+								 initialize, NULL);
 	return shared;
 }
 
@@ -132,20 +144,17 @@ tag_of(uint64 seeded_hash)
 	return Max((uint32) (seeded_hash >> 32), 1);
 }
 
-static inline void
-prefetch_bucket(uint64 seeded_hash)
-{
-	__builtin_prefetch(bucket_of(seeded_hash), 1);
-	__builtin_prefetch(bucket_of(seeded_hash)->claims, 1);
-	__builtin_prefetch(bucket_of(seeded_hash)->claims + SLOTS, 1);
-}
-
-/* Prepares for a reservation that is to come soon. */
+/* Prepares for a claim that is to come soon. */
 void
 bloomx_prefetch_claim(Oid relid, uint64_t hash)
 {
 	attach();
-	prefetch_bucket(hash ^ table_seed(relid));
+
+	const Bucket *bucket = bucket_of(hash ^ table_seed(relid));
+
+	__builtin_prefetch(bucket, 1);
+	__builtin_prefetch(bucket->claims, 1);
+	__builtin_prefetch(&bucket->version, 1);
 }
 
 static inline uint32
@@ -173,156 +182,181 @@ slots_with(const Bucket *bucket, uint32 tag)
 	return slots;
 }
 
-/* Clears away ended claims only when fewer than two slots are free. */
-static uint32
+static inline void
+clear_slot(Bucket *bucket, int slot)
+{
+	bucket->tags[slot] = 0;
+	bucket->version++;
+}
+
+/* A bit for each free slot but the last.  Ended claims go only if none is. */
+static inline uint32
 free_slots(Bucket *bucket)
 {
-	uint32 slots = slots_with(bucket, 0);
+	uint32 mask = (1U << LAST_SLOT) - 1;
 
-	if (slots & (slots - 1))
-		return slots;
-	for (int i = 0; i < SLOTS; i++)
-		if (!is_held(&bucket->claims[i]))
-			bucket->tags[i] = 0;
-	return slots_with(bucket, 0);
+	if ((slots_with(bucket, 0) & mask) == 0)
+		for (int i = 0; i < LAST_SLOT; i++)
+			if (!is_held(&bucket->claims[i]))
+				clear_slot(bucket, i);
+	return slots_with(bucket, 0) & mask;
 }
 
 /*
- * False if the key is not to be had now; *rival is then its holder's transaction, if any.
+ * The lookup holds if nothing was announced since, because a writer announces a change
+ * before its claim ends.  It also holds if no claim has left the bucket since an earlier
+ * attempt, so that a claimer gets through however often others commit.
  */
-static bool
-reserve_one(Reservation *reservation, uint64 seeded_hash, TransactionId ended,
-			Claim *rival)
+static inline BloomxClaimOutcome
+try_in_bucket(BloomxAttempt *attempt, Bucket *bucket, uint32 tag, Claim claim, int *slot)
 {
-	Bucket *bucket = bucket_of(seeded_hash);
-	uint32 tag = tag_of(seeded_hash);
-
-	*rival = (Claim){0};
-	SpinLockAcquire(&bucket->lock);
-
 	uint32 slots = slots_with(bucket, tag);
-	bool is_known = slots != 0;
 
-	if (is_known)
-	{
-		const Claim *claim = &bucket->claims[__builtin_ctz(slots)];
-
-		if (is_held(claim) && !(TransactionIdIsValid(ended) && claim->xid == ended))
-		{
-			*rival = *claim;
-			slots = 0;
-		}
-	}
-	else
-		slots = free_slots(bucket);
 	if (slots != 0)
 	{
-		*reservation =
-			(Reservation){bucket, __builtin_ctz(slots),
-						  .is_last_slot = !is_known && (slots & (slots - 1)) == 0};
-		bucket->tags[reservation->slot] = tag;
-		bucket->claims[reservation->slot] = (Claim){.holder = own_holder()};
+		const Claim *other = &bucket->claims[__builtin_ctz(slots)];
+
+		attempt->holder = other->xid;
+		if (is_held(other) && other->xid != attempt->ended)
+			return BLOOMX_HELD;
+		clear_slot(bucket, __builtin_ctz(slots));
 	}
-	SpinLockRelease(&bucket->lock);
-	return slots != 0;
+	if (attempt->changes != bloomx_changes_announced(attempt->relid) &&
+		!(attempt->has_version && attempt->version == (uint32) bucket->version))
+	{
+		attempt->has_version = true;
+		attempt->version = (uint32) bucket->version;
+		return BLOOMX_LOOK_AGAIN;
+	}
+	if (!attempt->takes)
+		return BLOOMX_GRANTED;
+	slots = free_slots(bucket);
+	if (slots == 0 && !attempt->has_last_slot)
+		return BLOOMX_NEEDS_LAST_SLOT;
+
+	/* Under the lock, whatever is in the last slot has ended. */
+	if (slots == 0)
+		clear_slot(bucket, LAST_SLOT);
+	*slot = slots != 0 ? __builtin_ctz(slots) : LAST_SLOT;
+	bucket->tags[*slot] = tag;
+	bucket->claims[*slot] = claim;
+	return BLOOMX_GRANTED;
 }
 
 /*
- * Reserves keys from the first on, and returns how many.  If it stops early at a key
- * that a transaction has claimed, *holder is that transaction, and otherwise invalid.
- * Claims of the transaction `ended` count for nothing.  Never waits, and the caller
- * must not wait for a lock until it has called bloomx_settle_reservations().
+ * Claims a key that has just been looked up, for the current subtransaction.  Never
+ * waits.
  */
-size_t
-bloomx_reserve(Oid relid, const uint64_t *hashes, size_t count, TransactionId ended,
-			   TransactionId *holder)
+BloomxClaimOutcome
+bloomx_try_claim(BloomxAttempt *attempt)
 {
-	uint64 seed = table_seed(relid);
+	uint64 seeded_hash = attempt->hash ^ table_seed(attempt->relid);
+	Claim claim = {0};
+	int slot = -1;
 
-	Assert(reservation_count == 0 && count <= BLOOMX_MAX_RESERVATIONS);
 	attach();
-	*holder = InvalidTransactionId;
-	for (size_t i = 0; i < count; i++)
+	if (attempt->takes && unlikely(held_count == held_capacity))
 	{
-		Claim rival;
+		size_t capacity = Max(2 * held_capacity, 16);
 
-		if (i + BUCKETS_AHEAD < count)
-			prefetch_bucket(hashes[i + BUCKETS_AHEAD] ^ seed);
-		if (!reserve_one(&reservations[i], hashes[i] ^ seed, ended, &rival))
-		{
-			if (!TransactionIdIsCurrentTransactionId(rival.xid))
-			{
-				*holder = rival.xid;
-				break;
-			}
-			reservations[i].bucket = NULL;
-		}
-		reservation_count++;
+		held = held ? repalloc(held, capacity * sizeof(HeldClaim))
+					: MemoryContextAlloc(TopTransactionContext,
+										 capacity * sizeof(HeldClaim));
+		held_capacity = capacity;
 	}
-	return reservation_count;
+	if (attempt->takes)
+		claim = (Claim){own_holder(), GetCurrentTransactionId()};
+
+	Bucket *bucket = bucket_of(seeded_hash);
+
+	SpinLockAcquire(&bucket->lock);
+
+	BloomxClaimOutcome outcome =
+		try_in_bucket(attempt, bucket, tag_of(seeded_hash), claim, &slot);
+
+	SpinLockRelease(&bucket->lock);
+	if (slot >= 0)
+		held[held_count++] =
+			(HeldClaim){(uint32) (bucket - shared->buckets) * SLOTS + slot,
+						GetCurrentSubTransactionId()};
+	return outcome;
 }
 
-/*
- * Turns the reservations that `keep` marks into claims of the current subtransaction,
- * and gives up the others; with NULL, all.  True if a claim has taken the last slot of
- * a bucket.  The caller must then write its changes at once and release their claims,
- * so that an idle transaction cannot leave others without a slot.
- */
-bool
-bloomx_settle_reservations(const bool *keep)
+static Oid
+bucket_number(const BloomxAttempt *attempt)
 {
-	TransactionId xid = keep && memchr(keep, true, reservation_count)
-							? GetCurrentTransactionId()
-							: InvalidTransactionId;
-	bool is_crowded = false;
-
-	holds_claims |= TransactionIdIsValid(xid);
-	for (size_t i = 0; i < reservation_count; i++)
-	{
-		Bucket *bucket = reservations[i].bucket;
-
-		if (bucket == NULL)
-			continue;
-		SpinLockAcquire(&bucket->lock);
-		if (keep && keep[i])
-		{
-			bucket->claims[reservations[i].slot].xid = xid;
-			is_crowded |= reservations[i].is_last_slot;
-		}
-		else
-			bucket->tags[reservations[i].slot] = 0;
-		SpinLockRelease(&bucket->lock);
-	}
-	reservation_count = 0;
-	return is_crowded;
+	return (Oid) (bucket_of(attempt->hash ^ table_seed(attempt->relid)) -
+				  shared->buckets);
 }
 
 /*
- * Releases the claims on these keys that the current subtransaction has made.  Their
- * rows, which must have been written and announced, take over that duty.
+ * A bucket's last slot belongs to the holder of a lock, who must write its changes and
+ * release their claims before it unlocks.  So an idle transaction cannot leave others
+ * without a slot, and whoever waits for one is known to the deadlock detector.
  */
 void
-bloomx_release_claims(Oid relid, const uint64_t *hashes, size_t count)
+bloomx_lock_last_slot(BloomxAttempt *attempt)
 {
-	uint64 seed = table_seed(relid);
-	TransactionId xid = GetCurrentTransactionIdIfAny();
+	Assert(!attempt->has_last_slot);
+	LockSharedObject(ExtensionRelationId, bucket_number(attempt), 1, ExclusiveLock);
+	attempt->has_last_slot = true;
+}
 
-	for (size_t i = 0; holds_claims && i < count; i++)
+/* Does nothing unless the attempt has the lock. */
+void
+bloomx_unlock_last_slot(BloomxAttempt *attempt)
+{
+	if (attempt->has_last_slot)
+		UnlockSharedObject(ExtensionRelationId, bucket_number(attempt), 1, ExclusiveLock);
+	attempt->has_last_slot = false;
+}
+
+/*
+ * Is it time to write our changes?  A subtransaction cannot write those of its parents,
+ * so each may take half of the share that they have left.
+ */
+bool
+bloomx_claims_exceed_share(void)
+{
+	return 2 * held_count > MAX_HELD + Min(held_by_parents, MAX_HELD) &&
+		   held_count > held_by_parents;
+}
+
+/* Do that subtransaction, and those that it has started, hold many claims? */
+bool
+bloomx_has_many_claims_from(SubTransactionId first)
+{
+	return held_count >= MANY_CLAIMS &&
+		   held[held_count - MANY_CLAIMS / 4].subtransaction >= first;
+}
+
+/*
+ * Releases the claims of a subtransaction, and of those that it has started.  Either it
+ * has rolled back, or its changes have been written and announced.  Cannot fail.
+ */
+void
+bloomx_release_claims_from(SubTransactionId first)
+{
+	for (; held_count > 0 && held[held_count - 1].subtransaction >= first; held_count--)
 	{
-		Bucket *bucket = bucket_of(hashes[i] ^ seed);
+		Bucket *bucket = &shared->buckets[held[held_count - 1].place / SLOTS];
 
-		if (i + BUCKETS_AHEAD < count)
-			prefetch_bucket(hashes[i + BUCKETS_AHEAD] ^ seed);
+		if (held_count > RELEASES_AHEAD)
+		{
+			__builtin_prefetch(&shared->buckets[held[held_count - RELEASES_AHEAD].place /
+												SLOTS],
+							   1);
+			__builtin_prefetch(&shared
+									->buckets[held[held_count - RELEASES_AHEAD].place /
+											  SLOTS]
+									.version,
+							   1);
+		}
 		SpinLockAcquire(&bucket->lock);
-
-		uint32 slots = slots_with(bucket, tag_of(hashes[i] ^ seed));
-		int slot = slots ? __builtin_ctz(slots) : 0;
-
-		if (slots && bucket->claims[slot].holder == own_holder() &&
-			TransactionIdFollowsOrEquals(bucket->claims[slot].xid, xid))
-			bucket->tags[slot] = 0;
+		clear_slot(bucket, (int) (held[held_count - 1].place % SLOTS));
 		SpinLockRelease(&bucket->lock);
 	}
+	held_by_parents = held_count;
 }
 
 /* Call when the transaction has ended, and its changes have been announced. */
@@ -331,9 +365,10 @@ bloomx_release_all_claims(void)
 {
 	uint32 generations = (1U << GENERATION_BITS) - 1;
 
-	if (holds_claims)
+	if (held_count > 0)
 		pg_atomic_exchange_u32(&shared->holders[bloomx_process_number()],
 							   (own_holder() & ~generations) |
 								   ((own_holder() + 1) & generations));
-	holds_claims = false;
+	held = NULL;
+	held_count = held_capacity = held_by_parents = 0;
 }

@@ -253,4 +253,8 @@ bloomx_do_upkeep(BloomxHandle *handle)
 		bloomx_table_close(&upkeep.table);
 		MemoryContextDelete(MemoryContextSwitchTo(caller));
 	}
+
+	/* What is not yet worth doing in the middle of a transaction may be at its end. */
+	handle->needs_upkeep =
+		handle->has_written && bloomx_occasion() == BLOOMX_TO_MAKE_ROOM;
 }

@@ -306,24 +306,6 @@ bloomx_view_add_counts(BloomxView *view, const uint64_t *hashes, size_t count,
 	ask_segments(view, &for_segments, precision, sums);
 }
 
-/* Says which of the hashes one of the head's foreign runs has, and with what counts. */
-void
-bloomx_view_probe_foreign(const BloomxView *view, const BloomxRun *run,
-						  const uint64_t *hashes, size_t count, bool *found,
-						  int64 *counts)
-{
-	BloomxRoute routes[BLOOMX_VIEW_STEP];
-
-	Assert(count <= BLOOMX_VIEW_STEP);
-	if (count == 0)
-		return;
-	for (size_t i = 0; i < count; i++)
-		routes[i] = bloomx_route_of(&view->head.layout, hashes[i]);
-	bloomx_probe(run->reader, routes, count, found);
-	for (size_t i = 0; i < count; i++)
-		counts[i] = found[i] ? bloomx_count_in_run(run, routes[i], NULL) : 0;
-}
-
 /* Lets go of the snapshot.  What was read of the segments stays. */
 void
 bloomx_view_release(BloomxView *view)

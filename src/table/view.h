@@ -60,9 +60,6 @@ extern void bloomx_copy_liveness(BloomxLiveness *copy, const BloomxLiveness *liv
 								 MemoryContext memory);
 extern void bloomx_view_add_counts(BloomxView *view, const uint64_t *hashes, size_t count,
 								   BloomxPrecision precision, int64 *sums);
-extern void bloomx_view_probe_foreign(const BloomxView *view, const BloomxRun *run,
-									  const uint64_t *hashes, size_t count, bool *found,
-									  int64 *counts);
 extern void bloomx_view_release(BloomxView *view);
 extern void bloomx_view_end_transaction(BloomxView *view);
 extern void bloomx_view_clear(BloomxView *view);

@@ -176,7 +176,7 @@ bloomx_check_command(const Node *statement)
  * The server checks a writer's right to the functions in a trigger's condition, and an
  * owner's right to a new trigger's function.  A REVOKE for a whole schema would thus stop
  * all inserts into tracked tables.  These functions do nothing outside bloomx's triggers,
- * or only make a key of their arguments, so they stay open to everybody.
+ * or only work on their arguments, so they stay open to everybody.
  */
 void
 bloomx_restore_grants(Oid extension_schema)
@@ -191,6 +191,7 @@ bloomx_restore_grants(Oid extension_schema)
 		{"bloom_track_key", "bloomx_track_key", 3, {REGCLASSOID, OIDOID, ANYOID}},
 		{"bloom_track_key", "bloomx_track_key", 4, {REGCLASSOID, OIDOID, ANYOID, ANYOID}},
 		{"bloom_key", "bloomx_sql_key", 1, {ANYOID}},
+		{"bloom_limit_guard", "bloomx_limit_guard", 2, {INT8OID, BOOLOID}},
 		{"bloom_track_row", "bloomx_track_row", 0, {0}},
 		{"bloom_track_statement", "bloomx_track_statement", 0, {0}},
 		{"bloom_track_guard", "bloomx_track_guard", 0, {0}},

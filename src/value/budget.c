@@ -11,7 +11,6 @@
 #include <time.h>
 
 #include "port/atomics.h"
-#include "storage/ipc.h"
 #include "utils/guc.h"
 
 #include "shared_memory.h"
@@ -42,7 +41,7 @@ initialize(void *memory)
 
 /* Copies may still be freed after the shared memory is gone, so count those apart. */
 static void
-leave(int code, Datum arg)
+leave(dsm_segment *segment, Datum arg)
 {
 	static Budget own;
 	Budget *shared = budget;
@@ -62,8 +61,8 @@ attach(void)
 {
 	if (likely(budget))
 		return;
-	budget = bloomx_shared_memory("bloomx cache budget", sizeof(Budget), initialize);
-	before_shmem_exit(leave, 0);
+	budget =
+		bloomx_shared_memory("bloomx cache budget", sizeof(Budget), initialize, leave);
 }
 
 static size_t

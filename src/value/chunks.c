@@ -279,3 +279,50 @@ bloomx_read_slices(const BloomxSlice *slices, int count)
 		read_from_table(slices + first, end - first);
 	}
 }
+
+/*
+ * Reads stored bytes of an external value whose writer may have rolled back, and whose
+ * chunks can then go at any time.  Returns false if one is missing.
+ */
+bool
+bloomx_try_read_chunks(const struct varlena *datum, size_t offset, size_t length,
+					   uint8 *buffer)
+{
+	struct varatt_external pointer;
+	ScanKeyData keys[2];
+
+	Assert(VARATT_IS_EXTERNAL_ONDISK(datum));
+	VARATT_EXTERNAL_GET_POINTER(pointer, datum);
+	ScanKeyInit(&keys[0], 1, BTEqualStrategyNumber, F_OIDEQ,
+				ObjectIdGetDatum(pointer.va_valueid));
+	ScanKeyInit(&keys[1], 2, BTGreaterEqualStrategyNumber, F_INT4GE,
+				Int32GetDatum((int32) (offset / CHUNK_BYTES)));
+
+	Relation toast = table_open(pointer.va_toastrelid, AccessShareLock);
+	Relation index =
+		index_open(toast_get_valid_index(pointer.va_toastrelid, AccessShareLock),
+				   AccessShareLock);
+	SysScanDesc scan =
+		systable_beginscan_ordered(toast, index, SnapshotAny, lengthof(keys), keys);
+
+	for (HeapTuple row;
+		 length > 0 &&
+		 (row = systable_getnext_ordered(scan, ForwardScanDirection)) != NULL;)
+	{
+		const Chunk *chunk = (const Chunk *) GETSTRUCT(row);
+		size_t start = offset % CHUNK_BYTES, bytes = Min(length, CHUNK_BYTES - start);
+
+		CHECK_FOR_INTERRUPTS();
+		if (chunk->number != offset / CHUNK_BYTES ||
+			VARSIZE_ANY_EXHDR(chunk->data) < start + bytes)
+			break;
+		memcpy(buffer, VARDATA_ANY(chunk->data) + start, bytes);
+		buffer += bytes;
+		offset += bytes;
+		length -= bytes;
+	}
+	systable_endscan_ordered(scan);
+	index_close(index, AccessShareLock);
+	table_close(toast, AccessShareLock);
+	return length == 0;
+}

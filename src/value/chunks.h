@@ -32,4 +32,7 @@ extern bool bloomx_map_is_outdated(const BloomxChunkMap *map);
 /* Fills the buffers of up to BLOOMX_MAX_SLICES slices, overlapping the cache misses. */
 extern void bloomx_read_slices(const BloomxSlice *slices, int count);
 
+extern bool bloomx_try_read_chunks(const struct varlena *datum, size_t offset,
+								   size_t length, uint8 *buffer);
+
 #endif

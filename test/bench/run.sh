@@ -18,6 +18,7 @@
 #   drops    detaching and dropping a partition of 1,000 keys, and of DROP_ROWS, by default 10 million
 #   year     a year of daily partitions with DAY_ROWS rows, by default 100,000, of which KEPT_DAYS stay, by default 30
 #   repeated one key in REPEATED_ROWS rows, by default 10 million
+#   claims   the insert with a join, and claims beside other transactions, with batches of CLAIM_ROWS, by default 4 million
 #
 # Those are the default.  These run only when they are named:
 #
@@ -55,6 +56,8 @@ HERE=$(cd "$(dirname "$0")" && pwd)
 . "$HERE/counts.sh"
 # shellcheck source=test/bench/retention.sh
 . "$HERE/retention.sh"
+# shellcheck source=test/bench/claims.sh
+. "$HERE/claims.sh"
 
 bench_rates() { sql -f "$HERE/rates.sql"; }
 
@@ -63,7 +66,7 @@ bench_large() { sql -v keys="${LARGE_ROWS:-1000000000}" -f "$HERE/large.sql"; }
 KEYS=${ROWS:-9000000}
 [[ $KEYS =~ ^[1-9][0-9]{5,8}$ ]] || die "ROWS must be a whole number from 100000 to 999999999, not \"$KEYS\"."
 [ $# -gt 0 ] ||
-    set -- value table floor hash btree64 btree redis core edges writer partitions release check deletes drops year repeated
+    set -- value table floor hash btree64 btree redis core edges writer partitions release check deletes drops year repeated claims
 for part in "$@"; do
     declare -F "bench_$part" >/dev/null || die "there is no benchmark \"$part\"; see test/bench/run.sh."
 done

@@ -33,4 +33,17 @@ for my $filter (qw(alone counted kept))
 }
 $older->quit;
 
+# The command runs a key's functions within a clean-up block of its own, and here they
+# are the first of the connection to load a filter.
+sql(
+	$node, q{
+	CREATE TABLE stored AS SELECT bloom_agg(i) AS f FROM generate_series(1, 100000) AS i;
+	CREATE FUNCTION is_stored(id integer) RETURNS boolean LANGUAGE sql IMMUTABLE RETURN (SELECT f @> id FROM stored);
+	CREATE TABLE repacked (id integer PRIMARY KEY);
+	INSERT INTO repacked SELECT generate_series(1, 20000);
+	CREATE INDEX ON repacked (is_stored(id))}
+);
+is(sql($node, 'REPACK (CONCURRENTLY) repacked; SELECT count(*) FROM repacked WHERE is_stored(id)'),
+	20000, 'the first use of the cache can be within the command');
+
 done_testing();

@@ -18,6 +18,9 @@
 
 #include "plan/conditions.h"
 
+/* Our own simplification of the condition calls us again. */
+static bool is_simplifying;
+
 /* COPY has changed its own parse tree in place, so the text is parsed again. */
 static CopyStmt *
 parse_again(const PlannedStmt *statement)
@@ -38,10 +41,6 @@ simplify_condition(const CopyStmt *copy)
 	Relation table = table_openrv(copy->relation, RowExclusiveLock);
 	ParseState *state = make_parsestate(NULL);
 
-	/* With a planner but no query, simplifying a claim does not call us again. */
-	PlannerInfo *root = makeNode(PlannerInfo);
-
-	root->glob = makeNode(PlannerGlobal);
 	addNSItemToQuery(state,
 					 addRangeTableEntryForRelation(state, table, RowExclusiveLock, NULL,
 												   false, false),
@@ -56,7 +55,7 @@ simplify_condition(const CopyStmt *copy)
 	table_close(table, NoLock);
 	free_parsestate(state);
 	return make_ands_implicit(
-		canonicalize_qual((Expr *) eval_const_expressions(root, condition), false));
+		canonicalize_qual((Expr *) eval_const_expressions(NULL, condition), false));
 }
 
 /* Call when a claim is simplified outside the planner, which COPY does before any row. */
@@ -67,13 +66,24 @@ bloomx_check_copy_condition(void)
 		ActivePortal && ActivePortal->stmts != NIL ? linitial(ActivePortal->stmts) : NULL;
 	ListCell *cell;
 
-	if (statement == NULL || statement->utilityStmt == NULL ||
+	if (is_simplifying || statement == NULL || statement->utilityStmt == NULL ||
 		!IsA(statement->utilityStmt, CopyStmt) ||
 		((CopyStmt *) statement->utilityStmt)->whereClause == NULL)
 		return;
 
 	const CopyStmt *copy = parse_again(statement);
-	List *parts = copy ? simplify_condition(copy) : NIL;
+	List *volatile parts = NIL;
+
+	is_simplifying = true;
+	PG_TRY();
+	{
+		parts = copy ? simplify_condition(copy) : NIL;
+	}
+	PG_FINALLY();
+	{
+		is_simplifying = false;
+	}
+	PG_END_TRY();
 
 	foreach (cell, parts)
 		if (bloomx_has_claim_in(NULL, lfirst(cell)) &&

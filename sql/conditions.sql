@@ -54,7 +54,6 @@ SELECT try(query), count(*) FROM unnest(ARRAY[
     $$WITH kept AS (SELECT k, status FROM drafts WHERE @ AND at = 4) SELECT * FROM kept$$,
     $$SELECT k, status FROM drafts JOIN authors USING (author) WHERE @$$,
     $$SELECT k, status FROM drafts AS d JOIN authors AS a ON @ AND a.author = d.author$$,
-    $$SELECT k, status FROM (SELECT * FROM drafts WHERE @) AS d JOIN authors USING (author)$$,
     $$SELECT k, status FROM (SELECT k, status, author FROM drafts GROUP BY 1, 2, 3) AS d JOIN authors USING (author) WHERE @$$,
     $$SELECT k, status FROM drafts LEFT JOIN authors AS a USING (author) WHERE @ AND coalesce(a.author, 0) = 2$$,
     $$SELECT k, status FROM drafts FULL JOIN authors USING (author) JOIN authors AS b USING (author) WHERE @$$,
@@ -119,7 +118,12 @@ SELECT try(query) FROM unnest(ARRAY[
     $$SELECT k FROM drafts WHERE @ AND bloom_remember('other', status)$$,
     $$SELECT k FROM drafts WHERE (@)::integer + at > 4$$,
     $$SELECT k FROM drafts WHERE @ FOR UPDATE SKIP LOCKED$$,
-    $$DELETE FROM drafts WHERE @ RETURNING k$$
+    $$DELETE FROM drafts WHERE @ RETURNING k$$,
+    $$SELECT k FROM (SELECT * FROM drafts WHERE @) AS d, generate_series(1, 3)$$,
+    $$SELECT k FROM drafts WHERE (SELECT @ AND status = 'final')$$,
+    $$SELECT k FROM drafts WHERE (SELECT status = 'final' WHERE @)$$,
+    $$WITH n AS (SELECT k FROM drafts WHERE @) SELECT k FROM drafts WHERE at = 4 AND k = ANY (ARRAY(TABLE n))$$,
+    $$WITH n AS (SELECT k FROM drafts WHERE @) SELECT k, (SELECT count(*) FROM n) FROM n LIMIT 1$$
 ]) AS query;
 SELECT k FROM drafts WHERE bloom_remember('urls', k) OFFSET 1;
 
@@ -179,6 +183,8 @@ WHEN NOT MATCHED AND bloom_remember('urls', d.k || '!') AND lower(d.status) = 'f
 INSERT INTO merged VALUES ('a', 'draft')
 ON CONFLICT (k) DO UPDATE SET status = 'changed' WHERE bloom_remember('urls', 'b') AND lower(excluded.status) = 'final';
 SELECT *, bloom_seen_each('urls', '{a!,b!,b}'::text[]) FROM merged;
+MERGE INTO merged USING drafts AS d ON merged.k = d.k WHEN MATCHED AND bloom_remember('urls', d.k) THEN DELETE;
+SELECT count(*) FROM (SELECT DISTINCT author FROM drafts WHERE author = 1 AND bloom_remember('other', at::text)) AS s;
 
 -- A connection's first statement, which loads the library while it is being planned.
 \c

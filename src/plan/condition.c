@@ -18,7 +18,7 @@ bloomx_refuse_condition(const char *reason)
 				   reason),
 			errdetail("It would change the filter for rows that are then discarded."),
 			errhint(
-				"Select the final rows first, in a WITH query marked MATERIALIZED, and put the condition in a query on that alone."));
+				"Select the final rows first, in a WITH query marked MATERIALIZED, and put the condition in a query on that alone. If no row will be discarded, put the condition in such a WITH query instead."));
 }
 
 /* The subquery that an expression is, or whose result it is; or NULL. */
@@ -76,18 +76,27 @@ is_bare_claim(const PlannerInfo *root, Node *node)
 		return is_bare_claim(root, (Node *) get_notclausearg(node));
 	if (IsA(node, BooleanTest))
 		return is_bare_claim(root, (Node *) ((BooleanTest *) node)->arg);
+	if (!is_claim(root, node) ||
+		expression_tree_walker(node, find_claim, unconstify(PlannerInfo *, root)))
+		return false;
 
 	const SubPlan *subquery = subquery_of(root, node);
 
-	return is_claim(root, node) &&
-		   !expression_tree_walker(node, find_claim, unconstify(PlannerInfo *, root)) &&
-		   (subquery == NULL || subquery->subLinkType == EXPR_SUBLINK ||
-			subquery->subLinkType == EXISTS_SUBLINK);
+	if (subquery == NULL || subquery->subLinkType == EXISTS_SUBLINK)
+		return true;
+
+	const BloomxLevel *inner = bloomx_level_of_subplan(root, subquery->plan_id);
+
+	return subquery->subLinkType == EXPR_SUBLINK && !inner->yields_claimed_rows &&
+		   is_bare_claim(inner->root,
+						 (Node *) linitial_node(TargetEntry,
+												inner->root->parse->targetList)
+							 ->expr);
 }
 
 /* AND goes on after a null, which in a condition has already discarded the row. */
-static Node *
-null_as_false(Node *condition)
+Node *
+bloomx_null_as_false(Node *condition)
 {
 	if (IsA(condition, BooleanTest) || IsA(condition, NullTest))
 		return condition;
@@ -109,7 +118,7 @@ order_conjunction(const PlannerInfo *root, BoolExpr *conjunction)
 
 	foreach (cell, conjunction->args)
 		if (!bloomx_has_claim_in(root, lfirst(cell)))
-			others = lappend(others, null_as_false(lfirst(cell)));
+			others = lappend(others, bloomx_null_as_false(lfirst(cell)));
 		else if (claim)
 			bloomx_refuse_condition("a second one that must also hold");
 		else

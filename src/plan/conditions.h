@@ -41,6 +41,7 @@ extern BloomxLevel *bloomx_level_of_subplan(const PlannerInfo *root, int plan_id
 /* condition.c */
 extern void bloomx_refuse_condition(const char *reason) __attribute__((noreturn));
 extern bool bloomx_has_claim_in(const PlannerInfo *root, Node *expression);
+extern Node *bloomx_null_as_false(Node *condition);
 extern Node *bloomx_claims_last(const PlannerInfo *root, Node *condition);
 
 /* lift.c */

@@ -23,7 +23,8 @@
 
 /* The rows of a WITH query that is marked MATERIALIZED are its result, as written. */
 static const BloomxLevel *
-level_of_with_query(const PlannerInfo *root, const RangeTblEntry *entry)
+level_of_with_query(const PlannerInfo *root, const RangeTblEntry *entry,
+					bool *has_other_readers)
 {
 	ListCell *cell;
 
@@ -33,6 +34,7 @@ level_of_with_query(const PlannerInfo *root, const RangeTblEntry *entry)
 	{
 		const CommonTableExpr *query = lfirst(cell);
 
+		*has_other_readers = query->cterefcount > 1;
 		if (strcmp(query->ctename, entry->ctename) == 0 &&
 			query->ctematerialized != CTEMaterializeAlways)
 			return bloomx_level_of_subplan(root,
@@ -73,7 +75,7 @@ take_rows_of(BloomxLevel *level, const RelOptInfo *rel, const BloomxLevel *inner
 		bloomx_refuse_condition("a condition in a query around it");
 	if (level->having_claims)
 		bloomx_refuse_condition("a second one in a query around it");
-	level->yields_claimed_rows = true;
+	level->has_claims = level->yields_claimed_rows = true;
 	level->claims_ahead |= inner->claims_ahead;
 	level->has_windows |= inner->has_windows;
 }
@@ -88,15 +90,18 @@ check_tables(BloomxLevel *level)
 		const RangeTblEntry *entry = root->simple_rte_array[i];
 		const RelOptInfo *rel = root->simple_rel_array[i];
 		const BloomxLevel *inner = NULL;
+		bool has_other_readers = false;
 
 		if (bloomx_has_claim_in(root, (Node *) entry->securityQuals))
 			bloomx_refuse_condition("a row security policy around it");
 		if (rel && rel->subroot)
 			inner = bloomx_find_level(rel->subroot);
 		else if (rel && entry->rtekind == RTE_CTE && !entry->self_reference)
-			inner = level_of_with_query(root, entry);
-		if (inner && inner->yields_claimed_rows)
-			take_rows_of(level, rel, inner);
+			inner = level_of_with_query(root, entry, &has_other_readers);
+		if (inner == NULL || !inner->yields_claimed_rows)
+			continue;
+		take_rows_of(level, rel, inner);
+		level->claims_ahead |= has_other_readers;
 	}
 }
 
@@ -197,8 +202,10 @@ check_limits(const BloomxLevel *level, RelOptInfo *final)
 
 	if (query->limitOption == LIMIT_OPTION_WITH_TIES)
 		bloomx_refuse_condition("WITH TIES");
+	/* The planner can also make a limit of its own, as for DISTINCT on constants. */
 	foreach (cell, final->pathlist)
-		if (IsA(lfirst(cell), LimitPath))
+		if (IsA(lfirst(cell), LimitPath) &&
+			((LimitPath *) lfirst(cell))->limitCount == query->limitCount)
 		{
 			((LimitPath *) lfirst(cell))->limitOffset = offset;
 			((LimitPath *) lfirst(cell))->limitCount = count;

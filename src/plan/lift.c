@@ -92,10 +92,14 @@ take_claims(const PlannerInfo *root, Node *conditions, const char *obstacle,
 	return (Node *) others;
 }
 
-/* A condition gives the same rows above an inner join, or above EXISTS on its own table. */
+/*
+ * A condition can be moved above EXISTS on its own table.  Above any other join it could
+ * be tested on several copies of its row, and would keep only the first.
+ */
 static void
 take_from_joins(const PlannerInfo *root, Node *tree, const char *obstacle, List **claims)
 {
+	const char *joined = obstacle ? obstacle : "a join in a query around it";
 	ListCell *cell;
 
 	if (IsA(tree, FromExpr))
@@ -103,20 +107,23 @@ take_from_joins(const PlannerInfo *root, Node *tree, const char *obstacle, List 
 		FromExpr *from = (FromExpr *) tree;
 
 		foreach (cell, from->fromlist)
-			take_from_joins(root, lfirst(cell), obstacle, claims);
+			take_from_joins(root, lfirst(cell),
+							list_length(from->fromlist) > 1 ? joined : obstacle, claims);
 		from->quals = take_claims(root, from->quals, obstacle, claims);
 	}
 	else if (IsA(tree, JoinExpr))
 	{
 		JoinExpr *join = (JoinExpr *) tree;
 		bool is_subquery = join->jointype == JOIN_SEMI || join->jointype == JOIN_ANTI;
-		const char *within = join->jointype == JOIN_INNER ? obstacle
+		const char *within = join->jointype == JOIN_INNER ? joined
 							 : is_subquery                ? "IN or EXISTS around it"
 														  : "an outer join around it";
 
 		take_from_joins(root, join->larg, is_subquery ? obstacle : within, claims);
 		take_from_joins(root, join->rarg, within, claims);
-		join->quals = take_claims(root, join->quals, within, claims);
+		join->quals =
+			take_claims(root, join->quals,
+						join->jointype == JOIN_INNER ? obstacle : within, claims);
 	}
 }
 
@@ -155,8 +162,10 @@ in_order(const PlannerInfo *root, Node *conditions)
 {
 	if (!bloomx_has_claim_in(root, conditions))
 		return conditions;
-	return (Node *) list_make1(
-		bloomx_claims_last(root, (Node *) make_ands_explicit((List *) conditions)));
+
+	/* No member of such a list may be an AND itself. */
+	return (Node *) list_make1(bloomx_null_as_false(
+		bloomx_claims_last(root, (Node *) make_ands_explicit((List *) conditions))));
 }
 
 static bool
@@ -197,8 +206,14 @@ lift(BloomxLevel *level)
 		query->onConflict->onConflictWhere =
 			in_order(root, query->onConflict->onConflictWhere);
 	foreach (cell, query->mergeActionList)
-		lfirst_node(MergeAction, cell)->qual =
-			in_order(root, lfirst_node(MergeAction, cell)->qual);
+	{
+		MergeAction *action = lfirst(cell);
+
+		/* Other actions test their condition again if they have had to wait for the row. */
+		if (action->commandType != CMD_INSERT && bloomx_has_claim_in(root, action->qual))
+			bloomx_refuse_condition("an action of MERGE other than INSERT");
+		action->qual = in_order(root, action->qual);
+	}
 	order_aggregate_filters((Node *) list_make2(query->targetList, query->havingQual),
 							level);
 }

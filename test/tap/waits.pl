@@ -28,7 +28,8 @@ sub waiter_sees
 {
 	return sql(
 		$node, q{SELECT wait_event_type, wait_event, pg_blocking_pids(pid) FROM pg_stat_activity
-		WHERE application_name = 'job'});
+		WHERE application_name = 'job'}
+	);
 }
 
 # The first key's claim has been written to the log by the end, and the last one's has not.
@@ -42,8 +43,11 @@ for my $filter (qw(f counted))
 		is(waiter_sees(), "Lock|transactionid|{$open_pid}", "$filter, $key: the wait names the holder");
 		sql($node, q{SELECT pg_cancel_backend(pid) FROM pg_stat_activity WHERE application_name = 'job'});
 		like(finish_statement($job), qr/user request/, 'it can be canceled');
-		like(errors_of("SET lock_timeout = 10; SELECT bloom_remember('$filter', $key)"),
-			qr/lock timeout/, 'it obeys lock_timeout');
+		like(
+			errors_of("SET lock_timeout = 10; SELECT bloom_remember('$filter', $key)"),
+			qr/lock timeout/,
+			'it obeys lock_timeout'
+		);
 	}
 	$open->query_safe('ROLLBACK');
 }
@@ -65,9 +69,11 @@ like(
 	cross(
 		q{SET LOCAL deadlock_timeout = 50; SELECT bloom_remember('f', -1)},
 		[q{SELECT bloom_remember('f', -2), bloom_remember('f', -1)}],
-		q{SELECT bloom_remember('f', -2)}),
+		q{SELECT bloom_remember('f', -2)}
+	),
 	qr/deadlock detected/,
-	'a cycle of claims is detected');
+	'a cycle of claims is detected'
+);
 
 # A lookup that waits for a lock holds nothing that the deadlock detector cannot see.
 my $toast_index = sql($node,
@@ -78,8 +84,11 @@ my $reindex = start_statement($node, "REINDEX INDEX $toast_index");
 my ($claimer, $claimer_output) = start_pgbench($node, q{SELECT bloom_remember_each('f', ARRAY[600000])}, '-t1');
 
 $node->poll_query_until('postgres', q{SELECT count(*) <> 1 FROM pg_locks WHERE NOT granted});
-like($open->query(q{SELECT bloom_remember('f', 600000); ROLLBACK}) . $open->{stderr},
-	qr/^[tf]|deadlock detected/, 'a claim beside REINDEX ends');
+like(
+	$open->query(q{SELECT bloom_remember('f', 600000); ROLLBACK}) . $open->{stderr},
+	qr/^[tf]|deadlock detected/,
+	'a claim beside REINDEX ends'
+);
 $open->{stderr} = q{};
 finish_statement($reindex);
 $claimer->finish;
@@ -88,20 +97,24 @@ $claimer->finish;
 $open->query_safe(
 	q{BEGIN; DO $$ BEGIN FOR i IN 1000001..1330000 LOOP
 		BEGIN PERFORM bloom_remember('f', i); EXCEPTION WHEN division_by_zero THEN NULL; END;
-	END LOOP; END $$});
+	END LOOP; END $$}
+);
 for my $timeout (5, 20, 50)
 {
-	$open->query("SAVEPOINT s; SET LOCAL statement_timeout = $timeout; SELECT claim('f', 2000001, 9000000); ROLLBACK TO s");
+	$open->query(
+		"SAVEPOINT s; SET LOCAL statement_timeout = $timeout; SELECT claim('f', 2000001, 9000000); ROLLBACK TO s");
 }
 $open->{stderr} = q{};
 $open->query_safe("SAVEPOINT s; SELECT claim('f', ${_}0000001, ${_}0060000)") for 1 .. 9;
-is( sql(
+is(
+	sql(
 		$node, q{
 		BEGIN; SET LOCAL lock_timeout = 1; SELECT claim('other', 1, 100000);
 		SELECT pg_stat_get_xact_tuples_inserted('other'::regclass) < 100; ROLLBACK}
 	),
 	"100000\nt",
-	'a writer of another filter neither waits nor writes its keys piecemeal');
+	'a writer of another filter neither waits nor writes its keys piecemeal'
+);
 for my $key (1000001, 1200000, 1330000, 10000001, 90060000)
 {
 	like(errors_of("SET lock_timeout = 10; SELECT bloom_remember('f', $key)"), qr/lock timeout/, "$key is held");
@@ -109,25 +122,37 @@ for my $key (1000001, 1200000, 1330000, 10000001, 90060000)
 is(sql($node, q{BEGIN; SET LOCAL lock_timeout = 1; SELECT claim('f', 2000001, 2001000); ROLLBACK}),
 	1000, 'what was rolled back is not');
 $open->query_safe('ROLLBACK TO s; COMMIT');
-is(sql($node, q{SELECT keys FROM bloom_tables WHERE filter = 'f'::regclass}) - sql($node, q{SELECT bloom_seen('f', 600000)::int}),
-	200000 + 330000 + 8 * 60000, 'and the rest commits');
+is(
+	sql($node, q{SELECT keys FROM bloom_tables WHERE filter = 'f'::regclass}) -
+	  sql($node, q{SELECT bloom_seen('f', 600000)::int}),
+	200000 + 330000 + 8 * 60000,
+	'and the rest commits'
+);
 
 # Many open transactions fill the shared memory, and then write their claims early.
 my @holders = map { $node->background_psql('postgres') } 1 .. 9;
 
 $holders[$_]->query_safe("BEGIN; SELECT claim('counted', 1${_}000001, 1${_}060000)") for 0 .. $#holders;
 is(sql($node, q{SET lock_timeout = 1; SELECT claim('counted', 199001, 210000)}), 10000, 'a writer beside them goes on');
-like(errors_of("SET lock_timeout = 10; SELECT bloom_remember('counted', 1${_}059999)"), qr/lock timeout/, 'each holds its keys')
-  for 0, 8;
+like(
+	errors_of("SET lock_timeout = 10; SELECT bloom_remember('counted', 1${_}059999)"),
+	qr/lock timeout/,
+	'each holds its keys'
+) for 0, 8;
 $_->quit for @holders;
 
 # An insert does not wait for the keys that are being forgotten, and its own survive.
-is( cross(
+is(
+	cross(
 		q{SELECT cardinality(bloom_forget_each('kept', ARRAY(SELECT generate_series(1, 200000))))},
-		['SET lock_timeout = 1; INSERT INTO t SELECT generate_series(1, 200000, 200)'], 'COMMIT; BEGIN'),
+		['SET lock_timeout = 1; INSERT INTO t SELECT generate_series(1, 200000, 200)'],
+		'COMMIT; BEGIN'
+	),
 	q{},
-	'an insert goes on beside bloom_forget_each');
-is(sql($node, q{SELECT count(*) FROM generate_series(1, 200000) AS i WHERE bloom_seen('kept', i)}), 1000, 'its keys stay');
+	'an insert goes on beside bloom_forget_each'
+);
+is(sql($node, q{SELECT count(*) FROM generate_series(1, 200000) AS i WHERE bloom_seen('kept', i)}),
+	1000, 'its keys stay');
 
 # The run of a transaction that has rolled back can vanish while another is using it.
 sql($node, q{BEGIN; SELECT claim('other', 1, 50000); PREPARE TRANSACTION 'gone'});
@@ -143,7 +168,8 @@ my ($jobs, $output) = start_pgbench(
 	BEGIN;
 	INSERT INTO t SELECT id FROM (SELECT generate_series(700001, 705000) AS id ORDER BY random()) AS batch
 	WHERE bloom_remember('counted', id) ORDER BY id;
-	ROLLBACK;}, '-c4', '-t10');
+	ROLLBACK;}, '-c4', '-t10'
+);
 
 $jobs->finish;
 like($$output, qr{actually processed: 40/40}, 'sorted batches do not deadlock');
@@ -152,14 +178,16 @@ like($$output, qr{actually processed: 40/40}, 'sorted batches do not deadlock');
 ($jobs, $output) = start_pgbench($node, "SELECT bloom_remember('f', -(random() * 1e15)::bigint);\nANALYZE f;", '-T60');
 for my $level ('REPEATABLE READ', 'SERIALIZABLE')
 {
-	is( sql(
+	is(
+		sql(
 			$node, qq{
 			BEGIN ISOLATION LEVEL $level;
 			SELECT true = ANY (bloom_remember_each('f', ARRAY(SELECT generate_series(1, 200000)))), claim('f', 1, 200000);
 			COMMIT}
 		),
 		'f|0',
-		"$level: old keys stay old beside ANALYZE");
+		"$level: old keys stay old beside ANALYZE"
+	);
 }
 $jobs->kill_kill;
 $open->quit;

@@ -66,11 +66,11 @@ receive_row(TupleTableSlot *slot, DestReceiver *self)
 	if (!is_null)
 	{
 		MemoryContext caller = MemoryContextSwitchTo(receiver->load.scratch_memory);
-		uint64 hash = receiver->kind->hash(key, receiver->load.layout.seed);
+		uint64_t hash = receiver->kind->hash(key, receiver->load.layout.seed);
 
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(receiver->load.scratch_memory);
-		bloomx_load_hash(&receiver->load, hash);
+		bloomx_load_hashes(&receiver->load, &hash, 1);
 	}
 	return true;
 }

@@ -15,6 +15,9 @@
 /* One level of the sort distributes by at least this many bits. */
 #define FEWEST_LEVEL_BITS 5
 
+/* A group that fits in the CPU's cache gets enough bits to part most of its hashes. */
+#define MOST_LEVEL_BITS 12
+
 /* A search steps this far from its guess, and then this many times further each time. */
 #define FIRST_STEP 8
 #define STEP_FACTOR 4
@@ -25,7 +28,7 @@ distribute(const uint64_t *hashes, size_t count, int shift, int bits, uint64_t *
 		   uint32_t *starts)
 {
 	unsigned groups = 1U << bits;
-	uint64_t *next[BLOOMX_PARTITIONS];
+	uint32_t next[1 << MOST_LEVEL_BITS];
 
 	assert(count <= UINT32_MAX);
 	memset(starts, 0, (groups + 1) * sizeof(starts[0]));
@@ -35,7 +38,7 @@ distribute(const uint64_t *hashes, size_t count, int shift, int bits, uint64_t *
 	for (unsigned group = 0; group < groups; group++)
 	{
 		starts[group + 1] += starts[group];
-		next[group] = target + starts[group];
+		next[group] = starts[group];
 	}
 	for (size_t done = 0; done < count; done += POLL_STEP)
 	{
@@ -46,7 +49,7 @@ distribute(const uint64_t *hashes, size_t count, int shift, int bits, uint64_t *
 		for (size_t i = done; i < end; i++)
 		{
 			uint64_t hash = hashes[i];
-			uint64_t *place = next[(hash >> shift) & (groups - 1)]++;
+			uint64_t *place = target + next[(hash >> shift) & (groups - 1)]++;
 
 			/* There are too many streams of writes for the CPU to foresee. */
 			__builtin_prefetch((const void *) ((uintptr_t) place + CACHE_LINE_BYTES), 1);
@@ -70,7 +73,7 @@ bloomx_partition(const uint64_t *hashes, size_t count, uint64_t *target,
 static void
 nearly_sort(uint64_t *hashes, size_t count, uint64_t *scratch)
 {
-	uint32_t starts[BLOOMX_PARTITIONS + 1];
+	uint32_t starts[(1 << MOST_LEVEL_BITS) + 1];
 	uint64_t differing = 0;
 	int bits = FEWEST_LEVEL_BITS;
 
@@ -78,7 +81,9 @@ nearly_sort(uint64_t *hashes, size_t count, uint64_t *scratch)
 		differing |= hashes[i] ^ hashes[0];
 	if (differing == 0)
 		return;
-	while (bits < BLOOMX_PARTITION_BITS && count >> bits > 0)
+	while (bits < (count >> (MOST_LEVEL_BITS + 2) > 0 ? BLOOMX_PARTITION_BITS
+													  : MOST_LEVEL_BITS) &&
+		   count >> bits > 0)
 		bits++;
 
 	int unsorted_bits = 64 - __builtin_clzll(differing);
@@ -92,6 +97,22 @@ nearly_sort(uint64_t *hashes, size_t count, uint64_t *scratch)
 						scratch);
 }
 
+/* Moves each hash that is out of order one place down, with no branch to mispredict. */
+static void
+swap_neighbours(uint64_t *hashes, size_t count)
+{
+	uint64_t highest = hashes[0];
+
+	for (size_t i = 1; i < count; i++)
+	{
+		uint64_t hash = hashes[i];
+
+		hashes[i - 1] = hash < highest ? hash : highest;
+		highest = hash < highest ? highest : hash;
+	}
+	hashes[count - 1] = highest;
+}
+
 void
 bloomx_sort(uint64_t *hashes, size_t count)
 {
@@ -101,6 +122,8 @@ bloomx_sort(uint64_t *hashes, size_t count)
 
 		nearly_sort(hashes, count, scratch);
 		bloomx_host_free(scratch);
+		swap_neighbours(hashes, count);
+		swap_neighbours(hashes, count);
 	}
 	for (size_t i = 1; i < count; i++)
 	{

@@ -65,17 +65,19 @@ bloomx_load_count_as(BloomxLoad *load, uint64 partition)
 	bloomx_collector_count_as(&load->routes, partition);
 }
 
-/* Collects one key, and now and then reports progress. */
+/* Collects keys, and now and then reports progress. */
 void
-bloomx_load_hash(BloomxLoad *load, uint64 hash)
+bloomx_load_hashes(BloomxLoad *load, const uint64_t *hashes, size_t count)
 {
 	ResourceOwner caller = CurrentResourceOwner;
 
 	/* The keys may come from a portal that ends before the load does. */
 	CurrentResourceOwner = load->owner;
-	bloomx_collector_add(&load->routes, bloomx_route_of(&load->layout, hash));
+	for (size_t i = 0; i < count; i++)
+		bloomx_collector_add(&load->routes, bloomx_route_of(&load->layout, hashes[i]));
 	CurrentResourceOwner = caller;
-	if (++load->keys % KEYS_BETWEEN_CLOCK_READS == 0 && report_is_due(load))
+	load->keys += count;
+	if (load->keys % KEYS_BETWEEN_CLOCK_READS < count && report_is_due(load))
 		ereport(NOTICE,
 				errmsg("filter table \"%s\": read %llu keys", load->name,
 					   (unsigned long long) load->keys),

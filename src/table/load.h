@@ -31,7 +31,7 @@ extern void bloomx_load_begin(BloomxLoad *load, Oid relid, const BloomxLayout *l
 extern void bloomx_load_count_as(BloomxLoad *load, uint64 partition);
 extern BloomxCounts bloomx_load_take(BloomxLoad *load, const BloomxLayout *layout,
 									 int32 segment);
-extern void bloomx_load_hash(BloomxLoad *load, uint64 hash);
+extern void bloomx_load_hashes(BloomxLoad *load, const uint64_t *hashes, size_t count);
 extern uint64 bloomx_load_distinct(BloomxLoad *load);
 extern void bloomx_load_write(BloomxLoad *load, BloomxHandle *handle,
 							  const BloomxTable *table);

@@ -146,9 +146,8 @@ collect_old_keys(BloomxRefill *refill, const BloomxLiveSet *live)
 		BloomxCounts keys = bloomx_walk_counts(&walk);
 
 		bloomx_counts_keep_present(&keys, live);
-		for (size_t i = 0; i < keys.size; i++)
-			bloomx_load_hash(&refill->load,
-							 bloomx_hash_of(&refill->old.layout, keys.hashes[i]));
+		bloomx_routes_to_hashes(&refill->old.layout, keys.hashes, keys.size);
+		bloomx_load_hashes(&refill->load, keys.hashes, keys.size);
 		for (int i = 0; i < walk.segment.runs.count; i++)
 			checksums += walk.segment.runs.items[i].checksum;
 		has_bases &= walk.has_base;

@@ -130,6 +130,8 @@ bloomx_key_reader(Node *key)
 	BloomxKeyReader *reader = palloc(sizeof(BloomxKeyReader));
 
 	*reader = (BloomxKeyReader){.kind = bloomx_kind_of(key),
+								.column = IsA(key, Var) ? ((Var *) key)->varattno
+														: InvalidAttrNumber,
 								.expression =
 									ExecInitExpr(expression_planner((Expr *) key), NULL),
 								.context = CreateStandaloneExprContext()};
@@ -144,10 +146,13 @@ bloomx_hash_row(const BloomxKeyReader *reader, TupleTableSlot *row, uint64 seed,
 	MemoryContext caller = MemoryContextSwitchTo(reader->context->ecxt_per_tuple_memory);
 	bool is_null;
 
-	ResetExprContext(reader->context);
+	if (!reader->context->ecxt_per_tuple_memory->isReset)
+		ResetExprContext(reader->context);
 	reader->context->ecxt_scantuple = row;
 
-	Datum key = ExecEvalExpr(reader->expression, reader->context, &is_null);
+	Datum key = reader->column != InvalidAttrNumber
+					? slot_getattr(row, reader->column, &is_null)
+					: ExecEvalExpr(reader->expression, reader->context, &is_null);
 
 	if (!is_null)
 		*hash = reader->kind->hash(key, seed);

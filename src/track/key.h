@@ -12,6 +12,7 @@
 typedef struct BloomxKeyReader
 {
 	const BloomxKeyKind *kind;
+	AttrNumber column; /* if the key is one */
 	ExprState *expression;
 	ExprContext *context;
 } BloomxKeyReader;

@@ -127,8 +127,7 @@ bloomx_scan_keys(const BloomxTracker *tracker, Snapshot snapshot, uint64 seed,
 void
 bloomx_load_keys(const uint64_t *hashes, size_t count, void *load)
 {
-	for (size_t i = 0; i < count; i++)
-		bloomx_load_hash(load, hashes[i]);
+	bloomx_load_hashes(load, hashes, count);
 }
 
 /*

@@ -5,14 +5,15 @@ CREATE TABLE probes AS SELECT unnest(keys(1, 5000)) AS key;
 CREATE VIEW found AS SELECT count(*) FROM probes WHERE bloom_contains((SELECT f FROM stored), key);
 SELECT pg_column_size(f) / 7984 + 1 AS pages FROM stored \gset
 
--- One key a statement: a header and a block, however often it is asked.
-SELECT toast_reads('stored', $$SELECT f @> 'key1' FROM stored$$) <= 3 AS few_pages;
+-- One key a statement: a header and a block, until those have cost as much as a copy.
+CREATE VIEW one_key AS SELECT toast_reads('stored', $$SELECT f @> 'key1' FROM stored$$) AS pages;
+SELECT pages BETWEEN 2 AND 3 AS in_place FROM one_key;
 \set ECHO none
 \o /dev/null
-SELECT $$SELECT f @> 'key1' FROM stored$$ FROM generate_series(1, 300) \gexec
+SELECT 'TABLE one_key' FROM generate_series(1, 500) \gexec
 \o
 \set ECHO all
-SELECT filters FROM cached;
+TABLE one_key;
 
 -- Many keys: about one full read, by whatever route the filter comes.
 CREATE FUNCTION through_a_variable() RETURNS void LANGUAGE plpgsql AS $$
@@ -26,8 +27,7 @@ BEGIN
 END $$;
 CREATE FUNCTION cold_reads(statement text) RETURNS bigint LANGUAGE plpgsql AS $$
 BEGIN
-    SET bloomx.cache_size = 0;
-    RESET bloomx.cache_size;
+    UPDATE stored SET f = f::bytea::bloom;
     RETURN toast_reads('stored', statement);
 END $$;
 SELECT route, cold_reads(statement) BETWEEN :pages AND :pages * 1.5 AS read_once
@@ -38,7 +38,7 @@ FROM (VALUES
     ('variable', 'SELECT through_a_variable()')) AS routes (route, statement);
 SELECT toast_reads('stored', 'TABLE found') AS pages_when_warm;
 
--- An add takes over the cached copy.  The stored filter is not affected, nor is a second add.
+-- An add starts from the copy, which is not affected, and nor is a second add.
 SELECT hits(bloom_add_all(f, keys(1, 1500)), 1, 5000) AS added, hits(f, 1, 5000) AS stored,
        hits(bloom_add_all(f, keys(2001, 2100)), 1, 5000) AS added_again,
        bloom_add(f, 'x') = filled(1e6, 0.0001, 1, 1000) | bloom_add(bloom_new(1e6, 0.0001), 'x') AS same_bytes
@@ -80,15 +80,13 @@ BEGIN
 END $$;
 CALL add_and_commit();
 
--- The cache is bounded.  What does not fit is probed by slices.
+-- Filters can take turns, and can be probed with no copy at all.
 CREATE TABLE several AS SELECT i, filled(1e6, 0.0001, 1, i * 100) AS f FROM generate_series(1, 5) AS i;
-SET bloomx.cache_size = '6MB';
 SELECT i, count(*) FROM several JOIN probes ON f @> key GROUP BY i ORDER BY i;
-SELECT filters, bytes <= 6 * 1024 * 1024 AS bounded FROM cached;
 SET bloomx.cache_size = 0;
 TABLE found;
 SELECT hits(bloom_add_all(f, keys(1, 600)), 1, 5000) FROM stored;
-SELECT filters FROM cached;
+SELECT toast_reads('stored', 'TABLE found') > 1000 AS in_place;
 
 -- Compressed values, in line and out of line, are unpacked once even with no cache.
 CREATE TABLE compressed (n integer, f bloom);
@@ -98,8 +96,8 @@ SELECT n, pg_column_compression(f) IS NOT NULL AS compressed, pg_column_size(f) 
        (SELECT count(*) FROM probes WHERE f @> key) AS found, bloom_add(f, 'x') @> 'x' AS added
 FROM compressed;
 SELECT toast_reads('compressed', 'SELECT count(*) FROM probes WHERE (SELECT f FROM compressed WHERE n = 1e6) @> key') < 20 AS read_once;
-SELECT filters FROM cached;
+SELECT count(*) AS copies_left FROM pg_backend_memory_contexts WHERE name = 'bloomx private copy';
 
-DROP VIEW found;
+DROP VIEW found, one_key;
 DROP ROUTINE through_a_variable, cold_reads, add_and_commit;
 DROP TABLE stored, probes, in_line, several, compressed;

@@ -11,19 +11,16 @@ FROM lists ORDER BY size;
 SELECT outcome(format('SELECT %L::bytea::bloom', set_byte(f::bytea, at, get_byte(f::bytea, at) # 1))), count(*)
 FROM lists, generate_series(0, length(f::bytea) - 1) AS at WHERE size = 100 GROUP BY 1;
 
--- One key takes the header and two slices, and leaves no copy.
+-- One key takes the header and two slices.
 SET bloomx.cache_size = 0;
-RESET bloomx.cache_size;
 SELECT toast_reads('lists', $$SELECT f @> 'key1' FROM lists WHERE size = 200000$$) BETWEEN 3 AND 5 AS few_pages;
-SELECT filters FROM cached;
 SELECT f @> 1 FROM lists WHERE size = 100;
 
 -- The answers are exact, in place and from a copy.
-SET bloomx.cache_size = 0;
 SELECT size, hits(f, 1, 2000) AS first_keys, hits(f, 199001, 201000) AS last_keys FROM lists ORDER BY size;
 RESET bloomx.cache_size;
 SELECT size, hits(f, 1, 400000) FROM lists ORDER BY size;
-SELECT filters FROM cached;
+SELECT toast_reads('lists', 'SELECT hits(f, 1, 2000) FROM lists WHERE size = 200000') AS pages_with_a_copy;
 
 -- The same keys give the same bytes, however they came together.
 SELECT bloom_add_all(f, keys(150001, 200100)) = listed(1, 200100) AS added,

@@ -42,10 +42,6 @@ BEGIN
     RETURN pg_stat_get_xact_blocks_fetched(toast) - before;
 END $$;
 
-CREATE VIEW cached AS
-SELECT count(*) AS filters, coalesce(sum(total_bytes), 0) AS bytes
-FROM pg_backend_memory_contexts WHERE name = 'bloomx cached filter';
-
 CREATE VIEW temporary_files AS
 SELECT count(*) AS files FROM pg_ls_tmpdir() WHERE name LIKE 'pgsql_tmp' || pg_backend_pid() || '.%';
 

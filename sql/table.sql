@@ -118,10 +118,7 @@ SELECT trues(bloom_seen_each('loaded', ARRAY(SELECT generate_series(1, 200000)))
 TABLE temporary_files;
 
 -- One key a statement loads nothing.
-SET bloomx.cache_size = 0;
-RESET bloomx.cache_size;
-SELECT bloom_seen('loaded', 1), bloom_remember('loaded', 2);
-SELECT filters FROM cached;
+SELECT toast_reads('loaded', $$SELECT bloom_seen('loaded', 1), bloom_remember('loaded', 2)$$) < 20 AS few_pages;
 
 -- Maintenance.
 VACUUM FULL loaded;

@@ -82,6 +82,8 @@
 #include "catalog/syscache_ids.h"
 typedef SysCacheIdentifier BloomxCacheId;
 
+#define bloomx_new_tranche(name) LWLockNewTrancheId(name)
+#define bloomx_name_tranche(tranche, name) ((void) 0)
 #define bloomx_drop_early_aggregation(rel) ((rel)->grouped_rel = NULL)
 #define bloomx_initial_cost_nestloop(root, workspace, outer, inner, extra)               \
 	initial_cost_nestloop(root, workspace, JOIN_INNER, PGS_NESTLOOP_PLAIN, outer, inner, \
@@ -110,6 +112,8 @@ typedef SysCacheIdentifier BloomxCacheId;
 #else
 typedef int BloomxCacheId;
 
+#define bloomx_new_tranche(name) LWLockNewTrancheId()
+#define bloomx_name_tranche(tranche, name) LWLockRegisterTranche(tranche, name)
 #define bloomx_drop_early_aggregation(rel) ((void) 0)
 #define bloomx_initial_cost_nestloop(root, workspace, outer, inner, extra)               \
 	initial_cost_nestloop(root, workspace, JOIN_INNER, outer, inner, extra)

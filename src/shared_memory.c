@@ -19,11 +19,9 @@
 /*
  * Finds the memory of that name, or makes it and calls `initialize`.  It lasts until the
  * server stops, and stays mapped for the life of this process; so call this only once.
- * `on_detach` may be NULL, and is otherwise called when the process exits.
  */
 void *
-bloomx_shared_memory(const char *name, size_t size, void (*initialize)(void *memory),
-					 on_dsm_detach_callback on_detach)
+bloomx_shared_memory(const char *name, size_t size, void (*initialize)(void *memory))
 {
 	dsm_segment *segment;
 	bool found;
@@ -52,8 +50,6 @@ bloomx_shared_memory(const char *name, size_t size, void (*initialize)(void *mem
 	else if ((segment = dsm_attach(*handle)) == NULL)
 		elog(ERROR, "could not attach to shared memory \"%s\"", name);
 	dsm_pin_mapping(segment);
-	if (on_detach)
-		on_dsm_detach(segment, on_detach, (Datum) 0);
 	LWLockRelease(AddinShmemInitLock);
 	return dsm_segment_address(segment);
 }

@@ -5,10 +5,7 @@
 #ifndef BLOOMX_SHARED_MEMORY_H
 #define BLOOMX_SHARED_MEMORY_H
 
-#include "storage/dsm.h"
-
 extern void *bloomx_shared_memory(const char *name, size_t size,
-								  void (*initialize)(void *memory),
-								  on_dsm_detach_callback on_detach);
+								  void (*initialize)(void *memory));
 
 #endif

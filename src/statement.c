@@ -13,7 +13,7 @@
 
 #include "statement.h"
 
-static uint64 number = 1;
+static uint64 number = 1, client_number = 1;
 
 uint64
 bloomx_statement(void)
@@ -35,18 +35,30 @@ bloomx_statement(void)
 	return number;
 }
 
+uint64
+bloomx_client_statement(void)
+{
+	static TimestampTz last_start;
+	TimestampTz start = GetCurrentStatementStartTimestamp();
+
+	client_number += start != last_start;
+	last_start = start;
+	return client_number;
+}
+
 static void
 at_transaction_event(XactEvent event, void *arg)
 {
 	number++;
+	client_number++;
 }
 
 static void
 at_subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionId parent,
 						void *arg)
 {
-	if (event == SUBXACT_EVENT_ABORT_SUB)
-		number++;
+	number += event == SUBXACT_EVENT_ABORT_SUB;
+	client_number += event == SUBXACT_EVENT_ABORT_SUB;
 }
 
 void

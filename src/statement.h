@@ -16,4 +16,7 @@ extern void bloomx_statement_init(void);
  */
 extern uint64 bloomx_statement(void);
 
+/* The same, but it stays while one message of the client runs command after command. */
+extern uint64 bloomx_client_statement(void);
+
 #endif

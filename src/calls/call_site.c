@@ -12,8 +12,8 @@
 #include "utils/builtins.h"
 
 #include "keys/fields.h"
-#include "statement.h"
 #include "calls/call_site.h"
+#include "calls/viewpoint.h"
 #include "track/state.h"
 
 /* The state of a function whose second argument is a key or an array.  Takes fn_extra. */
@@ -48,7 +48,7 @@ find_field_types(BloomxCallSite *site, Oid filter)
 	list_free_deep(site->field_types);
 	site->field_types = copyObjectImpl(types);
 	site->filter = filter;
-	site->statement = bloomx_statement();
+	site->statement = bloomx_checks_version();
 	MemoryContextSwitchTo(caller);
 }
 
@@ -56,7 +56,7 @@ static inline List *
 field_types(BloomxCallSite *site, Oid filter)
 {
 	if (site->kind->key_type == BLOOMX_KEY_TEXT &&
-		unlikely(site->filter != filter || site->statement != bloomx_statement()))
+		unlikely(site->filter != filter || site->statement != bloomx_checks_version()))
 		find_field_types(site, filter);
 	return site->field_types;
 }

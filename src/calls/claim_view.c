@@ -10,7 +10,8 @@
 #include "utils/snapmgr.h"
 
 #include "calls/claim.h"
-#include "statement.h"
+#include "calls/viewpoint.h"
+
 #include "table/locks.h"
 #include "table/rights.h"
 #include "table/shared.h"
@@ -112,12 +113,23 @@ is_still_current(BloomxHandle *handle)
 	return is_current;
 }
 
+static inline BloomxViewpoint
+claimers_viewpoint(const BloomxHandle *handle)
+{
+	const BloomxView *view = &handle->views[BLOOMX_FOR_CLAIMS];
+	BloomxViewpoint viewpoint =
+		bloomx_own_viewpoint(handle, view, GetCurrentCommandId(false));
+
+	viewpoint.changes = view->viewpoint.changes;
+	return viewpoint;
+}
+
 static pg_noinline void
 prepare_statement(BloomxHandle *handle, BloomxAction action, BloomxKeyType key_type)
 {
 	BloomxView *view = &handle->views[BLOOMX_FOR_CLAIMS];
 
-	if (view->viewpoint.statement != bloomx_statement() ||
+	if (view->viewpoint.statement != bloomx_checks_version() ||
 		view->viewpoint.user != GetUserId())
 		handle->claim_rights = ACL_NO_RIGHTS;
 	bloomx_check_may_claim(handle->relid, action);
@@ -127,8 +139,7 @@ prepare_statement(BloomxHandle *handle, BloomxAction action, BloomxKeyType key_t
 	while (!(is_still_current(handle) && action == BLOOMX_REMEMBER) &&
 		   !try_read_latest(handle));
 	handle->claim_rights |= rights_for(action);
-	view->viewpoint.statement = bloomx_statement();
-	view->viewpoint.user = GetUserId();
+	view->viewpoint = claimers_viewpoint(handle);
 }
 
 /* Checks that the caller may change the table, with keys of that type.  Call first. */
@@ -136,10 +147,11 @@ void
 bloomx_begin_claims(const BloomxClaimant *claimant, BloomxKeyType key_type)
 {
 	BloomxHandle *handle = claimant->handle;
-	const BloomxViewpoint *viewpoint = &handle->views[BLOOMX_FOR_CLAIMS].viewpoint;
+	BloomxViewpoint viewpoint = claimers_viewpoint(handle);
 
-	if (unlikely(viewpoint->statement != bloomx_statement() ||
-				 viewpoint->user != GetUserId() || handle->is_outdated ||
+	if (unlikely(memcmp(&viewpoint, &handle->views[BLOOMX_FOR_CLAIMS].viewpoint,
+						sizeof(viewpoint)) != 0 ||
+				 handle->is_outdated ||
 				 (rights_for(claimant->action) & ~handle->claim_rights)))
 		prepare_statement(handle, claimant->action, key_type);
 	bloomx_require_key_type(handle, key_type);

@@ -8,8 +8,8 @@
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
 
-#include "statement.h"
 #include "calls/probe.h"
+#include "calls/viewpoint.h"
 #include "table/rights.h"
 #include "table/serializable.h"
 #include "table/shared.h"
@@ -24,20 +24,19 @@ needs_foreign_runs(BloomxPurpose purpose)
 	return purpose == BLOOMX_FOR_CONFLICTS;
 }
 
-static BloomxViewpoint
+static inline BloomxViewpoint
 viewpoint_of(const BloomxHandle *handle, BloomxPurpose purpose, Snapshot snapshot)
 {
-	return (BloomxViewpoint){
-		.statement = bloomx_statement(),
-		.user = GetUserId(),
-		.changes =
-			needs_foreign_runs(purpose) ? bloomx_changes_announced(handle->relid) : 0,
-		.xmin = snapshot->xmin,
-		.xmax = snapshot->xmax,
-		.running =
-			snapshot->xcnt + (snapshot->takenDuringRecovery ? snapshot->subxcnt : 0),
-		.command = snapshot->curcid,
-	};
+	BloomxViewpoint viewpoint =
+		bloomx_own_viewpoint(handle, &handle->views[purpose], snapshot->curcid);
+
+	viewpoint.changes =
+		needs_foreign_runs(purpose) ? bloomx_changes_announced(handle->relid) : 0;
+	viewpoint.xmin = snapshot->xmin;
+	viewpoint.xmax = snapshot->xmax;
+	viewpoint.running =
+		snapshot->xcnt + (snapshot->takenDuringRecovery ? snapshot->subxcnt : 0);
+	return viewpoint;
 }
 
 /*
@@ -92,7 +91,12 @@ read_view(BloomxHandle *handle, BloomxView *view, BloomxPurpose purpose,
 		bloomx_view_read(view, &table, scope, handle->memory);
 	}
 	bloomx_table_close(&table);
-	if (handle->pending && !bloomx_pending_can_answer(handle->pending, snapshot->curcid))
+}
+
+static void
+check_pending(const BloomxHandle *handle, CommandId command)
+{
+	if (!bloomx_pending_can_answer(handle->pending, command))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("filter table \"%s\" has changed too much since this query began",
 					   get_rel_name(handle->relid)),
@@ -118,9 +122,10 @@ bloomx_view_for(BloomxHandle *handle, BloomxPurpose purpose, Snapshot snapshot)
 				 memcmp(&viewpoint, &view->viewpoint, sizeof(viewpoint)) != 0))
 	{
 		read_view(handle, view, purpose, snapshot);
-		viewpoint.statement = bloomx_statement();
 		view->viewpoint = viewpoint;
 	}
+	if (handle->pending)
+		check_pending(handle, snapshot->curcid);
 	view->asked = snapshot;
 	view->snapshot = view->latest ? view->latest : snapshot;
 	return view;
@@ -141,6 +146,15 @@ bloomx_sum_counts(BloomxHandle *handle, BloomxView *view, CommandId reader,
 								 : NULL;
 
 	memset(sums, 0, count * sizeof(int64));
+
+	/* A single key's two lookups can wait for memory together. */
+	if (count == 1 && pending)
+	{
+		bloomx_pending_prefetch(pending, *hashes);
+		bloomx_view_add_counts(view, hashes, 1, BLOOMX_EXACT_SUM, sums);
+		*sums += bloomx_pending_sum(pending, *hashes, reader, &view->live);
+		return;
+	}
 	for (size_t i = 0; pending && i < count; i++)
 	{
 		if (i + KEYS_AHEAD < count)

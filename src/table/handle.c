@@ -86,6 +86,7 @@ bloomx_handle_written(BloomxHandle *handle)
 	CommandCounterIncrement();
 	bloomx_announce_change(handle->relid);
 	handle->has_written = true;
+	handle->written_before = GetCurrentCommandId(false);
 }
 
 /* Unless this is BLOOMX_TO_MAKE_ROOM, the transaction has run its last statement. */
@@ -178,7 +179,8 @@ end_transaction(void)
 		handle->pending = NULL;
 		handle->unwritable = 0;
 		handle->is_used = handle->is_locked = handle->has_written = false;
-		handle->needs_upkeep = false;
+		handle->needs_upkeep = handle->has_sql_writes = false;
+		handle->written_before = FirstCommandId;
 		handle->truncations = 0;
 		handle->answers[0] = handle->answers[1] = 0;
 		handle->emptied_in = handle->outran_snapshot_in = InvalidSubTransactionId;

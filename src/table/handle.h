@@ -44,6 +44,9 @@ typedef struct BloomxHandle
 	size_t
 		answers[2]; /* under SERIALIZABLE, that a key is absent and that it is present */
 	bool has_written;
+	CommandId written_before; /* later commands see all the rows that we have written */
+	bool has_sql_writes;      /* which the guard has let through, and that number does not
+								 cover */
 	bool needs_upkeep;
 	int truncations; /* of tracked tables, which have begun and not yet reached the filter
 					  */

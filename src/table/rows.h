@@ -78,7 +78,8 @@ typedef struct BloomxScan
 	List *in_heap; /* without an index, the places of all its rows */
 	int next;      /* among those */
 	int end;
-	int passed; /* versions that were neither visible nor foreign */
+	int64 floor; /* if not 0, the log is scanned down to this entry first */
+	int passed;  /* versions that were neither visible nor foreign */
 } BloomxScan;
 
 extern void bloomx_scan_begin(BloomxScan *scan, const BloomxTable *table,

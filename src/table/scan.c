@@ -23,6 +23,17 @@
 #include "core/hash.h"
 #include "table/rows.h"
 
+/*
+ * The index tests all the items of a page that a scan's range covers, and most of those
+ * in the log are dead.  So a scan of the log starts with the entries near the highest one
+ * that our last write found.  That is only a hint, and tables may share it.
+ */
+#define RECENT_ENTRIES 64
+static int64 highest_seen[16];
+
+/* A scan has an upper bound for each column of the key, and a lower one for the entry. */
+#define SCAN_KEYS (KEY_COLUMNS + 1)
+
 /* Where a row is, in the order of keys and in the heap. */
 typedef struct Place
 {
@@ -106,7 +117,7 @@ bloomx_scan_begin(BloomxScan *scan, const BloomxTable *table, Snapshot snapshot,
 		return;
 	}
 	scan->in_index = bloomx_index_beginscan(table->relation, table->primary_key,
-											&scan->not_dead, KEY_COLUMNS);
+											&scan->not_dead, SCAN_KEYS);
 	bloomx_scan_from(scan, PG_INT32_MAX, PG_INT64_MAX);
 }
 
@@ -124,12 +135,18 @@ places_above(const BloomxScan *scan, const Place *key)
 	return first;
 }
 
+static int64 *
+highest_seen_in(const BloomxScan *scan)
+{
+	return &highest_seen[RelationGetRelid(scan->table->relation) % lengthof(highest_seen)];
+}
+
 static void
 seek(BloomxScan *scan, int32 bucket, int64 entry, bool is_exact)
 {
 	StrategyNumber strategy =
 		is_exact ? BTEqualStrategyNumber : BTLessEqualStrategyNumber;
-	ScanKeyData keys[KEY_COLUMNS];
+	ScanKeyData keys[SCAN_KEYS];
 
 	if (scan->in_index == NULL)
 	{
@@ -145,11 +162,21 @@ seek(BloomxScan *scan, int32 bucket, int64 entry, bool is_exact)
 	else
 		ScanKeyInit(&keys[0], COLUMN_SEGMENT + 1, BTEqualStrategyNumber, F_INT4EQ,
 					Int32GetDatum(scan->segment));
-	ScanKeyInit(&keys[1], COLUMN_BUCKET + 1, strategy, is_exact ? F_INT4EQ : F_INT4LE,
-				Int32GetDatum(bucket));
+	scan->floor = scan->segment == BLOOMX_HEAD && bucket == BLOOMX_LOG_BUCKET &&
+						  entry == PG_INT64_MAX
+					  ? Max(*highest_seen_in(scan), RECENT_ENTRIES) - RECENT_ENTRIES
+					  : 0;
+
+	bool is_one_bucket = is_exact || scan->floor > 0;
+
+	ScanKeyInit(&keys[1], COLUMN_BUCKET + 1,
+				is_one_bucket ? BTEqualStrategyNumber : BTLessEqualStrategyNumber,
+				is_one_bucket ? F_INT4EQ : F_INT4LE, Int32GetDatum(bucket));
 	ScanKeyInit(&keys[2], COLUMN_ENTRY + 1, strategy, is_exact ? F_INT8EQ : F_INT8LE,
 				Int64GetDatum(entry));
-	index_rescan(scan->in_index, keys, KEY_COLUMNS, NULL, 0);
+	ScanKeyInit(&keys[3], COLUMN_ENTRY + 1, BTGreaterEqualStrategyNumber, F_INT8GE,
+				Int64GetDatum(scan->floor > 0 ? scan->floor : PG_INT64_MIN));
+	index_rescan(scan->in_index, keys, SCAN_KEYS, NULL, 0);
 }
 
 /*
@@ -173,8 +200,14 @@ static bool
 fetch_next(BloomxScan *scan)
 {
 	CHECK_FOR_INTERRUPTS();
-	if (scan->in_index)
-		return index_getnext_slot(scan->in_index, BackwardScanDirection, scan->slot);
+	while (scan->in_index)
+	{
+		if (index_getnext_slot(scan->in_index, BackwardScanDirection, scan->slot))
+			return true;
+		if (scan->floor == 0)
+			return false;
+		bloomx_scan_from(scan, BLOOMX_LOG_BUCKET, scan->floor - 1);
+	}
 	while (scan->next < scan->end)
 		if (table_tuple_fetch_row_version(scan->table->relation,
 										  &((Place *) list_nth(scan->in_heap,
@@ -198,6 +231,8 @@ bloomx_highest_entry(const BloomxTable *table, Snapshot snapshot, int32 segment,
 
 	Place place = fetch_next(&scan) ? place_of(scan.slot) : (Place){0};
 
+	if (place.bucket == BLOOMX_LOG_BUCKET)
+		*highest_seen_in(&scan) = place.entry;
 	bloomx_scan_end(&scan);
 	return place.bucket == bucket ? place.entry : 0;
 }

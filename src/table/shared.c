@@ -105,7 +105,7 @@ attach(void)
 		shared =
 			bloomx_shared_memory("bloomx claims",
 								 sizeof(Shared) + MaxBackends * sizeof(pg_atomic_uint32),
-								 initialize, NULL);
+								 initialize);
 	return shared;
 }
 

@@ -18,8 +18,10 @@ typedef struct BloomxViewpoint
 	uint32 changes; /* announced so far, for those who must see uncommitted rows */
 	TransactionId xmin;
 	TransactionId xmax;
-	uint32 running; /* between those two, and only ever falling */
-	CommandId command;
+	uint32 running;    /* between those two, and only ever falling */
+	CommandId command; /* or an earlier one that sees the same rows */
+	CommandId written_before;
+	int truncations;
 } BloomxViewpoint;
 
 typedef struct BloomxView
@@ -34,6 +36,7 @@ typedef struct BloomxView
 
 	/* The caller finds these out, each time that it has read the view. */
 	BloomxMode mode;
+	bool is_guarded;
 	BloomxLiveness live;
 
 	/* private */

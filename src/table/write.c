@@ -176,7 +176,6 @@ bloomx_delete_row(const BloomxTable *table, ItemPointerData tid)
 	HeapTupleData tuple = {.t_self = tid};
 	TM_FailureData failure;
 	Buffer buffer;
-	bool is_null;
 
 	if (!heap_fetch(table->relation, SnapshotAny, &tuple, &buffer, false) ||
 		bloomx_heap_delete(table->relation, &tid, GetCurrentCommandId(true), &failure) !=
@@ -184,13 +183,20 @@ bloomx_delete_row(const BloomxTable *table, ItemPointerData tid)
 		bloomx_report_concurrent_change(RelationGetRelid(table->relation));
 
 	fire_triggers(table->relation, TRIGGER_TYPE_DELETE, &tuple);
-	for (int column = COLUMN_FILTER; column <= COLUMN_HASHES; column++)
-	{
-		Datum value =
-			heap_getattr(&tuple, column + 1, RelationGetDescr(table->relation), &is_null);
 
-		if (!is_null)
-			bloomx_cache_forget(value);
-	}
+	Datum values[COLUMNS];
+	bool nulls[COLUMNS];
+
+	/* A run has one value, so its checksum gives that one's digest. */
+	heap_deform_tuple(&tuple, RelationGetDescr(table->relation), values, nulls);
+
+	int content = nulls[COLUMN_FILTER] ? COLUMN_HASHES : COLUMN_FILTER;
+	BloomxRow place = {.segment = DatumGetInt32(values[COLUMN_SEGMENT]),
+					   .bucket = DatumGetInt32(values[COLUMN_BUCKET]),
+					   .entry = DatumGetInt64(values[COLUMN_ENTRY])};
+
+	if (!nulls[content])
+		bloomx_cache_forget(values[content], DatumGetInt64(values[COLUMN_CHECKSUM]) ^
+												 bloomx_checksum_mask(&place));
 	ReleaseBuffer(buffer);
 }

@@ -18,6 +18,7 @@
 
 #include "compat.h"
 #include "symbols.h"
+#include "table/handle.h"
 #include "table/rights.h"
 #include "track/guard.h"
 #include "track/state.h"
@@ -87,6 +88,7 @@ bloomx_track_guard(PG_FUNCTION_ARGS)
 		return PointerGetDatum(NULL);
 	if (is_metadata(&row))
 		check_no_metadata(filter);
+	bloomx_handle(filter)->has_sql_writes = true;
 	return PointerGetDatum(TRIGGER_FIRED_BY_UPDATE(data->tg_event) ? data->tg_newtuple
 																   : data->tg_trigtuple);
 }

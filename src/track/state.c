@@ -37,6 +37,7 @@ typedef struct FilterState
 	bool is_outdated;
 	MemoryContext memory;
 	BloomxMode mode;
+	bool is_guarded;
 	Oid source;   /* invalid if the filter has none */
 	List *tables; /* the source and its partitions */
 	List *field_types;
@@ -90,6 +91,7 @@ describe(FilterState *state)
 									   : NULL;
 
 	state->mode = tracker ? tracker->mode : bloomx_read_mode(state->filter);
+	state->is_guarded = bloomx_always_fires(bloomx_guard_of(state->filter));
 	if (tracker == NULL)
 		return;
 
@@ -419,6 +421,7 @@ bloomx_check_current(BloomxView *view, const BloomxTable *filter)
 				errhint(
 					"Use it after the TRUNCATE, and not from a trigger of another table in it."));
 	view->mode = state->mode;
+	view->is_guarded = state->is_guarded;
 	/* A snapshot from before the filter was truncated sees only our own markers. */
 	if (state->is_current && view->head.has_metadata &&
 		state->stamps_version == view->head.stamps_version)

@@ -1,14 +1,16 @@
 /*
  * cache.h
- *	  This connection's copies of stored filters.  Only readers use the entries.
+ *	  What this connection knows of the stored filters that it probes.  Only readers use
+ *it.
  */
-#ifndef BLOOMX_CACHE_H
-#define BLOOMX_CACHE_H
+#ifndef BLOOMX_VALUE_CACHE_H
+#define BLOOMX_VALUE_CACHE_H
 
 #include "lib/ilist.h"
 
 #include "core/filter.h"
 #include "value/chunks.h"
+#include "value/pool.h"
 
 /* A statement with more probes than this is a bulk one, and may load filters. */
 #define BLOOMX_BULK_PROBES 64
@@ -20,71 +22,78 @@ typedef struct BloomxProbeCount
 	uint64 count;
 } BloomxProbeCount;
 
-/* One stored value.  A reader uses the first five fields, and `filter`. */
+/* Where a value is probed. */
+typedef enum BloomxPlace
+{
+	BLOOMX_IN_PLACE,
+	BLOOMX_IN_POOL,
+	BLOOMX_IN_PRIVATE
+} BloomxPlace;
+
+/* One stored value.  A reader uses the fields down to `map`, and `filter`. */
 typedef struct BloomxCacheEntry
 {
-	bool is_whole;         /* if not, filter.bytes holds only the header */
+	BloomxPlace place;
+	uint64 used_in;        /* the last statement that probed it */
+	BloomxPoolRef ref;     /* if it is in the pool */
 	struct varlena *datum; /* as callers pass it */
-	uint64 used_in;        /* the last statement that found or probed it */
 	BloomxProbeCount probes;
 	BloomxChunkMap *map; /* for probes in place, or NULL */
 
-	dlist_node node;    /* in the list of loaded, of idle, or of no entries */
-	uint64 key;         /* in the index */
-	bool is_indexed;    /* false once it is forgotten, or its id names another value */
-	int readers;        /* that pin the entry */
-	int borrowers;      /* that pin its copy too */
-	uint64 checked_in;  /* the last statement that compared it with storage */
-	uint64 slices;      /* spent on it */
-	MemoryContext copy; /* holds the whole filter, or is NULL */
-	int idle_seconds; /* since the copy was last used, as far as the timer has counted */
-	bool has_expired; /* the copy's pages are gone, and it must be evicted */
-	dlist_node map_node; /* in the list of entries with a map */
+	dlist_node node;      /* among the entries without a pin */
+	dlist_node map_node;  /* among those with a map */
+	dlist_node copy_node; /* among those with a private copy */
+	uint64 key;           /* in the index */
+	bool is_indexed;      /* false once it is forgotten, or its id names another value */
+	int pins;
+	uint64 checked_in;   /* the last statement that compared it with storage */
+	uint64 slices;       /* spent on it */
+	uint64 next_attempt; /* at so many of those, a copy is looked for again */
+	BloomxProbeCount statement_slices;
+	MemoryContext copy; /* holds the private copy */
 
+	/* Only its own layers are allocated.  Its bytes are those of the copy, if any. */
 	BloomxFilter filter;
-	uint8 header[BLOOMX_MAX_HEADER_BYTES];
 } BloomxCacheEntry;
 
-/* The setting bloomx.cache_size, in kilobytes. */
-extern int bloomx_cache_size;
+/* The part of a filter's struct that is in use. */
+static inline size_t
+bloomx_used_size(const BloomxFilter *filter)
+{
+	return offsetof(BloomxFilter, layers) + filter->layer_count * sizeof(BloomxLayer);
+}
 
 /* Defines the settings.  Called once, when the module is loaded. */
 extern void bloomx_cache_init(void);
 
 /*
- * Keeps copies from expiring until the transaction ends.  Call this before looking at an
- * entry's copy, unless the entry was found or used in this statement.
- */
-extern void bloomx_cache_enter(void);
-
-/*
- * Finds or makes the entry of an external or compressed datum.  An entry with the
- * given digest is trusted; any other is compared with the stored header once in
- * each statement.  Unless pinned, it lasts until another entry is found or loaded.
+ * Finds or makes the entry of an external or compressed datum.  An entry with the given
+ * digest is trusted; any other is compared with the stored header once in each statement.
+ * Unless pinned, it lasts until another entry is found.
  */
 extern BloomxCacheEntry *bloomx_cache_find(const struct varlena *datum,
 										   const uint64 *digest, uint64 statement);
 
-/* Keeps the entry and its header until CurrentMemoryContext is reset. */
+/* Keeps the entry until CurrentMemoryContext is reset. */
 extern void bloomx_cache_pin(BloomxCacheEntry *entry);
 
-/* Keeps the entry's bytes too, for as long.  The entry must be whole. */
-extern void bloomx_cache_pin_bytes(BloomxCacheEntry *entry);
+/* Adds to a statement's count of probes, and says whether it is then a bulk one. */
+extern bool bloomx_count_probes(BloomxProbeCount *so_far, size_t probes);
 
 /*
- * Announces probes of the entry, adds them to a statement's count, and loads a copy
- * if they justify one.  That may evict the copies of other entries.
+ * Announces probes of the entry, and finds or loads a copy if they justify one.  That
+ * can take other entries' copies away.
  */
-extern void bloomx_cache_use(BloomxCacheEntry *entry, size_t probes,
-							 BloomxProbeCount *so_far, uint64 statement);
+extern void bloomx_cache_use(BloomxCacheEntry *entry, size_t probes, bool is_bulk,
+							 uint64 statement);
 
-/*
- * Moves the entry's copy to CurrentMemoryContext, for the caller to change.  False
- * if it has no copy, or one that is pinned.  The entry itself must be pinned.
- */
-extern bool bloomx_cache_take_copy(BloomxCacheEntry *entry);
+/* A slice of a compressed value costs as much as a full read, and a tiny one has none. */
+extern bool bloomx_must_be_read_whole(const BloomxCacheEntry *entry);
 
-/* The stored value has been deleted or replaced: frees its copy once that is unpinned. */
-extern void bloomx_cache_forget(Datum value);
+/* The entry's copy has left the pool. */
+extern void bloomx_cache_lose_copy(BloomxCacheEntry *entry);
+
+/* The stored value has been deleted, or is about to be replaced. */
+extern void bloomx_cache_forget(Datum value, uint64 digest);
 
 #endif

@@ -1,6 +1,6 @@
 /*
  * in_place.c
- *	  Probing stored filters of which this connection has no copy.
+ *	  Probing stored filters that have no copy.
  *
  * The core asks for one slice at a time, but slices are read much faster together.  So a
  * group of probes is run in rounds.  In each round a probe gets the slices that it has
@@ -107,7 +107,7 @@ bloomx_probe_in_place(BloomxCacheEntry *const *entries, size_t stride,
 
 		if (entry == NULL)
 			continue;
-		Assert(!entry->is_whole);
+		Assert(entry->place == BLOOMX_IN_PLACE);
 		if (entry->map == NULL)
 		{
 			found[i] = bloomx_contains_by_slices(&entry->filter, hashes[i],

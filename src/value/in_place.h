@@ -1,6 +1,6 @@
 /*
  * in_place.h
- *	  Probing stored filters of which this connection has no copy.
+ *	  Probing stored filters that have no copy.
  */
 #ifndef BLOOMX_IN_PLACE_H
 #define BLOOMX_IN_PLACE_H
@@ -9,7 +9,7 @@
 
 /*
  * Sets found[i] to whether entries[i * stride] reports hashes[i], but skips entries
- * that are NULL.  The others must not be whole.
+ * that are NULL.  The others must have no copy.
  */
 extern void bloomx_probe_in_place(BloomxCacheEntry *const *entries, size_t stride,
 								  const uint64_t *hashes, size_t count, bool *found);

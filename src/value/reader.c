@@ -1,21 +1,25 @@
 /*
  * reader.c
- *	  Probing filter values wherever they are: in the datum, in TOAST, or in the cache.
+ *	  Probing filter values wherever they are: in the datum, in TOAST, or in a copy.
  *
- * Only a load evicts a copy during a call.  So each function first announces all
- * of its probes to the cache, and then uses the copies that exist without pinning
- * them.
+ * Each function first announces its probes to the cache, which may load copies.  It then
+ * enters the pool, checks that the copies are still there, and reads them.
  */
 #include "postgres.h"
 
 #include "miscadmin.h"
 
 #include "compat.h"
+#include "core/host.h"
 #include "statement.h"
 #include "value/errors.h"
 #include "value/in_place.h"
 #include "value/reader.h"
 #include "value/value.h"
+
+/* The most that is read of the pool without leaving it. */
+#define KEYS_AT_ONCE ((size_t) 4096)
+#define BYTES_AT_ONCE ((size_t) 1024 * 1024)
 
 struct BloomxReader
 {
@@ -55,14 +59,11 @@ bloomx_reader_open(Datum value, const uint64 *digest)
 	bloomx_read_whole(&parsed, value);
 
 	/* The reader, its filter and the bytes are one allocation. */
-	BloomxReader *reader =
-		palloc(sizeof(BloomxReader) + sizeof(BloomxFilter) + parsed.size);
-	BloomxFilter *filter = (BloomxFilter *) (reader + 1);
+	size_t size = bloomx_used_size(&parsed);
+	BloomxReader *reader = palloc(sizeof(BloomxReader) + size + parsed.size);
 
-	memcpy(filter, &parsed,
-		   offsetof(BloomxFilter, layers) + parsed.layer_count * sizeof(BloomxLayer));
-	filter->bytes = memcpy(filter + 1, parsed.bytes, parsed.size);
-	*reader = (BloomxReader){.filter = filter};
+	parsed.bytes = memcpy((char *) (reader + 1) + size, parsed.bytes, parsed.size);
+	*reader = (BloomxReader){.filter = memcpy(reader + 1, &parsed, size)};
 	return reader;
 }
 
@@ -73,49 +74,103 @@ bloomx_reader_header(const BloomxReader *reader)
 }
 
 static inline bool
-is_whole(const BloomxReader *reader)
+needs_announcing(const BloomxCacheEntry *entry, uint64 statement)
 {
-	return reader->entry == NULL || reader->entry->is_whole;
+	return entry && (entry->place == BLOOMX_IN_PLACE || entry->used_in != statement);
 }
 
-/* Makes probes that the cache has been told of. */
-static inline void
-probe(const BloomxReader *reader, const uint64_t *hashes, size_t count, bool *found)
+/*
+ * Announces probes, and says whether the filter's bytes are in memory.  If so, call
+ * end_access() as soon as they have been read.
+ */
+static inline bool
+begin_access(const BloomxReader *reader, size_t probes, uint64 statement)
 {
-	if (unlikely(!is_whole(reader)))
-		bloomx_probe_in_place(&reader->entry, 0, hashes, count, found);
-	else if (count == 1)
-		*found = bloomx_contains(reader->filter, *hashes);
-	else
-		bloomx_contains_each(reader->filter, hashes, count, found);
+	BloomxCacheEntry *entry = reader->entry;
+
+	for (;;)
+	{
+		if (unlikely(needs_announcing(entry, statement)))
+			bloomx_cache_use(entry, probes, bloomx_count_probes(reader->probes, probes),
+							 statement);
+		if (entry == NULL || entry->place != BLOOMX_IN_POOL)
+			return entry == NULL || entry->place == BLOOMX_IN_PRIVATE;
+		if (likely(bloomx_pool_is_valid(&entry->ref, bloomx_pool_enter())))
+			return true;
+		bloomx_pool_leave();
+		bloomx_cache_lose_copy(entry);
+	}
+}
+
+static inline void
+end_access(const BloomxReader *reader)
+{
+	if (reader->entry && reader->entry->place == BLOOMX_IN_POOL)
+		bloomx_pool_leave();
+}
+
+static inline void
+probe(const BloomxReader *reader, const uint64_t *hashes, size_t count, bool *found,
+	  uint64 statement)
+{
+	for (size_t done = 0; done < count; done += KEYS_AT_ONCE)
+	{
+		size_t step = Min(count - done, KEYS_AT_ONCE);
+
+		CHECK_FOR_INTERRUPTS();
+		if (unlikely(!begin_access(reader, count - done, statement)))
+		{
+			bloomx_probe_in_place(&reader->entry, 0, hashes + done, step, found + done);
+			continue;
+		}
+		if (step == 1)
+			found[done] = bloomx_contains(reader->filter, hashes[done]);
+		else
+			bloomx_contains_each(reader->filter, hashes + done, step, found + done);
+		end_access(reader);
+	}
 }
 
 void
 bloomx_probe(BloomxReader *reader, const uint64_t *hashes, size_t count, bool *found)
 {
-	if (reader->entry)
-		bloomx_cache_use(reader->entry, count, reader->probes, bloomx_statement());
-	probe(reader, hashes, count, found);
+	probe(reader, hashes, count, found, reader->entry ? bloomx_statement() : 0);
 }
 
 void
 bloomx_probe_value(Datum value, BloomxKeyType key_type, const uint64_t *hashes,
 				   size_t count, bool *found)
 {
+	uint64 statement = bloomx_statement();
 	BloomxFilter parsed;
 	BloomxReader reader = {.filter = &parsed};
 
 	if (bloomx_is_cacheable(value))
-		reader = reader_of_entry(value, NULL, bloomx_statement());
+		reader = reader_of_entry(value, NULL, statement);
 	else
 		bloomx_read_whole(&parsed, value);
 	if (unlikely(reader.filter->key_type != key_type))
 		bloomx_check_key_type(reader.filter->key_type, key_type);
+	probe(&reader, hashes, count, found, statement);
+}
 
-	/* Finding the entry has marked it as used, so only a load is left to consider. */
-	if (unlikely(!is_whole(&reader)))
-		bloomx_cache_use(reader.entry, count, reader.probes, reader.entry->used_in);
-	probe(&reader, hashes, count, found);
+/* Returns whether any of the readers has a copy in the pool. */
+static bool
+announce_pairs(BloomxReader *const *readers, size_t count, uint64 statement)
+{
+	bool is_bulk =
+			 bloomx_count_probes(&table_probes, count > BLOOMX_BULK_PROBES ? count : 1),
+		 uses_pool = false;
+
+	for (size_t i = 0; i < count; i++)
+	{
+		BloomxCacheEntry *entry = readers[i]->entry;
+
+		if (unlikely(needs_announcing(entry, statement)))
+			bloomx_cache_use(entry, 1, is_bulk, statement);
+		uses_pool |= entry && entry->place == BLOOMX_IN_POOL;
+	}
+	return uses_pool;
 }
 
 static void
@@ -125,30 +180,35 @@ probe_pair_batch(BloomxReader *const *readers, const uint64_t *hashes, size_t co
 	/* This stands in for filters that are not in memory, which are probed afterwards. */
 	static const BloomxFilter empty = {.kind = BLOOMX_EXACT};
 	const BloomxFilter *filters[BLOOMX_MAX_PAIRS];
-	uint64 statement = bloomx_statement();
-	bool all_whole = true;
+	BloomxCacheEntry *in_place[BLOOMX_MAX_PAIRS];
+	bool uses_pool = announce_pairs(readers, count, bloomx_statement()), is_done = true;
+	uint64 evictions = uses_pool ? bloomx_pool_enter() : 0;
 
 	for (size_t i = 0; i < count; i++)
 	{
 		BloomxCacheEntry *entry = readers[i]->entry;
 
-		if (entry && (!entry->is_whole || entry->used_in != statement))
-			bloomx_cache_use(entry, 1, readers[i]->probes, statement);
-	}
-	for (size_t i = 0; i < count; i++)
-	{
-		filters[i] = is_whole(readers[i]) ? readers[i]->filter : &empty;
-		all_whole &= is_whole(readers[i]);
+		if (entry && entry->place == BLOOMX_IN_POOL &&
+			unlikely(!bloomx_pool_is_valid(&entry->ref, evictions)))
+			bloomx_cache_lose_copy(entry);
+		in_place[i] = entry && entry->place == BLOOMX_IN_PLACE ? entry : NULL;
+		filters[i] = in_place[i] ? &empty : readers[i]->filter;
+		is_done &= in_place[i] == NULL;
 	}
 	bloomx_contains_pairs(filters, hashes, count, found);
-	if (all_whole)
+	if (uses_pool)
+		bloomx_pool_leave();
+	if (is_done)
 		return;
 
-	BloomxCacheEntry *entries[BLOOMX_MAX_PAIRS];
-
+	/* A value that has no slices may have lost its copy to another such value. */
 	for (size_t i = 0; i < count; i++)
-		entries[i] = is_whole(readers[i]) ? NULL : readers[i]->entry;
-	bloomx_probe_in_place(entries, 1, hashes, count, found);
+		if (in_place[i] && bloomx_must_be_read_whole(in_place[i]))
+		{
+			bloomx_probe(readers[i], &hashes[i], 1, &found[i]);
+			in_place[i] = NULL;
+		}
+	bloomx_probe_in_place(in_place, 1, hashes, count, found);
 }
 
 void
@@ -168,49 +228,64 @@ bloomx_probe_pairs(BloomxReader *const *readers, const uint64_t *hashes, size_t 
 	}
 }
 
-/* Announces one probe, and gives the way to the list's bytes: NULL if they are in memory.
- */
-static inline BloomxFetch
-fetch_for(BloomxReader *reader)
-{
-	if (reader->entry)
-		bloomx_cache_use(reader->entry, 1, reader->probes, bloomx_statement());
-	return is_whole(reader) ? NULL : bloomx_fetch_in_place;
-}
-
 void
 bloomx_reader_tallies(BloomxReader *reader, uint64_t hash, BloomxTallyVisitor visitor,
 					  void *arg)
 {
-	bloomx_visit_tallies(reader->filter, hash, fetch_for(reader), reader->entry, visitor,
-						 arg);
+	bool is_in_memory = begin_access(reader, 1, bloomx_statement());
+
+	bloomx_visit_tallies(reader->filter, hash,
+						 is_in_memory ? NULL : bloomx_fetch_in_place, reader->entry,
+						 visitor, arg);
+	end_access(reader);
 }
 
 BloomxTally
 bloomx_reader_first_tally(BloomxReader *reader)
 {
-	return bloomx_first_tally(reader->filter, fetch_for(reader), reader->entry);
+	bool is_in_memory = begin_access(reader, 0, bloomx_statement());
+	BloomxTally tally =
+		bloomx_first_tally(reader->filter, is_in_memory ? NULL : bloomx_fetch_in_place,
+						   reader->entry);
+
+	end_access(reader);
+	return tally;
 }
 
-/* As bloomx_reader_whole(), but a cached copy lasts only until the next load. */
-static void
-peek_whole(const BloomxReader *reader, BloomxFilter *filter)
+/* Gives the filter new bytes from a copy of it.  False if it has none, or loses it. */
+static bool
+read_copy(const BloomxReader *reader, BloomxFilter *filter)
 {
-	if (is_whole(reader))
-		*filter = *reader->filter;
-	else
-		bloomx_read_whole(filter, PointerGetDatum(reader->entry->datum));
-	if (filter->digest != reader->filter->digest)
-		bloomx_check_stored(BLOOMX_BAD_DIGEST);
+	uint64 statement = bloomx_statement();
+
+	if (reader->entry->place == BLOOMX_IN_PLACE)
+		return false;
+	filter->bytes = bloomx_host_alloc_value(filter->size);
+	for (size_t done = 0; done < filter->size; done += BYTES_AT_ONCE)
+	{
+		CHECK_FOR_INTERRUPTS();
+		if (!begin_access(reader, 0, statement))
+		{
+			bloomx_host_free_value(filter->bytes);
+			return false;
+		}
+		memcpy(filter->bytes + done, reader->filter->bytes + done,
+			   Min(filter->size - done, BYTES_AT_ONCE));
+		end_access(reader);
+	}
+	return true;
 }
 
+/* If the reader has an entry, the bytes are new ones that the caller may change. */
 void
 bloomx_reader_whole(BloomxReader *reader, BloomxFilter *filter)
 {
-	bloomx_cache_enter();
-	if (reader->entry && reader->entry->is_whole)
-		bloomx_cache_pin_bytes(reader->entry);
-	peek_whole(reader, filter);
+	memcpy(filter, reader->filter, bloomx_used_size(reader->filter));
+	if (reader->entry == NULL || read_copy(reader, filter))
+		return;
+	bloomx_read_whole(filter, PointerGetDatum(reader->entry->datum));
+	if (filter->digest != reader->filter->digest)
+		bloomx_check_stored(BLOOMX_BAD_DIGEST);
 }
 
 bool
@@ -219,18 +294,14 @@ bloomx_add_to_stored(BloomxFilter *result, BloomxReader *reader, BloomxKeyType k
 {
 	BloomxFilter filter;
 
-	bloomx_cache_enter();
-	peek_whole(reader, &filter);
+	bloomx_reader_whole(reader, &filter);
 	count = bloomx_keep_new(&filter, hashes, count);
 	if (count == 0)
 		return false;
-
-	/* The bytes are ours if they were read just now, or if the cache gives them up. */
-	bool may_overwrite =
-		reader->entry && (!is_whole(reader) || bloomx_cache_take_copy(reader->entry));
-
+	if (reader->entry)
+		bloomx_cache_forget(PointerGetDatum(reader->entry->datum), filter.digest);
 	bloomx_check_added(bloomx_add(result, &filter, key_type, hashes, count, siblings,
-								  may_overwrite),
+								  reader->entry != NULL),
 					   &filter, key_type);
 	return true;
 }

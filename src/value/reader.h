@@ -45,16 +45,15 @@ extern void bloomx_reader_tallies(BloomxReader *reader, uint64_t hash,
 extern BloomxTally bloomx_reader_first_tally(BloomxReader *reader);
 
 /*
- * Gives the whole filter, read-only: the cached copy, or one read into
- * CurrentMemoryContext.  Either lasts until that context is reset or the reader is
- * closed.  The cache cannot evict its copy before that reset.
+ * Gives the whole filter, read-only.  It lasts as long as the reader and
+ * CurrentMemoryContext.
  */
 extern void bloomx_reader_whole(BloomxReader *reader, BloomxFilter *filter);
 
 /*
  * Makes the filter with the hashes added, as bloomx_add() does, in
  * CurrentMemoryContext; false if none is new.  The stored value is about to be
- * replaced, so its cached copy is used up for the result.
+ * replaced, so its copy is the first to give way.
  */
 extern bool bloomx_add_to_stored(BloomxFilter *result, BloomxReader *reader,
 								 BloomxKeyType key_type, uint64_t *hashes, size_t count,

@@ -75,6 +75,17 @@ bloomx_read_header(BloomxFilter *filter, Datum value, uint8 *buffer)
 	bloomx_check_stored(bloomx_parse(filter, buffer, size));
 }
 
+static void
+fetch_all(const struct varlena *datum, uint8 *buffer)
+{
+	BloomxSlice all = {.map = bloomx_map_chunks(datum),
+					   .length = bloomx_datum_size(PointerGetDatum(datum)),
+					   .buffer = buffer};
+
+	bloomx_read_slices(&all, 1);
+	pfree(all.map);
+}
+
 /*
  * As detoast_attr(), but into huge pages, and placed so that the blocks, which
  * are the filter's last bytes, start on cache lines.
@@ -87,14 +98,22 @@ fetch_aligned(const struct varlena *datum, const struct varatt_external *pointer
 	char *end = (char *) TYPEALIGN(PG_CACHE_LINE_SIZE, memory + VARHDRSZ + size);
 	struct varlena *value =
 		(struct varlena *) TYPEALIGN_DOWN(ALIGNOF_INT, end - size - VARHDRSZ);
-	BloomxSlice all = {.map = bloomx_map_chunks(datum),
-					   .length = size,
-					   .buffer = (uint8 *) value + VARHDRSZ};
 
 	SET_VARSIZE(value, VARHDRSZ + size);
-	bloomx_read_slices(&all, 1);
-	pfree(all.map);
+	fetch_all(datum, (uint8 *) value + VARHDRSZ);
 	return value;
+}
+
+void
+bloomx_read_into(BloomxFilter *filter, Datum value, uint8 *buffer)
+{
+	bool pushed = ensure_snapshot(value);
+
+	fetch_all((struct varlena *) DatumGetPointer(value), buffer);
+	if (pushed)
+		PopActiveSnapshot();
+	bloomx_check_stored(bloomx_parse(filter, buffer, bloomx_datum_size(value)));
+	bloomx_check_stored(bloomx_check_digest(filter));
 }
 
 void

@@ -25,8 +25,10 @@ bloomx_is_cacheable(Datum value)
 		   VARATT_IS_COMPRESSED(DatumGetPointer(value));
 }
 
-/* An empty filter that takes n from its first keys; or, if p is 0, one that takes no
- * keys. */
+/*
+ * An empty filter that takes n from its first keys; or, if p is 0, one that takes no
+ * keys.
+ */
 extern Datum bloomx_shapeless_datum(double p, BloomxKeyType key_type);
 
 /* Makes a sealed, empty filter: of whole hashes if p is 0, and otherwise of that shape. */
@@ -46,6 +48,9 @@ extern void bloomx_read_header(BloomxFilter *filter, Datum value, uint8 *buffer)
  * holds it already.  Treat its bytes as read-only, and do not pfree them.
  */
 extern void bloomx_read_whole(BloomxFilter *filter, Datum value);
+
+/* The same for an external value that is not compressed, into a buffer of its size. */
+extern void bloomx_read_into(BloomxFilter *filter, Datum value, uint8 *buffer);
 
 /* Copies `length` bytes, from `offset` in the filter, to `buffer`. */
 extern void bloomx_read_slice(Datum value, size_t offset, size_t length, uint8 *buffer);

@@ -29,7 +29,7 @@ beside_open() {
     queried 'Claim 100,000 keys in another filter' "$1" ms "\\o /dev/null
         BEGIN; $2;
         \\o
-        \\! for run in 1 2 3 4 5; do psql -Xq -c BEGIN -c '\\\\timing' -c \"$writer\" | awk '/^Time/ {print \$2}'; done | sort -n | sed -n 3p"
+        \\! for run in 1 2 3 4 5; do psql -Xq -c BEGIN -c '\\timing' -c \"$writer\" | awk '/^Time/ {print \$2}'; done | sort -n | sed -n 3p"
     sql -c 'VACUUM claimed_ids, other_ids'
 }
 

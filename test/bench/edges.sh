@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2153  # run.sh sets WORK
-# Small tables, old snapshots, long transactions, partitions and pools.  To be sourced.
+# Small tables, old snapshots, long transactions and partitions.  To be sourced.
 #
 # Each case has its own size, whatever ROWS is, and drops what it creates.
 
@@ -123,28 +123,10 @@ SQL
     sql -c 'DROP TABLE ids, whole, split'
 }
 
-# Four more connections show what each further one costs.
-edge_idle_connections() {
-    local KEYS=80000000 work='Idle after probing a 200 MB filter' eight
-    local bulk='SELECT count(*) FROM generate_series(1, 1000000) AS i WHERE NOT bloom_contains((SELECT f FROM pooled), i)'
-    local memory="SELECT sum(address_space('RssAnon', pid)) FROM pg_stat_activity WHERE application_name = 'idle'"
-
-    sql -c "CREATE TABLE pooled AS SELECT bloom_agg(i, $KEYS, 0.0001) AS f FROM generate_series(1, 1000000) AS i"
-    queried "$work" '*the filter' MB 'SELECT pg_column_size(f) / 1e6 FROM pooled'
-    for _ in {1..8}; do open_connection "$bulk"; done
-    eight=$(sql -Atc "$memory")
-    record "$work" 'eight connections' MB "$eight"
-    for _ in {1..4}; do open_connection "$bulk"; done
-    queried "$work" 'each further one' MB "SELECT (($memory) - $eight) / 4"
-    close_connections
-    sql -c 'DROP TABLE pooled'
-}
-
 bench_edges() {
     edge_small_table
     edge_old_snapshot
     edge_long_transaction
     edge_partition_inserts
     edge_many_partitions
-    edge_idle_connections
 }

@@ -33,6 +33,7 @@ probe_row() {
     probe "bloom_contains, $1" "$absent"
     repeat warm "$PROBE_WORK" "bloom_contains, $1, join" 'SELECT count(*) FROM incoming, seen WHERE NOT bloom_contains(f, new_key)'
     first_probe "bloom_contains, $1" "$absent"
+    PGOPTIONS='-c max_parallel_workers_per_gather=1' probe "bloom_contains, $1, two processes" "$absent"
     one_key "filter row, $1" 'bloom_contains((SELECT f FROM seen), @key)'
     buffers "filter row, $1" seen 'SELECT FROM seen WHERE f @> url(1)'
 }

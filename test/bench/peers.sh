@@ -9,6 +9,7 @@ peer() {
     need_keys
     timed "$BUILD_WORK" "${1#\*}" "SET maintenance_work_mem = '1GB'" "$2"
     queried "$SIZE_WORK" "$1" MB "SELECT pg_relation_size('peer') / 1e6"
+    sql -c "SELECT pg_prewarm('t', 'read'), pg_prewarm('peer')" >/dev/null
     next_batch
     probe "$1" "NOT EXISTS (SELECT FROM t WHERE ${3//@key/new_key})" 1
     one_key "$1" "EXISTS (SELECT FROM t WHERE $3)"

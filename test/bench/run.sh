@@ -3,13 +3,15 @@
 #
 #   value    one filter row of ROWS keys, as Bloom bits and as whole hashes
 #   table    a filter table of ROWS keys, in batches and in streams
+#   pool     many connections on that filter table, and too little shared memory
+#   rows     one-row transactions beside a million keys, and OLD_COMMITS under an old snapshot, by default a million
 #   floor    the same inserts with no dedup
 #   hash     the same work on a hash index
 #   btree64  the same work on a unique B-tree of 64-bit hashes
 #   btree    the same work on a unique B-tree of the keys
 #   redis    a Redis set beside a filter table, at up to 9 million keys
 #   core     the core alone, beside libbloom
-#   edges    small tables, old snapshots, long transactions, partitions and pools
+#   edges    small tables, old snapshots, long transactions and partitions
 #   writer   bloom_track_concurrently and bloom_rebuild beside a writer, at 30 million rows
 #   partitions  two recipes on 365 partitions with 36 million rows, at default settings
 #   release  the tracked table's times and size, beside release 1.1
@@ -56,6 +58,8 @@ HERE=$(cd "$(dirname "$0")" && pwd)
 . "$HERE/counts.sh"
 # shellcheck source=test/bench/retention.sh
 . "$HERE/retention.sh"
+# shellcheck source=test/bench/pool.sh
+. "$HERE/pool.sh"
 # shellcheck source=test/bench/claims.sh
 . "$HERE/claims.sh"
 
@@ -66,7 +70,7 @@ bench_large() { sql -v keys="${LARGE_ROWS:-1000000000}" -f "$HERE/large.sql"; }
 KEYS=${ROWS:-9000000}
 [[ $KEYS =~ ^[1-9][0-9]{5,8}$ ]] || die "ROWS must be a whole number from 100000 to 999999999, not \"$KEYS\"."
 [ $# -gt 0 ] ||
-    set -- value table floor hash btree64 btree redis core edges writer partitions release check deletes drops year repeated claims
+    set -- value table pool rows floor hash btree64 btree redis core edges writer partitions release check deletes drops year repeated claims
 for part in "$@"; do
     declare -F "bench_$part" >/dev/null || die "there is no benchmark \"$part\"; see test/bench/run.sh."
 done
@@ -77,10 +81,10 @@ mkdir -p "$(dirname "$RESULTS")"
 : >>"$RESULTS" || die "RESULTS must name a file that can be written."
 
 set_up
-# wal_level only speeds up the set-up.
-start_server "shared_buffers = ${SHARED_BUFFERS:-4GB}" "max_wal_size = 8GB" "checkpoint_timeout = 1min" \
+# wal_level only speeds up the set-up.  Without full-page writes, an index is as fast as it is long after a checkpoint.
+start_server "shared_buffers = ${SHARED_BUFFERS:-4GB}" "max_wal_size = 8GB" "full_page_writes = off" "max_connections = 120" \
     "wal_level = minimal" "max_wal_senders = 0" "max_parallel_workers_per_gather = 0" "client_min_messages = warning"
-sql -c 'CREATE EXTENSION bloomx' -f "$HERE/url.sql" -f "$HERE/setup.sql"
+sql -c 'CREATE EXTENSION bloomx' -c 'CREATE EXTENSION pg_prewarm' -f "$HERE/url.sql" -f "$HERE/setup.sql"
 
 for part in "$@"; do
     say "Measuring $part, $SECONDS s into the run"

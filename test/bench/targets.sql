@@ -8,7 +8,7 @@
 \set many '1,000-row transaction'
 \set one 'One-row transaction, 4 clients'
 \set bits 'bloom_contains, Bloom bits'
-\set idle 'Idle after probing a 200 MB filter'
+\set held 'One-row transaction under an old snapshot'
 \set check 'Check and repair'
 \pset footer off
 WITH targets (work, subject, kind, other, target) AS (VALUES
@@ -26,7 +26,7 @@ WITH targets (work, subject, kind, other, target) AS (VALUES
     (:'one', 'bloom_remember', 'speed', 'hash index', 1),
     (:'one', 'bloom_remember, tracked', 'speed', 'hash index', 1),
     (:'one', 'bloom_seen, tracked', 'speed', 'hash index', 1),
-    ('Build', 'bloom_agg, Bloom bits', 'ratio', 'count(key)', 1.6),
+    ('Build', 'bloom_agg, Bloom bits', 'ratio', 'count(key)', 1.5),
     ('Build', 'bloom_agg, whole hashes', 'ratio', 'count(key)', 2.5),
     ('Peak private memory of bloom_agg', 'whole hashes', 'ratio', 'twice the whole hashes, and work_mem', 1),
     ('Size', 'filter row, whole hashes', 'size', NULL, 495),
@@ -52,8 +52,25 @@ WITH targets (work, subject, kind, other, target) AS (VALUES
     ('Unique across partitions: 100,000 rows', 'the recipe', 'speed', 'side table', 4),
     ('Unique across partitions: size', 'the recipe', 'ratio', 'side table', 0.2),
     ('Find one key in 365 partitions', 'the recipe', 'speed', 'the plain query', 20),
-    (:'idle', 'eight connections', 'value', NULL, 650),
-    (:'idle', 'each further one', 'value', NULL, 30),
+    (:'probe', 'bloom_seen, first statement', 'ratio', 'bloom_seen', 1.6),
+    (:'probe', :'bits' || ', first statement', 'ratio', :'bits', 1.6),
+    (:'probe', 'bloom_seen', 'ratio', 'no dedup', 3),
+    (:'probe', :'bits', 'ratio', 'no dedup', 2.2),
+    (:'probe', 'bloom_seen, a fifth of it in the pool', 'ratio', 'bloom_seen, first statement of release 1.1', 2),
+    (:'probe', 'bloom_seen, 64 MB of shared memory', 'ratio', 'bloom_seen, first statement of release 1.1', 2),
+    ('Pool: probe 1,000 rows', '16 connections', 'speed', 'one connection', 1.2),
+    ('Pool: insert 1,000 rows', '16 connections', 'speed', 'one connection', 1.2),
+    ('A hundred connections', 'each, beside the copy', 'value', NULL, 4),
+    ('A hundred connections', 'all their dynamic shared memory', 'ratio', 'the filter', 1.5),
+    ('Pages read after a fold', 'a million probes', 'ratio', 'the filter', 0.1),
+    (:'one', 'bloom_remember, tracked', 'speed', 'unique B-tree', 1),
+    ('One-row transaction beside a million keys', 'bloom_remember', 'ratio', 'primary key', 1),
+    (:'held', 'bloom_remember, last tenth', 'ratio', 'primary key', 1.2),
+    (:'held', 'bloom_remember, last tenth', 'ratio', 'bloom_remember, first tenth', 1.1),
+    ('Memory over one-row commits under an old snapshot', 'at the end', 'ratio', 'after a tenth', 1.1),
+    ('Unbatched: bloom_seen in a trigger', 'this source', 'speed', 'release 1.1', 2),
+    ('Unbatched: bloom_remember in a trigger', 'this source', 'speed', 'release 1.1', 2),
+    ('Build', 'bloom_track', 'ratio', 'count(key)', 2),
     ('Against 1.1: the tracked job', 'this source', 'ratio', 'release 1.1', 1.1),
     ('Against 1.1: 1,000-row transaction', 'this source', 'ratio', 'release 1.1', 1.1),
     ('Against 1.1: size', 'this source', 'ratio', 'release 1.1', 1),

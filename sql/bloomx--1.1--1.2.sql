@@ -46,6 +46,28 @@ CREATE FUNCTION bloom_check(filter regclass, OUT missing bigint, OUT extra bigin
     AS 'MODULE_PATHNAME', 'bloomx_sql_check' LANGUAGE c;
 COMMENT ON FUNCTION bloom_check(regclass) IS 'verify the rows of a filter table, and compare it with its source';
 
+CREATE FUNCTION bloom_unique(
+    source regclass, key_columns text, name text DEFAULT NULL, if_not_exists boolean DEFAULT false) RETURNS regclass
+    AS 'MODULE_PATHNAME', 'bloomx_sql_unique' LANGUAGE c;
+COMMENT ON FUNCTION bloom_unique(regclass, text, text, boolean) IS 'track a key, and refuse a second row with it in any partition';
+
+DO $do$
+DECLARE
+    key_type text;
+BEGIN
+    FOREACH key_type IN ARRAY ARRAY['text', 'bigint', 'uuid', 'bytea'] LOOP
+        EXECUTE pg_catalog.replace($sql$
+CREATE FUNCTION bloom_partitions(filter regclass, key KEY) RETURNS SETOF regclass
+    AS 'MODULE_PATHNAME', 'bloomx_sql_partitions' LANGUAGE c STABLE PARALLEL RESTRICTED COST 50 ROWS 1 SUPPORT bloom_key_support;
+COMMENT ON FUNCTION bloom_partitions(regclass, KEY) IS 'the partitions of a tracked table that have the key';
+
+CREATE FUNCTION bloom_find(source anyelement, filter regclass, key KEY) RETURNS SETOF anyelement
+    AS 'MODULE_PATHNAME', 'bloomx_sql_find' LANGUAGE c STABLE PARALLEL RESTRICTED COST 2000 ROWS 1 SUPPORT bloom_key_support;
+COMMENT ON FUNCTION bloom_find(anyelement, regclass, KEY) IS 'the rows of a tracked table that have the key';
+$sql$, 'KEY', key_type);
+    END LOOP;
+END $do$;
+
 COMMENT ON FUNCTION bloom_track_key(regclass, oid, "any", "any")
     IS 'condition of the update and delete triggers of bloom_track';
 COMMENT ON FUNCTION bloom_track_guard() IS 'trigger that keeps SQL from changing the rows of a filter table';
@@ -69,11 +91,12 @@ ALTER EVENT TRIGGER bloom_track_retype ENABLE ALWAYS;
 COMMENT ON EVENT TRIGGER bloom_track_retype
     IS 'lets a key column of a tracked table change its type, and refuses harmful changes to a filter table';
 
--- The view gets a column.  Replacing it keeps the views and grants that depend on it.
+-- The view gets two columns.  Replacing it keeps the views and grants that depend on it.
 
 ALTER FUNCTION bloom_table_state(regclass) RENAME TO bloom_table_state_1_1;
 CREATE FUNCTION bloom_table_state(
-    filter regclass, OUT source regclass, OUT key_columns text, OUT state text, OUT keep_deleted boolean)
+    filter regclass, OUT source regclass, OUT key_columns text, OUT state text, OUT keep_deleted boolean,
+    OUT is_unique boolean)
     AS 'MODULE_PATHNAME', 'bloomx_sql_table_state' LANGUAGE c STABLE STRICT;
 COMMENT ON FUNCTION bloom_table_state(regclass) IS 'implementation of the view bloom_tables';
 
@@ -82,7 +105,7 @@ COMMENT ON FUNCTION bloom_table_state(regclass) IS 'implementation of the view b
 CREATE OR REPLACE VIEW bloom_tables AS
 SELECT tables.filter, (tracker).source, (tracker).key_columns, (info).keys, (info).capacity, (info).p,
        (info).current_p, pg_catalog.pg_total_relation_size(tables.filter) AS bytes, (info).key_type, (tracker).state,
-       (tracker).keep_deleted
+       (tracker).keep_deleted, (tracker).is_unique
 FROM (
     SELECT c.oid::pg_catalog.regclass AS filter
     FROM pg_catalog.pg_class AS c

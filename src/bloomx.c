@@ -8,16 +8,16 @@
 #include "utils/guc.h"
 
 #include "build/spool.h"
+#include "commands/retype.h"
 #include "compat.h"
 #include "core/kernels.h"
-#include "statement.h"
-#include "value/cache.h"
 #include "plan/hooks.h"
+#include "statement.h"
 #include "table/handle.h"
 #include "table/load.h"
 #include "track/feed.h"
-#include "track/retype.h"
 #include "track/state.h"
+#include "value/cache.h"
 
 BLOOMX_MODULE_MAGIC;
 

@@ -11,6 +11,11 @@
 
 #if PG_VERSION_NUM >= 160000
 #include "varatt.h"
+#define bloomx_map_columns(from, to) build_attrmap_by_name(from, to, false)
+#define bloomx_redirect_checked_table(query, entry, table)                               \
+	(*getRTEPermissionInfo((query)->rteperminfos, entry) =                               \
+		 (RTEPermissionInfo){.type = T_RTEPermissionInfo, .relid = (table)},             \
+	 (entry)->relid = (table))
 #define bloomx_mark_nullable(var, join) ((var)->varnullingrels = bms_make_singleton(join))
 #define bloomx_function_aclcheck(function, role)                                         \
 	object_aclcheck(ProcedureRelationId, function, role, ACL_EXECUTE)
@@ -21,6 +26,9 @@
 						 ShareRowExclusiveLock)
 #else
 #define bloomx_mark_nullable(var, join) ((void) 0)
+#define bloomx_map_columns(from, to) build_attrmap_by_name(from, to)
+#define bloomx_redirect_checked_table(query, entry, table)                               \
+	((entry)->requiredPerms = 0, (entry)->relid = (table))
 
 /* Before 16 every input error is a hard one. */
 #define errsave(context, ...)                                                            \
@@ -55,12 +63,14 @@
 #define BLOOMX_EXECUTOR_RUN_PARAMETERS                                                   \
 	QueryDesc *query, ScanDirection direction, uint64 count
 #define BLOOMX_EXECUTOR_RUN_ARGUMENTS query, direction, count
+#define bloomx_run_to_end(query) ExecutorRun(query, ForwardScanDirection, 0)
 #define BLOOMX_MODULE_MAGIC                                                              \
 	PG_MODULE_MAGIC_EXT(.name = "bloomx", .version = BLOOMX_VERSION)
 #else
 #define BLOOMX_EXECUTOR_RUN_PARAMETERS                                                   \
 	QueryDesc *query, ScanDirection direction, uint64 count, bool only_once
 #define BLOOMX_EXECUTOR_RUN_ARGUMENTS query, direction, count, only_once
+#define bloomx_run_to_end(query) ExecutorRun(query, ForwardScanDirection, 0, true)
 #define BLOOMX_MODULE_MAGIC PG_MODULE_MAGIC
 #endif
 
@@ -82,6 +92,8 @@
 #include "catalog/syscache_ids.h"
 typedef SysCacheIdentifier BloomxCacheId;
 
+#define bloomx_plan_query(query, text, parameters)                                       \
+	pg_plan_query(query, text, 0, parameters, NULL)
 #define bloomx_new_tranche(name) LWLockNewTrancheId(name)
 #define bloomx_name_tranche(tranche, name) ((void) 0)
 #define bloomx_drop_early_aggregation(rel) ((rel)->grouped_rel = NULL)
@@ -112,6 +124,8 @@ typedef SysCacheIdentifier BloomxCacheId;
 #else
 typedef int BloomxCacheId;
 
+#define bloomx_plan_query(query, text, parameters)                                       \
+	pg_plan_query(query, text, 0, parameters)
 #define bloomx_new_tranche(name) LWLockNewTrancheId()
 #define bloomx_name_tranche(tranche, name) LWLockRegisterTranche(tranche, name)
 #define bloomx_drop_early_aggregation(rel) ((void) 0)

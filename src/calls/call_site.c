@@ -11,12 +11,12 @@
 
 #include "utils/builtins.h"
 
-#include "keys/fields.h"
 #include "calls/call_site.h"
 #include "calls/viewpoint.h"
+#include "keys/fields.h"
 #include "track/state.h"
 
-/* The state of a function whose second argument is a key or an array.  Takes fn_extra. */
+/* The state of a function whose last argument is a key or an array.  Takes fn_extra. */
 BloomxCallSite *
 bloomx_call_site(FunctionCallInfo fcinfo)
 {
@@ -24,11 +24,12 @@ bloomx_call_site(FunctionCallInfo fcinfo)
 
 	if (unlikely(call->fn_extra == NULL))
 	{
-		BloomxCallSite site = {.kind = bloomx_resolve_key_argument(fcinfo, 1),
+		BloomxCallSite site = {.kind =
+								   bloomx_resolve_key_argument(fcinfo, PG_NARGS() - 1),
 							   .memory = call->fn_mcxt};
 
 		if (call->fn_expr && IsA(call->fn_expr, FuncExpr))
-			site.key = lsecond(((FuncExpr *) call->fn_expr)->args);
+			site.key = llast(((FuncExpr *) call->fn_expr)->args);
 		call->fn_extra =
 			memcpy(MemoryContextAlloc(call->fn_mcxt, sizeof(site)), &site, sizeof(site));
 	}

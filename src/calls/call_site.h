@@ -5,6 +5,8 @@
 #ifndef BLOOMX_CALLS_CALL_SITE_H
 #define BLOOMX_CALLS_CALL_SITE_H
 
+#include "nodes/pg_list.h"
+
 #include "keys/keys.h"
 
 typedef struct BloomxCallSite

@@ -104,8 +104,8 @@ count_of(const BloomxClaimant *claimant, BloomxView *view, const BloomxLookahead
 /*
  * The writer of a run that may change the answer, if any.  A key that seems new may be
  * about to come, and one that is present may be about to be forgotten.  A key whose row
- * is being deleted is still old.  A writer that has ended, as by COMMIT PREPARED, was not
- * announced, and then the wait only makes us read again.
+ * is being deleted is still old, unless it is unique.  A writer that has ended, as by
+ * COMMIT PREPARED, was not announced, and then the wait only makes us read again.
  */
 static TransactionId
 find_rival(const BloomxView *view, BloomxAction action, uint64_t hash, int64 sum)
@@ -119,8 +119,9 @@ find_rival(const BloomxView *view, BloomxAction action, uint64_t hash, int64 sum
 		int64 change;
 
 		bloomx_probe_foreign(run, &view->head.layout, &hash, 1, &in_run, &change);
-		if (in_run && ((sum > 0 ? change < 0 && view->mode != BLOOMX_COUNTS_ROWS
-								: action == BLOOMX_REMEMBER) ||
+		if (in_run && ((sum > 0 ? view->is_unique ||
+									  (change < 0 && view->mode != BLOOMX_COUNTS_ROWS)
+								: action != BLOOMX_FORGET) ||
 					   !TransactionIdIsInProgress(run->writer)))
 			return run->writer;
 	}
@@ -133,9 +134,10 @@ remember(const BloomxClaimant *claimant, uint64 hash)
 {
 	BloomxHandle *handle = claimant->handle;
 
-	if (handle->views[BLOOMX_FOR_CLAIMS].mode == BLOOMX_STANDS_ALONE)
+	if (handle->views[BLOOMX_FOR_CLAIMS].mode == BLOOMX_STANDS_ALONE ||
+		claimant->action == BLOOMX_INSERT_ROW)
 	{
-		bloomx_pending_add(bloomx_handle_pending(handle), hash, BLOOMX_NO_PARTITION, 1);
+		bloomx_pending_add(bloomx_handle_pending(handle), hash, claimant->partition, 1);
 		return;
 	}
 	if (claimant->scope == 0 &&
@@ -163,15 +165,28 @@ forget(BloomxHandle *handle, uint64 hash, int64 sum, int64 amount)
 
 /* This is the wait for a row's lock, with its wait event, timeouts and deadlock check. */
 static void
-wait_for(BloomxHandle *handle, BloomxAttempt *attempt, TransactionId rival)
+await_end(BloomxAttempt *attempt, TransactionId rival)
 {
 	bloomx_unlock_last_slot(attempt);
 	XactLockTableWait(rival, NULL, NULL, XLTW_None);
 	attempt->ended = rival;
 	attempt->has_version = false;
+}
 
-	/* COMMIT PREPARED is not announced. */
+/* COMMIT PREPARED is not announced, so the rows are read again in any case. */
+static void
+wait_for(BloomxHandle *handle, BloomxAttempt *attempt, TransactionId rival)
+{
+	await_end(attempt, rival);
 	bloomx_read_latest(handle);
+}
+
+static inline bool
+is_ours(BloomxClaimOutcome outcome, const BloomxAttempt *attempt)
+{
+	return likely(outcome == BLOOMX_GRANTED) ||
+		   (outcome == BLOOMX_HELD &&
+			TransactionIdIsCurrentTransactionId(attempt->holder));
 }
 
 /*
@@ -194,7 +209,8 @@ settle(const BloomxClaimant *claimant, const BloomxLookahead *ahead, size_t plac
 		int64 sum = count_of(claimant, view, ahead, place);
 		TransactionId rival = InvalidTransactionId;
 
-		if (!forgets && sum <= 0 && has_own_claim(handle, attempt->hash))
+		if (claimant->action == BLOOMX_REMEMBER && sum <= 0 &&
+			has_own_claim(handle, attempt->hash))
 		{
 			attempt->takes = false;
 			return sum;
@@ -208,20 +224,42 @@ settle(const BloomxClaimant *claimant, const BloomxLookahead *ahead, size_t plac
 			wait_for(handle, attempt, rival);
 			continue;
 		}
-		if (!attempt->takes && (forgets || view->mode == BLOOMX_COUNTS_ROWS))
+		if (!attempt->takes &&
+			(forgets || (view->mode == BLOOMX_COUNTS_ROWS && !view->is_unique)))
 			return sum;
 
 		BloomxClaimOutcome outcome = bloomx_try_claim(attempt);
 
-		if (likely(outcome == BLOOMX_GRANTED) ||
-			(outcome == BLOOMX_HELD &&
-			 TransactionIdIsCurrentTransactionId(attempt->holder)))
+		if (is_ours(outcome, attempt))
 			return sum;
 		if (outcome == BLOOMX_HELD)
 			wait_for(handle, attempt, attempt->holder);
 		else if (outcome == BLOOMX_NEEDS_LAST_SLOT)
 			bloomx_lock_last_slot(attempt);
 	}
+}
+
+/* Doing this before a claim, and not after, lets a row take over that claim's entry. */
+static inline void
+make_room_for_claim(void)
+{
+	if (likely(!bloomx_claims_exceed_share()))
+		return;
+	bloomx_write_claims();
+	bloomx_do_all_upkeep();
+}
+
+/* Call once the key's change, if any, is pending. */
+static inline void
+end_attempt(BloomxHandle *handle, BloomxAttempt *attempt)
+{
+	if (unlikely(attempt->has_last_slot))
+	{
+		bloomx_write_claims();
+		bloomx_unlock_last_slot(attempt);
+	}
+	if (attempt->takes)
+		bloomx_limit_pending(handle);
 }
 
 /* `amount` is how much of its count to forget, or 0 for all. */
@@ -235,12 +273,7 @@ change_key(const BloomxClaimant *claimant, const BloomxLookahead *ahead, size_t 
 	if (place + CLAIMS_AHEAD < ahead->count)
 		prefetch_key(handle, ahead->hashes[place + CLAIMS_AHEAD]);
 
-	/* Doing this first lets a row take over the entry of its claim. */
-	if (unlikely(bloomx_claims_exceed_share()))
-	{
-		bloomx_write_claims();
-		bloomx_do_all_upkeep();
-	}
+	make_room_for_claim();
 
 	int64 sum = settle(claimant, ahead, place, &attempt);
 
@@ -248,13 +281,7 @@ change_key(const BloomxClaimant *claimant, const BloomxLookahead *ahead, size_t 
 		forget(handle, attempt.hash, sum, amount > 0 ? amount : sum);
 	else if (attempt.takes)
 		remember(claimant, attempt.hash);
-	if (unlikely(attempt.has_last_slot))
-	{
-		bloomx_write_claims();
-		bloomx_unlock_last_slot(&attempt);
-	}
-	if (attempt.takes)
-		bloomx_limit_pending(handle);
+	end_attempt(handle, &attempt);
 	return attempt.takes;
 }
 
@@ -374,4 +401,55 @@ bloomx_claim(const BloomxClaimant *claimant, const uint64_t *hashes, size_t coun
 		bloomx_look_ahead(claimant, &ahead, hashes + done, Min(count - done, STEP));
 		claim_keys(claimant, &ahead, 0, ahead.count, changed + done);
 	}
+}
+
+/*
+ * Counts a row of a unique filter's source, unless its key is taken.  Like an index, it
+ * goes by the latest rows at every isolation level.  The handle must be ready for writing.
+ */
+bool
+bloomx_insert_unique(BloomxHandle *handle, uint64_t hash, uint64 partition)
+{
+	BloomxClaimant claimant = {.handle = handle,
+							   .action = BLOOMX_INSERT_ROW,
+							   .partition = partition};
+	BloomxLookahead ahead;
+
+	/* The query's condition has just found the key to be new. */
+	if (handle->pending && bloomx_pending_ends_with_claim(handle->pending, hash))
+	{
+		bloomx_add_count(handle, hash, partition, 1);
+		return true;
+	}
+	bloomx_begin_claims(&claimant, handle->key_type);
+	bloomx_look_ahead(&claimant, &ahead, &hash, 1);
+	return change_key(&claimant, &ahead, 0, 0);
+}
+
+/*
+ * The same for a deleted row.  Its claim makes others wait to see whether the key becomes
+ * free.  It looks nothing up, so duplicates can be deleted while the filter is stale.
+ */
+void
+bloomx_delete_unique(BloomxHandle *handle, uint64_t hash, uint64 partition)
+{
+	BloomxAttempt attempt = {.relid = handle->relid, .hash = hash, .takes = true};
+
+	make_room_for_claim();
+	for (;;)
+	{
+		CHECK_FOR_INTERRUPTS();
+		attempt.changes = bloomx_changes_announced(handle->relid);
+
+		BloomxClaimOutcome outcome = bloomx_try_claim(&attempt);
+
+		if (is_ours(outcome, &attempt))
+			break;
+		if (outcome == BLOOMX_HELD)
+			await_end(&attempt, attempt.holder);
+		else if (outcome == BLOOMX_NEEDS_LAST_SLOT)
+			bloomx_lock_last_slot(&attempt);
+	}
+	bloomx_pending_add(bloomx_handle_pending(handle), hash, partition, -1);
+	end_attempt(handle, &attempt);
 }

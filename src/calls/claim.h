@@ -10,7 +10,8 @@
 typedef enum BloomxAction
 {
 	BLOOMX_REMEMBER,
-	BLOOMX_FORGET
+	BLOOMX_FORGET,
+	BLOOMX_INSERT_ROW /* into the source of a unique filter, which needs no rights */
 } BloomxAction;
 
 /* Who claims, and what for. */
@@ -19,6 +20,7 @@ typedef struct BloomxClaimant
 	BloomxHandle *handle;
 	BloomxAction action;
 	BloomxScope scope; /* of claims on a tracked filter; 0 for the client's statement */
+	uint64 partition;  /* of an inserted row */
 } BloomxClaimant;
 
 #define BLOOMX_CLAIM_STEP 256
@@ -41,6 +43,8 @@ extern void bloomx_begin_claims(const BloomxClaimant *claimant, BloomxKeyType ke
 /* claim.c */
 extern void bloomx_claim(const BloomxClaimant *claimant, const uint64_t *hashes,
 						 size_t count, bool *changed);
+extern bool bloomx_insert_unique(BloomxHandle *handle, uint64_t hash, uint64 partition);
+extern void bloomx_delete_unique(BloomxHandle *handle, uint64_t hash, uint64 partition);
 extern void bloomx_look_ahead(const BloomxClaimant *claimant, BloomxLookahead *ahead,
 							  const uint64_t *hashes, size_t count);
 extern bool bloomx_claim_one(const BloomxClaimant *claimant, const BloomxLookahead *ahead,

@@ -22,6 +22,8 @@
 static AclMode
 rights_for(BloomxAction action)
 {
+	if (action == BLOOMX_INSERT_ROW)
+		return ACL_NO_RIGHTS;
 	return ACL_SELECT | (action == BLOOMX_REMEMBER ? ACL_INSERT : ACL_DELETE);
 }
 
@@ -81,7 +83,8 @@ lock_for_claims(BloomxHandle *handle, BloomxAction action, BloomxKeyType key_typ
 	{
 		if (handle->key_type == BLOOMX_KEY_NONE || handle->is_outdated)
 		{
-			bloomx_require_current(handle->relid);
+			if (action != BLOOMX_INSERT_ROW)
+				bloomx_require_current(handle->relid);
 			bloomx_prepare_filter(handle, key_type);
 		}
 		bloomx_handle_lock(handle, RowExclusiveLock);
@@ -132,11 +135,19 @@ prepare_statement(BloomxHandle *handle, BloomxAction action, BloomxKeyType key_t
 	if (view->viewpoint.statement != bloomx_checks_version() ||
 		view->viewpoint.user != GetUserId())
 		handle->claim_rights = ACL_NO_RIGHTS;
-	bloomx_check_may_claim(handle->relid, action);
-	bloomx_lock_source(handle->relid);
+	/*
+	 * A writer has locked its table already, and would deadlock if it went on to the
+	 * parent.
+	 */
+	view->is_for_rows = action == BLOOMX_INSERT_ROW;
+	if (!view->is_for_rows)
+	{
+		bloomx_check_may_claim(handle->relid, action);
+		bloomx_lock_source(handle->relid);
+	}
 	do
 		lock_for_claims(handle, action, key_type);
-	while (!(is_still_current(handle) && action == BLOOMX_REMEMBER) &&
+	while (!(is_still_current(handle) && action != BLOOMX_FORGET) &&
 		   !try_read_latest(handle));
 	handle->claim_rights |= rights_for(action);
 	view->viewpoint = claimers_viewpoint(handle);

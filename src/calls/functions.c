@@ -7,12 +7,12 @@
 #include "miscadmin.h"
 #include "utils/snapmgr.h"
 
-#include "core/host.h"
-#include "core/sort.h"
-#include "keys/keys.h"
 #include "calls/call_site.h"
 #include "calls/claim.h"
 #include "calls/probe.h"
+#include "core/host.h"
+#include "core/sort.h"
+#include "keys/keys.h"
 #include "value/errors.h"
 
 /* A domain's check can run where no snapshot is active, as after COMMIT in PL/pgSQL. */

@@ -38,7 +38,8 @@ enum
 
 	/* bloom_table_state() has the first two, and then these. */
 	OUT_STATE = OUT_KEYS,
-	OUT_KEEP_DELETED
+	OUT_KEEP_DELETED,
+	OUT_IS_UNIQUE
 };
 
 typedef struct Info
@@ -113,6 +114,7 @@ describe_state(Info *info, Oid relid)
 	if (mode == BLOOMX_STANDS_ALONE)
 		return;
 	set(info, OUT_KEEP_DELETED, BoolGetDatum(mode == BLOOMX_KEEPS_DELETED));
+	set(info, OUT_IS_UNIQUE, BoolGetDatum(bloomx_is_unique(relid)));
 	if (bloomx_why_stale(relid))
 	{
 		bool is_idle = bloomx_try_lock(relid, BLOOMX_LOCK_REPAIR, ShareLock);

@@ -63,7 +63,8 @@ read_view(BloomxHandle *handle, BloomxView *view, BloomxPurpose purpose,
 		needs_foreign_runs(purpose) ? BLOOMX_FOREIGN_RUNS_TOO : BLOOMX_VISIBLE_RUNS;
 	BloomxTable table;
 
-	bloomx_check_access(handle->relid, ACL_SELECT);
+	if (purpose != BLOOMX_FOR_FINDS && purpose != BLOOMX_FOR_CONFLICTS)
+		bloomx_check_access(handle->relid, ACL_SELECT);
 	bloomx_lock_source(handle->relid);
 	bloomx_handle_lock(handle, AccessShareLock);
 	if (handle->outran_snapshot_in != InvalidSubTransactionId &&
@@ -140,10 +141,7 @@ bloomx_sum_counts(BloomxHandle *handle, BloomxView *view, CommandId reader,
 				  const uint64_t *hashes, size_t count, BloomxPrecision precision,
 				  int64 *sums)
 {
-	/* With no metadata at all, the table was emptied after those changes were made. */
-	BloomxPending *pending = view->head.has_metadata || view->head.foreign_writers != NIL
-								 ? handle->pending
-								 : NULL;
+	BloomxPending *pending = bloomx_pending_for(handle, view);
 
 	memset(sums, 0, count * sizeof(int64));
 

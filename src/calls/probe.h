@@ -18,6 +18,14 @@ extern void bloomx_sum_counts(BloomxHandle *handle, BloomxView *view, CommandId 
 extern void bloomx_note_answers(BloomxHandle *handle, BloomxView *view,
 								const uint64_t *hashes, size_t count, const bool *found);
 
+/* With no metadata at all, the table was emptied after our changes were made. */
+static inline BloomxPending *
+bloomx_pending_for(const BloomxHandle *handle, const BloomxView *view)
+{
+	return view->head.has_metadata || view->head.foreign_writers != NIL ? handle->pending
+																		: NULL;
+}
+
 /* A snapshot from before the table's first rows can still see our own later changes. */
 static inline uint64
 bloomx_seed_of(const BloomxHandle *handle, const BloomxView *view)

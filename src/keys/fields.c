@@ -86,7 +86,8 @@ is_integer(Oid type)
 	return type == INT2OID || type == INT4OID || type == INT8OID;
 }
 
-/* Is a value of the given type written as it would be after storing it as the wanted one?
+/*
+ * Is a value of the given type written as it would be after storing it as the wanted one?
  */
 static bool
 is_written_alike(Oid given, int32 modifier, const Const *wanted)
@@ -129,10 +130,11 @@ bloomx_fields_have_types(Node *key, List *types)
 	return all_match;
 }
 
-/* Undoes the joining and escaping of bloomx_composite_key(), in place. */
-static List *
-split_fields(char *key)
+/* Undoes the joining and escaping of bloomx_composite_key(), and gives strings. */
+List *
+bloomx_split_fields(Datum value)
 {
+	char *key = TextDatumGetCString(value);
 	List *fields = list_make1(key);
 	char *end = key;
 
@@ -192,29 +194,41 @@ read_field(List *types, int number, Oid type, char *field)
 	return value;
 }
 
-/* The key that bloom_key() would have made if its fields had been literals of the types. */
+/* A number too large for its column is absent, as it would be in a comparison. */
+Oid
+bloomx_type_to_read(const Node *field)
+{
+	Oid type = getBaseType(exprType(field));
+
+	return is_integer(type) ? INT8OID : type;
+}
+
+/* A key's fields, read as literals of the types would be. */
+Datum *
+bloomx_read_fields(Datum key, List *types)
+{
+	List *fields = bloomx_split_fields(key);
+	Datum *values = palloc(list_length(fields) * sizeof(Datum));
+
+	check_field_count(types, list_length(fields));
+	for (int i = 0; i < list_length(fields); i++)
+		values[i] = read_field(types, i, bloomx_type_to_read(list_nth(types, i)),
+							   list_nth(fields, i));
+	return values;
+}
+
+/* The key that bloom_key() would have made if its fields had been such literals. */
 Datum
 bloomx_retype_fields(Datum key, List *types)
 {
-	List *fields = split_fields(TextDatumGetCString(key));
-	int count = list_length(fields);
-
-	check_field_count(types, count);
-
+	int count = list_length(types);
 	BloomxFieldWriter *writers = palloc(count * sizeof(BloomxFieldWriter));
-	Datum *values = palloc(count * sizeof(Datum));
 
 	for (int i = 0; i < count; i++)
-	{
-		Oid type = exprType(list_nth(types, i));
-
-		/* A number too large for its column is absent, as it would be in a comparison. */
-		if (is_integer(type))
-			type = INT8OID;
-		writers[i] = bloomx_field_writer(type, InvalidOid);
-		values[i] = read_field(types, i, type, list_nth(fields, i));
-	}
-	return PointerGetDatum(bloomx_composite_key(writers, values, palloc0(count), count));
+		writers[i] =
+			bloomx_field_writer(bloomx_type_to_read(list_nth(types, i)), InvalidOid);
+	return PointerGetDatum(bloomx_composite_key(writers, bloomx_read_fields(key, types),
+												palloc0(count), count));
 }
 
 /* The same for each element of an array of text. */

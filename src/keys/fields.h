@@ -10,6 +10,9 @@
 extern List *bloomx_key_fields(Node *key);
 extern List *bloomx_field_types(Node *key);
 extern bool bloomx_fields_have_types(Node *key, List *types);
+extern List *bloomx_split_fields(Datum value);
+extern Oid bloomx_type_to_read(const Node *field);
+extern Datum *bloomx_read_fields(Datum key, List *types);
 extern Datum bloomx_retype_fields(Datum key, List *types);
 extern Datum bloomx_retype_fields_in_array(Datum keys, List *types);
 

@@ -26,12 +26,12 @@
 #include "utils/ruleutils.h"
 #include "utils/snapmgr.h"
 
-#include "compat.h"
-#include "plan/batch.h"
-#include "plan/calls.h"
 #include "calls/call_site.h"
 #include "calls/claim.h"
 #include "calls/probe.h"
+#include "compat.h"
+#include "plan/batch.h"
+#include "plan/calls.h"
 #include "value/errors.h"
 #include "value/reader.h"
 
@@ -108,10 +108,11 @@ open_scope(NodeState *node)
 static inline BloomxClaimant
 claimant_of(const NodeState *node)
 {
-	return (BloomxClaimant){table_of(node),
-							node->probe.kind == BLOOMX_CALL_REMEMBER ? BLOOMX_REMEMBER
-																	 : BLOOMX_FORGET,
-							node->scope};
+	return (BloomxClaimant){.handle = table_of(node),
+							.action = node->probe.kind == BLOOMX_CALL_REMEMBER
+										  ? BLOOMX_REMEMBER
+										  : BLOOMX_FORGET,
+							.scope = node->scope};
 }
 
 static void

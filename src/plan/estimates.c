@@ -8,8 +8,8 @@
 #include "optimizer/optimizer.h"
 #include "storage/bufmgr.h"
 #include "utils/lsyscache.h"
-#include "utils/selfuncs.h"
 #include "utils/rel.h"
+#include "utils/selfuncs.h"
 
 #include "plan/calls.h"
 #include "plan/estimates.h"

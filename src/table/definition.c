@@ -4,16 +4,17 @@
  *
  * The defaults of two columns hold its size and p.  So a table without rows is an empty
  * filter, whether it is new, truncated, copied by LIKE or restored without its data.  The
- * name of a constraint says that it tracks a table, and that outlasts the source.
+ * name of a constraint says that it tracks a table, and that outlasts the source. Another
+ * says that the source's key is unique.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
 #include "catalog/dependency.h"
 #include "catalog/pg_constraint.h"
-#include "storage/lmgr.h"
 #include "optimizer/optimizer.h"
 #include "rewrite/rewriteHandler.h"
+#include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
@@ -27,6 +28,8 @@ static const char *const mode_constraints[] = {[BLOOMX_KEEPS_DELETED] =
 												   "bloomx_keeps_deleted",
 											   [BLOOMX_COUNTS_ROWS] =
 												   "bloomx_counts_rows"};
+
+#define UNIQUE_CONSTRAINT "bloomx_is_unique"
 
 /* Writes the definition into the schema.  The caller must own the table. */
 void
@@ -72,47 +75,73 @@ bloomx_read_definition(Relation relation)
 						 "The defaults of its columns do not define a filter.");
 }
 
+static bool
+has_constraint(Oid relid, const char *name)
+{
+	return OidIsValid(get_relation_constraint_oid(relid, name, true));
+}
+
 /* Takes no lock. */
 BloomxMode
 bloomx_read_mode(Oid relid)
 {
 	for (BloomxMode mode = BLOOMX_COUNTS_ROWS; mode > BLOOMX_STANDS_ALONE; mode--)
-		if (OidIsValid(get_relation_constraint_oid(relid, mode_constraints[mode], true)))
+		if (has_constraint(relid, mode_constraints[mode]))
 			return mode;
 	return BLOOMX_STANDS_ALONE;
 }
 
-/* Is that the constraint which gives the table its mode? */
+/* Only a filter that counts rows can be.  Takes no lock. */
+bool
+bloomx_is_unique(Oid relid)
+{
+	return has_constraint(relid, UNIQUE_CONSTRAINT) &&
+		   bloomx_read_mode(relid) == BLOOMX_COUNTS_ROWS;
+}
+
+/* Is that a constraint which gives the table its mode, or makes it unique? */
 bool
 bloomx_is_mode_constraint(Oid relid, const char *name)
 {
 	BloomxMode mode = bloomx_read_mode(relid);
 
-	return mode != BLOOMX_STANDS_ALONE && strcmp(name, mode_constraints[mode]) == 0;
+	return mode != BLOOMX_STANDS_ALONE && (strcmp(name, mode_constraints[mode]) == 0 ||
+										   strcmp(name, UNIQUE_CONSTRAINT) == 0);
+}
+
+static void
+set_constraint(Oid relid, const char *name, bool is_wanted)
+{
+	ObjectAddress constraint = {ConstraintRelationId,
+								get_relation_constraint_oid(relid, name, true), 0};
+
+	if (is_wanted && !OidIsValid(constraint.objectId))
+		bloomx_run_ddl("ALTER TABLE %s ADD CONSTRAINT %s CHECK (true)",
+					   bloomx_qualified_name(relid), name);
+	if (is_wanted || !OidIsValid(constraint.objectId))
+		return;
+
+	/* A command would be refused by our own event trigger. */
+	LockRelationOid(relid, AccessExclusiveLock);
+	performDeletion(&constraint, DROP_RESTRICT, PERFORM_DELETION_INTERNAL);
+	CommandCounterIncrement();
 }
 
 /* The caller must own the table, and not have it open. */
 void
 bloomx_store_mode(Oid relid, BloomxMode mode)
 {
-	BloomxMode old = bloomx_read_mode(relid);
+	set_constraint(relid, mode_constraints[BLOOMX_KEEPS_DELETED],
+				   mode == BLOOMX_KEEPS_DELETED);
+	set_constraint(relid, mode_constraints[BLOOMX_COUNTS_ROWS],
+				   mode == BLOOMX_COUNTS_ROWS);
+}
 
-	if (old != mode && old != BLOOMX_STANDS_ALONE)
-	{
-		ObjectAddress constraint = {ConstraintRelationId,
-									get_relation_constraint_oid(relid,
-																mode_constraints[old],
-																false),
-									0};
-
-		/* A command would be refused by our own event trigger. */
-		LockRelationOid(relid, AccessExclusiveLock);
-		performDeletion(&constraint, DROP_RESTRICT, PERFORM_DELETION_INTERNAL);
-		CommandCounterIncrement();
-	}
-	if (old != mode && mode != BLOOMX_STANDS_ALONE)
-		bloomx_run_ddl("ALTER TABLE %s ADD CONSTRAINT %s CHECK (true)",
-					   bloomx_qualified_name(relid), mode_constraints[mode]);
+/* With the same needs. */
+void
+bloomx_store_unique(Oid relid, bool is_unique)
+{
+	set_constraint(relid, UNIQUE_CONSTRAINT, is_unique);
 }
 
 /* Counted lists do not compress, and are read in slices. */

@@ -15,6 +15,7 @@
 typedef enum BloomxPurpose
 {
 	BLOOMX_FOR_PROBES,      /* under the statement's snapshot */
+	BLOOMX_FOR_FINDS,       /* the same, for a role that may read the source */
 	BLOOMX_FOR_CLAIMS,      /* under the latest snapshot */
 	BLOOMX_FOR_TRANSACTION, /* under the snapshot of a REPEATABLE READ transaction */
 	BLOOMX_FOR_CONFLICTS,   /* the same, for the changes that it does not see */

@@ -310,6 +310,31 @@ bloomx_pending_sum(BloomxPending *pending, uint64_t hash, CommandId reader,
 	return pending->links[number].sum;
 }
 
+/* Shows the visitor the counts that make up that sum, and any that are not live. */
+void
+bloomx_pending_visit(BloomxPending *pending, uint64_t hash, CommandId reader,
+					 const BloomxLiveness *live, BloomxTallyVisitor visitor, void *arg)
+{
+	for (uint32 number = pending->count > 0 ? newest_entry(pending, hash, live) : 0;
+		 number >= first_in_force(pending); number = pending->links[number].previous)
+	{
+		const Entry *entry = &pending->entries[number];
+
+		if (entry->command < reader && entry->count != 0)
+			visitor((BloomxTally){entry->partition, entry->count}, arg);
+	}
+}
+
+/* Is the current command's last change a claim on the key?  This needs no index. */
+bool
+bloomx_pending_ends_with_claim(const BloomxPending *pending, uint64_t hash)
+{
+	const Entry *last = &pending->entries[pending->count];
+
+	return pending->count >= first_in_force(pending) && last->hash == hash &&
+		   last->count == 0 && last->command == GetCurrentCommandId(false);
+}
+
 /* Does the key have a claim that no row has used up, and whose scope is still open? */
 bool
 bloomx_pending_is_claimed(BloomxPending *pending, uint64_t hash,

@@ -7,7 +7,7 @@
 
 #include "nodes/pg_list.h"
 
-#include "core/counts.h"
+#include "core/counted_list.h"
 #include "table/claim_scope.h"
 
 /* Counts to write as the work of one command.  They are of hashes, and not sorted. */
@@ -30,6 +30,7 @@ typedef struct BloomxLiveness
 {
 	const BloomxLiveSet *set;
 	uint64 version;
+	const Oid *tables; /* that have the set's numbers, in the same order */
 } BloomxLiveness;
 
 typedef struct BloomxPending BloomxPending;
@@ -44,6 +45,10 @@ extern void bloomx_pending_void(BloomxPending *pending);
 extern void bloomx_pending_prefetch(const BloomxPending *pending, uint64_t hash);
 extern int64 bloomx_pending_sum(BloomxPending *pending, uint64_t hash, CommandId reader,
 								const BloomxLiveness *live);
+extern void bloomx_pending_visit(BloomxPending *pending, uint64_t hash, CommandId reader,
+								 const BloomxLiveness *live, BloomxTallyVisitor visitor,
+								 void *arg);
+extern bool bloomx_pending_ends_with_claim(const BloomxPending *pending, uint64_t hash);
 extern bool bloomx_pending_is_claimed(BloomxPending *pending, uint64_t hash,
 									  const BloomxLiveness *live);
 extern bool bloomx_pending_can_answer(BloomxPending *pending, CommandId reader);

@@ -102,11 +102,15 @@ bloomx_copy_liveness(BloomxLiveness *copy, const BloomxLiveness *live,
 	if (live->set == NULL)
 		return;
 
-	size_t bytes = live->set->size * sizeof(uint64);
-	BloomxLiveSet *set = MemoryContextAlloc(memory, sizeof(BloomxLiveSet) + bytes);
+	size_t size = live->set->size;
+	BloomxLiveSet *set =
+		MemoryContextAlloc(memory,
+						   sizeof(BloomxLiveSet) + size * (sizeof(uint64) + sizeof(Oid)));
+	uint64_t *numbers = memcpy(set + 1, live->set->sorted, size * sizeof(uint64));
 
-	*set = (BloomxLiveSet){live->set->size, memcpy(set + 1, live->set->sorted, bytes)};
-	*copy = (BloomxLiveness){set, live->version};
+	*set = (BloomxLiveSet){size, numbers};
+	*copy = (BloomxLiveness){set, live->version,
+							 memcpy(numbers + size, live->tables, size * sizeof(Oid))};
 }
 
 /* Opens `table` if it is not open yet. */
@@ -304,6 +308,39 @@ bloomx_view_add_counts(BloomxView *view, const uint64_t *hashes, size_t count,
 	}
 	ask_log(view, &for_log, sums);
 	ask_segments(view, &for_segments, precision, sums);
+}
+
+static void
+visit_runs(const BloomxRuns *runs, BloomxRoute route, BloomxTallyVisitor visitor,
+		   void *arg)
+{
+	for (int i = 0; i < runs->count; i++)
+	{
+		const BloomxRun *run = &runs->items[i];
+		bool is_hit;
+
+		bloomx_probe(run->reader, &route, 1, &is_hit);
+		if (is_hit && run->is_uniform)
+			visitor(run->tally, arg);
+		else if (is_hit)
+			bloomx_reader_tallies(run->reader, route, visitor, arg);
+	}
+}
+
+/*
+ * Shows the visitor each count, live or not, that the visible rows have for a whole hash.
+ */
+void
+bloomx_view_visit(BloomxView *view, uint64_t hash, BloomxTallyVisitor visitor, void *arg)
+{
+	const Segment *segment;
+
+	if (!view->head.has_metadata)
+		return;
+	Assert(bloomx_has_whole_hashes(&view->head.layout));
+	find_segments(view, &hash, 1, &segment);
+	visit_runs(&view->head.log.runs, hash, visitor, arg);
+	visit_runs(&segment->runs, hash, visitor, arg);
 }
 
 /* Lets go of the snapshot.  What was read of the segments stays. */

@@ -31,12 +31,14 @@ typedef struct BloomxView
 	Snapshot asked;    /* the caller's, which it must set for each call */
 	Snapshot snapshot; /* that one, or `latest` */
 	Snapshot latest;   /* registered for the transaction, or NULL */
+	bool is_for_rows;  /* of a unique filter's source, and not for a user's call */
 	BloomxHead head;
 	uint64 reading; /* counts how often that was read */
 
 	/* The caller finds these out, each time that it has read the view. */
 	BloomxMode mode;
 	bool is_guarded;
+	bool is_unique;
 	BloomxLiveness live;
 
 	/* private */
@@ -63,6 +65,8 @@ extern void bloomx_copy_liveness(BloomxLiveness *copy, const BloomxLiveness *liv
 								 MemoryContext memory);
 extern void bloomx_view_add_counts(BloomxView *view, const uint64_t *hashes, size_t count,
 								   BloomxPrecision precision, int64 *sums);
+extern void bloomx_view_visit(BloomxView *view, uint64_t hash, BloomxTallyVisitor visitor,
+							  void *arg);
 extern void bloomx_view_release(BloomxView *view);
 extern void bloomx_view_end_transaction(BloomxView *view);
 extern void bloomx_view_clear(BloomxView *view);

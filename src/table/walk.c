@@ -85,6 +85,38 @@ bloomx_walk_counts(const BloomxWalk *walk)
 						   walk->segment.runs.count - first, &walk->share);
 }
 
+/*
+ * Finds a hash whose live counts sum above one, with the arguments of
+ * bloomx_walk_begin().
+ */
+bool
+bloomx_find_repeat(const BloomxTable *table, Snapshot snapshot, const BloomxHead *head,
+				   const BloomxLiveSet *live, uint64 *hash)
+{
+	bool found = false;
+	BloomxWalk walk;
+
+	bloomx_walk_begin(&walk, table, snapshot, head);
+	while (bloomx_walk_next(&walk))
+	{
+		bloomx_walk_require_base(&walk);
+
+		BloomxCounts counts = found ? (BloomxCounts){0} : bloomx_walk_counts(&walk);
+
+		bloomx_counts_prune(&counts, live);
+		for (size_t i = 0; i < counts.size && !found;)
+		{
+			int64 sum = 0;
+
+			for (*hash = counts.hashes[i]; i < counts.size && counts.hashes[i] == *hash;
+				 i++)
+				sum += bloomx_tally_at(&counts, i).count;
+			found = sum > 1;
+		}
+	}
+	return found;
+}
+
 static BloomxSummary
 summarize_segment(const BloomxWalk *walk, const BloomxLiveSet *live)
 {

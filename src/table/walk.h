@@ -29,6 +29,9 @@ extern bool bloomx_walk_next(BloomxWalk *walk);
 extern void bloomx_walk_require_base(const BloomxWalk *walk);
 extern BloomxReader *bloomx_walk_bits(const BloomxWalk *walk);
 extern BloomxCounts bloomx_walk_counts(const BloomxWalk *walk);
+extern bool bloomx_find_repeat(const BloomxTable *table, Snapshot snapshot,
+							   const BloomxHead *head, const BloomxLiveSet *live,
+							   uint64 *hash);
 extern BloomxSummary bloomx_summarize_table(const BloomxTable *table, Snapshot snapshot,
 											const BloomxHead *head,
 											const BloomxLiveSet *live);

@@ -4,7 +4,9 @@
  */
 #include "postgres.h"
 
+#include "access/xlog.h"
 #include "miscadmin.h"
+#include "replication/logicalworker.h"
 #include "utils/hsearch.h"
 #include "utils/inval.h"
 #include "utils/snapmgr.h"
@@ -110,6 +112,27 @@ bloomx_prepare_filter(BloomxHandle *handle, BloomxKeyType key_type)
 }
 
 /*
+ * A restore creates the triggers one by one, and may be loading rows meanwhile.  As with
+ * an index that is still to be built, those are checked when the last one has come.
+ */
+static bool
+is_being_restored(Oid filter)
+{
+	const BloomxTracker *source = bloomx_source_tracker(filter);
+
+	if (source == NULL ||
+		(source->triggers[BLOOMX_ON_INSERT] && source->triggers[BLOOMX_ON_UPDATE] &&
+		 source->triggers[BLOOMX_ON_DELETE]))
+		return false;
+
+	const BloomxStamp *stamp =
+		bloomx_find_stamp(bloomx_latest_stamps(filter, source->table), filter,
+						  source->table);
+
+	return stamp == NULL || stamp->cluster != GetSystemIdentifier();
+}
+
+/*
  * A table without a number is not counted.  Its first row makes the filter stale, and
  * the repair that gives it one keeps its writers out.
  */
@@ -118,9 +141,16 @@ work_out_feed(BloomxHandle *handle, Oid table, BloomxKeyType key_type)
 {
 	const BloomxTracker *tracker = bloomx_tracker_for(table, handle->relid);
 
-	if (tracker == NULL ||
-		(tracker->mode == BLOOMX_COUNTS_ROWS && !bloomx_tracker_fires(tracker)))
+	if (tracker == NULL)
 		return (BloomxFeed){0};
+
+	/*
+	 * A subscriber copies its partitions at different times, so a key can seem to repeat.
+	 */
+	bool is_unique = bloomx_is_unique(handle->relid) && !IsLogicalWorker();
+
+	if (tracker->mode == BLOOMX_COUNTS_ROWS && !bloomx_tracker_fires(tracker))
+		return (BloomxFeed){.is_unique = is_unique && !is_being_restored(handle->relid)};
 	bloomx_prepare_filter(handle, key_type);
 
 	List *stamps = bloomx_latest_stamps(handle->relid, table);
@@ -136,8 +166,9 @@ work_out_feed(BloomxHandle *handle, Oid table, BloomxKeyType key_type)
 	if (tracker->mode == BLOOMX_KEEPS_DELETED)
 		return (BloomxFeed){.counts_inserts = true};
 	return stamp
-			   ? (BloomxFeed){true, true, bloomx_partition_number(tracker, stamp->number)}
-			   : (BloomxFeed){0};
+			   ? (BloomxFeed){true, true, bloomx_partition_number(tracker, stamp->number),
+							  is_unique}
+			   : (BloomxFeed){.is_unique = is_unique};
 }
 
 /*

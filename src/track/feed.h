@@ -12,6 +12,7 @@ typedef struct BloomxFeed
 	bool counts_inserts;
 	bool counts_deletes;
 	uint64 partition;
+	bool is_unique; /* so that a new key is refused unless it can be counted and checked */
 } BloomxFeed;
 
 /* It changes whenever a feed may have. */

@@ -83,16 +83,17 @@ set_for_now(const char *setting, const char *value)
 }
 
 /* The text is parsed again, so its constants must keep their values under any settings. */
-static char *
-deparse_exactly(Node *expression, List *names)
+char *
+bloomx_describe_field(Oid table, Node *field)
 {
+	List *names = deparse_context_for(get_rel_name(table), table);
 	int level = NewGUCNestLevel();
 
 	set_for_now("datestyle", "ISO");
 	set_for_now("intervalstyle", "postgres");
 	set_for_now("extra_float_digits", "3");
 
-	char *text = deparse_expression(expression, names, false, false);
+	char *text = deparse_expression(field, names, false, false);
 
 	AtEOXact_GUC(true, level);
 	return text;
@@ -102,7 +103,6 @@ deparse_exactly(Node *expression, List *names)
 char *
 bloomx_describe_key(Oid table, Node *key)
 {
-	List *names = deparse_context_for(get_rel_name(table), table);
 	StringInfoData text;
 	ListCell *cell;
 
@@ -118,7 +118,8 @@ bloomx_describe_key(Oid table, Node *key)
 			 ((const FuncExpr *) field)->funcformat == COERCE_EXPLICIT_CALL);
 
 		appendStringInfo(&text, stands_alone ? "%s%s" : "%s(%s)",
-						 text.len > 0 ? ", " : "", deparse_exactly(lfirst(cell), names));
+						 text.len > 0 ? ", " : "",
+						 bloomx_describe_field(table, lfirst(cell)));
 	}
 	return text.data;
 }
@@ -138,6 +139,18 @@ bloomx_key_reader(Node *key)
 	return reader;
 }
 
+/* The key lasts until the next row is read. */
+Datum
+bloomx_key_of_row(const BloomxKeyReader *reader, TupleTableSlot *row, bool *is_null)
+{
+	if (!reader->context->ecxt_per_tuple_memory->isReset)
+		ResetExprContext(reader->context);
+	reader->context->ecxt_scantuple = row;
+	return reader->column != InvalidAttrNumber
+			   ? slot_getattr(row, reader->column, is_null)
+			   : ExecEvalExprSwitchContext(reader->expression, reader->context, is_null);
+}
+
 /* False if the row's key is null. */
 bool
 bloomx_hash_row(const BloomxKeyReader *reader, TupleTableSlot *row, uint64 seed,
@@ -145,14 +158,7 @@ bloomx_hash_row(const BloomxKeyReader *reader, TupleTableSlot *row, uint64 seed,
 {
 	MemoryContext caller = MemoryContextSwitchTo(reader->context->ecxt_per_tuple_memory);
 	bool is_null;
-
-	if (!reader->context->ecxt_per_tuple_memory->isReset)
-		ResetExprContext(reader->context);
-	reader->context->ecxt_scantuple = row;
-
-	Datum key = reader->column != InvalidAttrNumber
-					? slot_getattr(row, reader->column, &is_null)
-					: ExecEvalExpr(reader->expression, reader->context, &is_null);
+	Datum key = bloomx_key_of_row(reader, row, &is_null);
 
 	if (!is_null)
 		*hash = reader->kind->hash(key, seed);

@@ -10,8 +10,10 @@
 #include "catalog/pg_inherits.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
+#include "nodes/nodeFuncs.h"
 #include "storage/lmgr.h"
 #include "storage/lock.h"
+#include "utils/datum.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -76,36 +78,74 @@ bloomx_has_rows(Oid table, Snapshot snapshot)
 	return found;
 }
 
+/* A scan of one table's keys, as its owner and in memory of its own. */
+typedef struct KeyScan
+{
+	MemoryContext outer;
+	Relation table;
+	BloomxCaller caller;
+	BloomxKeyReader *reader;
+	TableScanDesc rows;
+	TupleTableSlot *row;
+} KeyScan;
+
 /*
- * Gives the sink the key of each row of one table, whatever its row security.  The table
- * must have been locked before the snapshot was taken, or a rewrite could hide its rows.
+ * The table must have been locked before the snapshot was taken, or a rewrite could hide
+ * its rows.
  */
+static KeyScan
+begin_scan(const BloomxTracker *tracker, Snapshot snapshot)
+{
+	KeyScan scan = {.outer = MemoryContextSwitchTo(
+						AllocSetContextCreate(CurrentMemoryContext, "bloomx scan",
+											  ALLOCSET_DEFAULT_SIZES))};
+
+	scan.table = table_open(tracker->table, AccessShareLock);
+	scan.caller = bloomx_become_owner(scan.table);
+
+	/* The key's functions may need an active snapshot. */
+	PushActiveSnapshot(snapshot);
+	scan.reader = bloomx_key_reader(tracker->key);
+	scan.rows = bloomx_table_beginscan(scan.table, snapshot);
+	scan.row = table_slot_create(scan.table, NULL);
+	return scan;
+}
+
+static inline bool
+next_row(const KeyScan *scan)
+{
+	CHECK_FOR_INTERRUPTS();
+	return table_scan_getnextslot(scan->rows, ForwardScanDirection, scan->row);
+}
+
+static void
+end_scan(const KeyScan *scan)
+{
+	ExecDropSingleTupleTableSlot(scan->row);
+	table_endscan(scan->rows);
+	FreeExprContext(scan->reader->context, true);
+	PopActiveSnapshot();
+	bloomx_become_caller(scan->caller);
+	table_close(scan->table, NoLock);
+	MemoryContextDelete(MemoryContextSwitchTo(scan->outer));
+}
+
+/* Gives the sink the key of each row of one table, whatever its row security. */
 void
 bloomx_scan_keys(const BloomxTracker *tracker, Snapshot snapshot, uint64 seed,
 				 BloomxKeySink sink, void *arg)
 {
-	if (get_rel_relkind(tracker->table) != RELKIND_RELATION)
-		return;
-
-	MemoryContext memory = AllocSetContextCreate(CurrentMemoryContext, "bloomx scan",
-												 ALLOCSET_DEFAULT_SIZES);
-	MemoryContext outer = MemoryContextSwitchTo(memory);
-	Relation table = table_open(tracker->table, AccessShareLock);
-	BloomxCaller caller = bloomx_become_owner(table);
-
-	/* The key's functions may need an active snapshot. */
-	PushActiveSnapshot(snapshot);
-
-	BloomxKeyReader *reader = bloomx_key_reader(tracker->key);
-	TableScanDesc scan = bloomx_table_beginscan(table, snapshot);
-	TupleTableSlot *row = table_slot_create(table, NULL);
 	uint64 hashes[KEYS_AT_ONCE];
 	size_t count = 0;
 
-	while (table_scan_getnextslot(scan, ForwardScanDirection, row))
+	if (get_rel_relkind(tracker->table) != RELKIND_RELATION)
+		return;
+
+	KeyScan scan = begin_scan(tracker, snapshot);
+
+	while (next_row(&scan))
 	{
-		CHECK_FOR_INTERRUPTS();
-		count += bloomx_hash_row(reader, row, seed, &hashes[count]);
+		count += bloomx_hash_row(scan.reader, scan.row, seed, &hashes[count]);
 		if (count == KEYS_AT_ONCE)
 		{
 			sink(hashes, count, arg);
@@ -113,14 +153,37 @@ bloomx_scan_keys(const BloomxTracker *tracker, Snapshot snapshot, uint64 seed,
 		}
 	}
 	sink(hashes, count, arg);
-	ExecDropSingleTupleTableSlot(row);
-	table_endscan(scan);
-	FreeExprContext(reader->context, true);
-	PopActiveSnapshot();
-	bloomx_become_caller(caller);
-	table_close(table, NoLock);
-	MemoryContextSwitchTo(outer);
-	MemoryContextDelete(memory);
+	end_scan(&scan);
+}
+
+/*
+ * Finds a key with that hash in one table, and copies it into the current memory context.
+ */
+bool
+bloomx_find_key(const BloomxTracker *tracker, Snapshot snapshot, uint64 seed,
+				uint64 wanted, Datum *key)
+{
+	bool found = false;
+	uint64 hash;
+
+	if (get_rel_relkind(tracker->table) != RELKIND_RELATION)
+		return false;
+
+	KeyScan scan = begin_scan(tracker, snapshot);
+
+	while (!found && next_row(&scan))
+		found = bloomx_hash_row(scan.reader, scan.row, seed, &hash) && hash == wanted;
+	if (found)
+	{
+		Oid type = exprType(tracker->key);
+		MemoryContext inner = MemoryContextSwitchTo(scan.outer);
+
+		*key = datumCopy(bloomx_key_of_row(scan.reader, scan.row, &(bool){false}),
+						 get_typbyval(type), get_typlen(type));
+		MemoryContextSwitchTo(inner);
+	}
+	end_scan(&scan);
+	return found;
 }
 
 /* A sink whose argument is a BloomxLoad. */

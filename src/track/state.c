@@ -19,6 +19,7 @@
 #include "utils/syscache.h"
 
 #include "compat.h"
+#include "core/sort.h"
 #include "keys/fields.h"
 #include "track/feed.h"
 #include "track/source.h"
@@ -38,6 +39,7 @@ typedef struct FilterState
 	MemoryContext memory;
 	BloomxMode mode;
 	bool is_guarded;
+	bool is_unique;
 	Oid source;   /* invalid if the filter has none */
 	List *tables; /* the source and its partitions */
 	List *field_types;
@@ -91,6 +93,7 @@ describe(FilterState *state)
 									   : NULL;
 
 	state->mode = tracker ? tracker->mode : bloomx_read_mode(state->filter);
+	state->is_unique = bloomx_is_unique(state->filter);
 	state->is_guarded = bloomx_always_fires(bloomx_guard_of(state->filter));
 	if (tracker == NULL)
 		return;
@@ -160,6 +163,13 @@ bloomx_mode_of(Oid filter)
 	return state_of(filter)->mode;
 }
 
+/* InvalidOid if the filter has none. */
+Oid
+bloomx_tracked_source(Oid filter)
+{
+	return state_of(filter)->source;
+}
+
 /* If the filter's keys are bloom_key() of a source's fields, their types; or else NIL. */
 List *
 bloomx_tracked_field_types(Oid filter)
@@ -174,22 +184,25 @@ describe_lapse(Oid table)
 					get_rel_name(table));
 }
 
-static bool
-answers_truncate(Oid source)
+/* The source's trigger for TRUNCATE, one that fires if there is a choice; or NULL. */
+static const BloomxTrigger *
+truncate_trigger_of(Oid source)
 {
+	const BloomxTrigger *found = NULL;
 	ListCell *cell;
 
 	foreach (cell, bloomx_statement_triggers(source))
 		if (TRIGGER_FOR_TRUNCATE(((BloomxTrigger *) lfirst(cell))->type) &&
-			bloomx_always_fires(lfirst(cell)))
-			return true;
-	return false;
+			!bloomx_always_fires(found))
+			found = lfirst(cell);
+	return found;
 }
 
 /* What the latest snapshot shows of a filter. */
 typedef struct Finding
 {
 	char *why_stale; /* or NULL */
+	char *lapse; /* the same, for a missing trigger that counts nothing, as in a restore */
 	List *stamps;
 	uint64 stamps_version;
 	bool needs_no_stamps; /* since release 1.0 wrote none */
@@ -235,10 +248,17 @@ judge(Finding *finding, const BloomxTable *filter, Snapshot latest)
 				   : pstrdup("Its source, or the triggers on that, have been dropped.");
 	if (bloomx_is_distributed(source->table))
 		return psprintf("\"%s\" is managed by Citus.", get_rel_name(source->table));
-	if (!answers_truncate(source->table))
+
+	const BloomxTrigger *truncation = truncate_trigger_of(source->table),
+						*guard = bloomx_guard_of(relid);
+
+	if (truncation && !bloomx_always_fires(truncation))
 		return describe_lapse(source->table);
-	if (!source->lists_columns && !bloomx_always_fires(bloomx_guard_of(relid)))
+	if (guard && !bloomx_always_fires(guard))
 		return describe_lapse(relid);
+	if (truncation == NULL || (guard == NULL && !source->lists_columns))
+		finding->lapse = describe_lapse(truncation ? relid : source->table);
+
 	bloomx_read_head(&head, filter, latest, BLOOMX_NO_LOG);
 	finding->stamps = bloomx_read_stamps(filter, latest, InvalidOid);
 	finding->stamps_version = head.stamps_version;
@@ -273,7 +293,7 @@ examine(const BloomxTable *filter)
 		finding = (Finding){0};
 		finding.why_stale = judge(&finding, filter, latest);
 		UnregisterSnapshot(latest);
-		if (finding.why_stale == NULL)
+		if (finding.why_stale == NULL && finding.lapse == NULL)
 			break;
 	}
 	return finding;
@@ -287,24 +307,30 @@ bloomx_why_stale(Oid filter)
 
 	bloomx_table_open(&table, filter, AccessShareLock);
 
-	char *reason = examine(&table).why_stale;
+	Finding finding = examine(&table);
 
 	bloomx_table_close(&table);
-	return reason;
+	return finding.lapse ? finding.lapse : finding.why_stale;
+}
+
+void
+bloomx_report_stale(Oid filter, const char *reason)
+{
+	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("filter table \"%s\" is stale", get_rel_name(filter)),
+			errdetail("%s", reason),
+			OidIsValid(bloomx_source_of(filter))
+				? errhint(
+					  "Enable the triggers if they are disabled, or call bloom_repair().")
+				: errhint(
+					  "Call bloom_track() with its name, or bloom_untrack() to keep its keys as they are."));
 }
 
 static void
 report_if_stale(Oid filter, const char *reason)
 {
 	if (reason)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("filter table \"%s\" is stale", get_rel_name(filter)),
-				errdetail("%s", reason),
-				OidIsValid(bloomx_source_of(filter))
-					? errhint(
-						  "Enable the triggers if they are disabled, or call bloom_repair().")
-					: errhint(
-						  "Call bloom_track() with its name, or bloom_untrack() to keep its keys as they are."));
+		bloomx_report_stale(filter, reason);
 }
 
 void
@@ -327,13 +353,28 @@ bloomx_live_numbers(Oid filter, List *stamps, List *tables)
 }
 
 static BloomxLiveness
-liveness_of(const BloomxLiveSet *set)
+liveness_of(Oid filter, List *stamps, List *tables)
 {
+	const BloomxLiveSet *set = bloomx_live_numbers(filter, stamps, tables);
 	uint64 sum = 0;
+	ListCell *cell;
 
-	for (size_t i = 0; set && i < set->size; i++)
-		sum += set->sorted[i];
-	return (BloomxLiveness){set, set ? sum | 1 : 0};
+	if (set == NULL)
+		return (BloomxLiveness){0};
+
+	Oid *numbered = palloc(set->size * sizeof(Oid));
+
+	foreach (cell, tables)
+	{
+		const BloomxStamp *stamp = bloomx_find_stamp(stamps, filter, lfirst_oid(cell));
+
+		if (stamp == NULL)
+			continue;
+		numbered[bloomx_lower_bound(set->sorted, set->size, stamp->number)] =
+			stamp->table;
+		sum += stamp->number;
+	}
+	return (BloomxLiveness){set, sum | 1, numbered};
 }
 
 /*
@@ -379,7 +420,9 @@ check_tracked(BloomxView *view, const BloomxTable *filter, Oid source)
 	Finding finding = examine(filter);
 	bool depends_on_snapshot;
 
-	report_if_stale(view->relid, finding.why_stale);
+	/* A parallel restore may load rows before it has created those triggers. */
+	report_if_stale(view->relid, finding.lapse && !view->is_for_rows ? finding.lapse
+																	 : finding.why_stale);
 
 	/* Our own commands change the catalog for all our snapshots, and so the stamps too. */
 	PushCopiedSnapshot(view->snapshot);
@@ -387,10 +430,10 @@ check_tracked(BloomxView *view, const BloomxTable *filter, Oid source)
 
 	List *tables = bloomx_queried_tables_of(source, &depends_on_snapshot);
 	List *stamps = bloomx_read_stamps(filter, GetActiveSnapshot(), InvalidOid);
-	bool will_last =
-		!depends_on_snapshot && finding.stamps_version == view->head.stamps_version;
+	bool will_last = !depends_on_snapshot && finding.lapse == NULL &&
+					 finding.stamps_version == view->head.stamps_version;
 	bool suits = suits_snapshot(&finding, view, stamps, tables, &will_last);
-	BloomxLiveness live = liveness_of(bloomx_live_numbers(view->relid, stamps, tables));
+	BloomxLiveness live = liveness_of(view->relid, stamps, tables);
 	FilterState *state = state_of(view->relid);
 
 	PopActiveSnapshot();
@@ -422,6 +465,8 @@ bloomx_check_current(BloomxView *view, const BloomxTable *filter)
 					"Use it after the TRUNCATE, and not from a trigger of another table in it."));
 	view->mode = state->mode;
 	view->is_guarded = state->is_guarded;
+	view->is_unique = state->is_unique;
+
 	/* A snapshot from before the filter was truncated sees only our own markers. */
 	if (state->is_current && view->head.has_metadata &&
 		state->stamps_version == view->head.stamps_version)

@@ -10,6 +10,8 @@
 extern void bloomx_state_init(void);
 extern void bloomx_lock_source(Oid filter);
 extern BloomxMode bloomx_mode_of(Oid filter);
+extern Oid bloomx_tracked_source(Oid filter);
+extern void bloomx_report_stale(Oid filter, const char *reason) __attribute__((noreturn));
 extern char *bloomx_why_stale(Oid filter);
 extern void bloomx_require_current(Oid filter);
 extern bool bloomx_check_current(BloomxView *view, const BloomxTable *filter);

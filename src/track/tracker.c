@@ -20,9 +20,9 @@
 
 #include "compat.h"
 #include "symbols.h"
+#include "track/key.h"
 #include "track/key_version.h"
 #include "track/tracker.h"
-#include "track/upgrade.h"
 
 /* Copies of the catalog rows of the triggers that have this OID in that column. */
 static List *
@@ -101,6 +101,18 @@ key_in_condition(HeapTuple row)
 	return lthird(call->args);
 }
 
+/* Release 1.0 named the key in the columns of an UPDATE OF trigger. */
+static Node *
+key_in_column_list(Form_pg_trigger form)
+{
+	List *fields = NIL;
+
+	for (int i = 0; i < form->tgattr.dim1; i++)
+		fields =
+			lappend(fields, bloomx_column_field(form->tgrelid, form->tgattr.values[i]));
+	return bloomx_key_of_fields(fields, get_func_namespace(form->tgfoid));
+}
+
 static void
 take_row_trigger(BloomxTracker *tracker, HeapTuple row)
 {
@@ -124,7 +136,7 @@ take_row_trigger(BloomxTracker *tracker, HeapTuple row)
 							CStringGetDatum(column_text(row, Anum_pg_trigger_tgargs))));
 	tracker->lists_columns = form->tgattr.dim1 > 0;
 	tracker->key =
-		tracker->lists_columns ? bloomx_key_in_column_list(form) : key_in_condition(row);
+		tracker->lists_columns ? key_in_column_list(form) : key_in_condition(row);
 	tracker->key_version = bloomx_key_version(tracker->table, tracker->key);
 }
 

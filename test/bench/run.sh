@@ -13,7 +13,7 @@
 #   core     the core alone, beside libbloom
 #   edges    small tables, old snapshots, long transactions and partitions
 #   writer   bloom_track_concurrently and bloom_rebuild beside a writer, at 30 million rows
-#   partitions  two recipes on 365 partitions with 36 million rows, at default settings
+#   partitions  bloom_unique and bloom_find on 365 partitions with PARTITION_ROWS rows, by default 36 million
 #   release  the tracked table's times and size, beside release 1.1
 #   check    bloom_check and bloom_repair of ROWS keys, beside a build
 #   deletes  deleting a million rows from ROWS, with and without a filter
@@ -48,8 +48,10 @@ HERE=$(cd "$(dirname "$0")" && pwd)
 . "$HERE/outside.sh"
 # shellcheck source=test/bench/edges.sh
 . "$HERE/edges.sh"
-# shellcheck source=test/bench/production.sh
-. "$HERE/production.sh"
+# shellcheck source=test/bench/writer.sh
+. "$HERE/writer.sh"
+# shellcheck source=test/bench/partitions.sh
+. "$HERE/partitions.sh"
 # shellcheck source=test/bench/growth.sh
 . "$HERE/growth.sh"
 # shellcheck source=test/bench/release.sh
@@ -83,6 +85,7 @@ mkdir -p "$(dirname "$RESULTS")"
 set_up
 # wal_level only speeds up the set-up.  Without full-page writes, an index is as fast as it is long after a checkpoint.
 start_server "shared_buffers = ${SHARED_BUFFERS:-4GB}" "max_wal_size = 8GB" "full_page_writes = off" "max_connections = 120" \
+    "max_locks_per_transaction = 512" \
     "wal_level = minimal" "max_wal_senders = 0" "max_parallel_workers_per_gather = 0" "client_min_messages = warning"
 sql -c 'CREATE EXTENSION bloomx' -c 'CREATE EXTENSION pg_prewarm' -f "$HERE/url.sql" -f "$HERE/setup.sql"
 

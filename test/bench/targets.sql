@@ -10,6 +10,8 @@
 \set bits 'bloom_contains, Bloom bits'
 \set held 'One-row transaction under an old snapshot'
 \set check 'Check and repair'
+\set load 'Unique across partitions: 100,000 rows'
+\set find 'Find one key in 365 partitions'
 \pset footer off
 WITH targets (work, subject, kind, other, target) AS (VALUES
     (:'probe', :'bits', 'speed', 'unique B-tree', 55),
@@ -49,9 +51,18 @@ WITH targets (work, subject, kind, other, target) AS (VALUES
     ('bloom_seen on a million rows: memory', '500 partitions', 'ratio', 'one table, and the partitions alone', 1),
     ('Beside a writer: bloom_track_concurrently', 'the slowest insert', 'ratio', 'the call', 0.2),
     ('Beside a writer: bloom_rebuild', 'the slowest insert', 'ratio', 'the call', 0.2),
-    ('Unique across partitions: 100,000 rows', 'the recipe', 'speed', 'side table', 4),
-    ('Unique across partitions: size', 'the recipe', 'ratio', 'side table', 0.2),
-    ('Find one key in 365 partitions', 'the recipe', 'speed', 'the plain query', 20),
+    (:'load', 'bloom_unique', 'speed', 'side table', 10),
+    (:'load', 'bloom_unique, first batch', 'speed', 'side table, first batch', 6),
+    (:'load' || ', default settings', 'bloom_unique', 'speed', 'side table', 10),
+    (:'load' || ', default settings', 'bloom_unique, first batch', 'speed', 'side table, first batch', 6),
+    ('Unique across partitions: one row', 'bloom_unique', 'speed', 'side table', 1),
+    ('Unique across partitions: one row, default settings', 'bloom_unique', 'speed', 'side table', 1),
+    ('Unique across partitions: size', 'bloom_unique', 'ratio', 'side table', 0.1),
+    (:'find', 'bloom_find', 'speed', 'the plain query, generic plan', 20),
+    (:'find', 'bloom_find', 'speed', 'the plain query, custom plan', 20),
+    (:'find', 'bloom_find', 'ratio', 'a query that names the partition', 3),
+    ('More partitions: one row', '3650', 'ratio', '365', 2),
+    ('More partitions: bloom_find', '3650', 'ratio', '365', 2),
     (:'probe', 'bloom_seen, first statement', 'ratio', 'bloom_seen', 1.6),
     (:'probe', :'bits' || ', first statement', 'ratio', :'bits', 1.6),
     (:'probe', 'bloom_seen', 'ratio', 'no dedup', 3),

@@ -22,10 +22,10 @@
 #include "utils/acl.h"
 #include "utils/lsyscache.h"
 
+#include "commands/install.h"
 #include "compat.h"
 #include "symbols.h"
 #include "table/relation.h"
-#include "track/install.h"
 #include "track/source.h"
 #include "value/errors.h"
 

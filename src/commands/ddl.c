@@ -24,16 +24,16 @@
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
+#include "commands/guard.h"
+#include "commands/install.h"
+#include "commands/repair.h"
+#include "commands/retype.h"
+#include "commands/upgrade.h"
 #include "compat.h"
 #include "table/rights.h"
-#include "track/guard.h"
-#include "track/install.h"
 #include "track/key_version.h"
-#include "track/repair.h"
 #include "track/source.h"
-#include "track/retype.h"
 #include "track/trackable.h"
-#include "track/upgrade.h"
 
 static Oid
 table_named(const RangeVar *name)

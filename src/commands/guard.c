@@ -16,14 +16,14 @@
 #include "utils/regproc.h"
 #include "utils/snapmgr.h"
 
+#include "commands/guard.h"
+#include "commands/triggers.h"
 #include "compat.h"
 #include "symbols.h"
 #include "table/handle.h"
 #include "table/rights.h"
-#include "track/guard.h"
 #include "track/state.h"
 #include "track/tracker.h"
-#include "track/triggers.h"
 
 static bool
 is_metadata(const BloomxRow *row)

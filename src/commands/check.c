@@ -10,9 +10,9 @@
 #include "funcapi.h"
 #include "utils/snapmgr.h"
 
+#include "commands/maintain.h"
 #include "table/rights.h"
 #include "table/verify.h"
-#include "track/maintain.h"
 #include "track/source.h"
 #include "track/state.h"
 

@@ -2,8 +2,8 @@
  * repair.h
  *	  Reading a source's rows into its filter: all of them, or those of some partitions.
  */
-#ifndef BLOOMX_TRACK_REPAIR_H
-#define BLOOMX_TRACK_REPAIR_H
+#ifndef BLOOMX_COMMANDS_REPAIR_H
+#define BLOOMX_COMMANDS_REPAIR_H
 
 #include "track/stamps.h"
 
@@ -16,6 +16,7 @@ typedef enum BloomxRepair
 
 extern BloomxLayout bloomx_tracked_layout(const BloomxTracker *tracker, uint64 keys);
 extern void bloomx_read_source(const BloomxTracker *source, BloomxRepair kind);
+extern void bloomx_require_distinct_keys(const BloomxTracker *source);
 extern void bloomx_read_partitions(Oid filter, List *trackers);
 extern void bloomx_catch_up(Oid table, Oid filter);
 extern void bloomx_stamp_all(const BloomxTracker *source, BloomxStanding standing);

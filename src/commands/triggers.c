@@ -13,15 +13,19 @@
 #include "access/table.h"
 #include "access/xact.h"
 #include "catalog/pg_trigger.h"
+#include "utils/lsyscache.h"
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
+#include "calls/claim.h"
+#include "commands/repair.h"
+#include "commands/triggers.h"
 #include "symbols.h"
 #include "table/log.h"
+#include "track/duplicate.h"
 #include "track/feed.h"
 #include "track/key.h"
-#include "track/repair.h"
-#include "track/triggers.h"
+#include "track/state.h"
 
 /* What bloom_track_key() has found out about its place. */
 typedef struct Condition
@@ -90,6 +94,33 @@ check_condition(FunctionCallInfo fcinfo)
 	return memcpy(call->fn_extra, &condition, sizeof(condition));
 }
 
+static pg_noinline void
+refuse_uncounted_row(const Condition *condition)
+{
+	bloomx_require_current(condition->filter);
+	bloomx_report_stale(condition->filter, psprintf("It has not been told of \"%s\".",
+													get_rel_name(condition->table)));
+}
+
+static inline void
+count_insert(BloomxHandle *handle, const Condition *condition, uint64 hash, Datum key)
+{
+	if (!condition->feed.is_unique)
+		bloomx_add_count(handle, hash, condition->feed.partition, 1);
+	else if (!bloomx_insert_unique(handle, hash, condition->feed.partition))
+		bloomx_report_duplicate(bloomx_tracker_for(condition->table, condition->filter),
+								key);
+}
+
+static inline void
+count_delete(BloomxHandle *handle, const Condition *condition, uint64 hash)
+{
+	if (condition->feed.is_unique)
+		bloomx_delete_unique(handle, hash, condition->feed.partition);
+	else if (condition->feed.counts_deletes)
+		bloomx_add_count(handle, hash, condition->feed.partition, -1);
+}
+
 /*
  * Arguments: the filter, the row's table, its new key, and unless it is inserted its old
  * key.  A row that moves between partitions is deleted from one and inserted into the
@@ -117,9 +148,6 @@ bloomx_track_key(PG_FUNCTION_ARGS)
 			bloomx_find_feed(handle, condition->table, condition->kind->key_type);
 		condition->generation = bloomx_feed_generation;
 	}
-	if (unlikely(!condition->feed.counts_inserts))
-		PG_RETURN_BOOL(false);
-	bloomx_require_key_type(handle, condition->kind->key_type);
 
 	uint64 seed = handle->layout.seed;
 	uint64 new_hash = has_new ? condition->kind->hash(PG_GETARG_DATUM(2), seed) : 0;
@@ -127,10 +155,17 @@ bloomx_track_key(PG_FUNCTION_ARGS)
 
 	if (has_new && has_old && new_hash == old_hash)
 		PG_RETURN_BOOL(false);
-	if (has_old && condition->feed.counts_deletes)
-		bloomx_add_count(handle, old_hash, condition->feed.partition, -1);
+	if (unlikely(!condition->feed.counts_inserts))
+	{
+		if (has_new && condition->feed.is_unique)
+			refuse_uncounted_row(condition);
+		PG_RETURN_BOOL(false);
+	}
+	bloomx_require_key_type(handle, condition->kind->key_type);
+	if (has_old)
+		count_delete(handle, condition, old_hash);
 	if (has_new)
-		bloomx_add_count(handle, new_hash, condition->feed.partition, 1);
+		count_insert(handle, condition, new_hash, PG_GETARG_DATUM(2));
 	PG_RETURN_BOOL(false);
 }
 

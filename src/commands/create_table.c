@@ -9,8 +9,8 @@
 #include "utils/lsyscache.h"
 #include "utils/varlena.h"
 
+#include "commands/install.h"
 #include "table/relation.h"
-#include "track/install.h"
 #include "value/errors.h"
 
 PG_FUNCTION_INFO_V1(bloomx_sql_create_table);

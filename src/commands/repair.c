@@ -12,15 +12,19 @@
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
+#include "calls/claim.h"
+#include "commands/install.h"
+#include "commands/repair.h"
 #include "table/locks.h"
 #include "table/log.h"
 #include "table/refill.h"
 #include "table/serializable.h"
+#include "table/walk.h"
+#include "track/duplicate.h"
 #include "track/feed.h"
-#include "track/install.h"
 #include "track/key.h"
-#include "track/repair.h"
 #include "track/source.h"
+#include "track/state.h"
 #include "track/trackable.h"
 
 /* A tracked filter starts with room for an eighth more keys, and for at least this many. */
@@ -80,7 +84,8 @@ try_lock(TableLocks *locks, Oid table, LOCKMODE mode)
 
 /*
  * Writers go on only where they are sure to count as the repair does.  Those of a table
- * without a number count nothing, and those of an outdated one may use other keys.
+ * without a number count nothing, and those of an outdated one may use other keys.  A
+ * unique filter's would be checked against counts that are not to be trusted.
  */
 static bool
 try_lock_tables(TableLocks *locks, const BloomxTracker *source)
@@ -91,6 +96,7 @@ try_lock_tables(TableLocks *locks, const BloomxTracker *source)
 		return false;
 
 	List *stamps = bloomx_latest_stamps(source->filter, InvalidOid);
+	bool is_unique = bloomx_is_unique(source->filter);
 
 	foreach (cell, bloomx_tables_of(source->table))
 	{
@@ -98,8 +104,9 @@ try_lock_tables(TableLocks *locks, const BloomxTracker *source)
 		const BloomxTracker *tracker = bloomx_tracker_for(table, source->filter);
 		BloomxStanding standing =
 			tracker ? bloomx_standing(stamps, tracker) : BLOOMX_UNSTAMPED;
-		bool allows_writers = standing == BLOOMX_CURRENT || standing == BLOOMX_UNREAD ||
-							  get_rel_relkind(table) != RELKIND_RELATION;
+		bool allows_writers =
+			!is_unique && (standing == BLOOMX_CURRENT || standing == BLOOMX_UNREAD ||
+						   get_rel_relkind(table) != RELKIND_RELATION);
 
 		if (!try_lock(locks, table, allows_writers ? AccessShareLock : ShareLock))
 			return false;
@@ -190,6 +197,31 @@ delete_other_stamps(Oid filter, List *stamps)
 	return bloomx_delete_stamps(filter, others);
 }
 
+/* Raises an error if a key has two rows.  The caller keeps the source's writers out. */
+void
+bloomx_require_distinct_keys(const BloomxTracker *source)
+{
+	BloomxTable table;
+	BloomxHead head;
+	uint64 hash;
+
+	CommandCounterIncrement();
+	bloomx_table_open(&table, source->filter, AccessShareLock);
+
+	Snapshot latest = bloomx_latest_snapshot(source->filter, CurrentResourceOwner);
+	const BloomxLiveSet *live =
+		bloomx_live_numbers(source->filter,
+							bloomx_read_stamps(&table, latest, InvalidOid),
+							bloomx_tables_of(source->table));
+
+	bloomx_read_head(&head, &table, latest, BLOOMX_VISIBLE_RUNS);
+	if (head.has_metadata && bloomx_find_repeat(&table, latest, &head, live, &hash))
+		bloomx_report_duplicate_in(firing_trackers(source->table, source->filter), latest,
+								   head.layout.seed, hash);
+	UnregisterSnapshot(latest);
+	bloomx_table_close(&table);
+}
+
 /*
  * Replaces the filter's counts by those of its source under one new snapshot.  A change
  * that this snapshot does not see reaches the log when its transaction commits, under
@@ -251,21 +283,47 @@ bloomx_read_source(const BloomxTracker *source, BloomxRepair kind)
 	bloomx_refill_end(&refill, &layout);
 	if (has_changed)
 		bloomx_stamps_changed(source->filter);
+	if (bloomx_is_unique(source->filter))
+		bloomx_require_distinct_keys(source);
 }
 
 typedef struct Counting
 {
 	BloomxHandle *handle;
 	uint64 partition;
+	bool is_unique;
+	bool has_duplicate;
+	uint64 duplicate;
 } Counting;
 
 static void
 count_keys(const uint64_t *hashes, size_t count, void *arg)
 {
-	const Counting *counting = arg;
+	Counting *counting = arg;
 
-	for (size_t i = 0; i < count; i++)
-		bloomx_add_count(counting->handle, hashes[i], counting->partition, 1);
+	for (size_t i = 0; i < count && !counting->has_duplicate; i++)
+		if (!counting->is_unique)
+			bloomx_add_count(counting->handle, hashes[i], counting->partition, 1);
+		else if (!bloomx_insert_unique(counting->handle, hashes[i], counting->partition))
+		{
+			counting->has_duplicate = true;
+			counting->duplicate = hashes[i];
+		}
+}
+
+static void
+count_partition(BloomxHandle *handle, BloomxTracker *tracker, uint64 number)
+{
+	Snapshot latest = bloomx_latest_snapshot(handle->relid, CurrentResourceOwner);
+	Counting counting = {.handle = handle,
+						 .partition = bloomx_partition_number(tracker, number),
+						 .is_unique = bloomx_is_unique(handle->relid)};
+
+	read_table(tracker, latest, handle->layout.seed, count_keys, &counting);
+	if (counting.has_duplicate)
+		bloomx_report_duplicate_in(list_make1(tracker), latest, handle->layout.seed,
+								   counting.duplicate);
+	UnregisterSnapshot(latest);
 }
 
 /* DROP TABLE leaves a stamp behind, which the next change to the partitions clears away. */
@@ -287,37 +345,39 @@ delete_leftover_stamps(Oid filter)
 /*
  * Counts the rows of some partitions anew, as if they had just been inserted.  Each gets
  * a new number, which ends whatever was counted under its old one.  Their writers are
- * kept out, and those of other partitions go on.
+ * kept out, and those of other partitions go on.  The stamps come first, since a unique
+ * filter must be current to check a key.
  */
 void
 bloomx_read_partitions(Oid filter, List *trackers)
 {
 	BloomxHandle *handle = bloomx_handle(filter);
+	BloomxKeyType key_type =
+		bloomx_kind_of(((BloomxTracker *) linitial(trackers))->key)->key_type;
+	uint64 *numbers = palloc(list_length(trackers) * sizeof(uint64));
 	BloomxTable table;
 	ListCell *cell;
 
 	foreach (cell, trackers)
 		LockRelationOid(((BloomxTracker *) lfirst(cell))->table, ShareLock);
-	bloomx_prepare_filter(handle,
-						  bloomx_kind_of(((BloomxTracker *) linitial(trackers))->key)
-							  ->key_type);
+	bloomx_prepare_filter(handle, key_type);
 	bloomx_lock(filter, BLOOMX_LOCK_REPAIR, ShareLock);
 	CommandCounterIncrement();
 	foreach (cell, trackers)
 	{
 		const BloomxTracker *tracker = lfirst(cell);
-		Snapshot latest = bloomx_latest_snapshot(filter, CurrentResourceOwner);
-		uint64 number = bloomx_random_number();
+		uint64 *number = &numbers[foreach_current_index(cell)];
 
 		Assert(tracker->is_inherited);
+		*number = bloomx_random_number();
 		bloomx_delete_stamps(filter, bloomx_latest_stamps(filter, tracker->table));
-		bloomx_write_stamp(tracker, number, BLOOMX_CURRENT);
-		read_table(tracker, latest, handle->layout.seed, count_keys,
-				   &(Counting){handle, bloomx_partition_number(tracker, number)});
-		UnregisterSnapshot(latest);
+		bloomx_write_stamp(tracker, *number, BLOOMX_CURRENT);
 	}
 	delete_leftover_stamps(filter);
 	bloomx_stamps_changed(filter);
+	bloomx_prepare_filter(handle, key_type);
+	foreach (cell, trackers)
+		count_partition(handle, lfirst(cell), numbers[foreach_current_index(cell)]);
 	bloomx_table_open(&table, filter, RowExclusiveLock);
 	bloomx_check_readers(&table, NULL);
 	bloomx_table_close(&table);
@@ -336,13 +396,50 @@ doubt_if_disabled(const BloomxTracker *tracker, List *stamps)
 	bloomx_stamps_changed(tracker->filter);
 }
 
+/* The trackers, among a table and its partitions, whose rows can and must be read. */
+static List *
+find_behind(const BloomxTracker *source, Oid table, List *stamps, bool *all_fire)
+{
+	List *behind = NIL;
+	ListCell *cell;
+
+	*all_fire = true;
+	foreach (cell, bloomx_tables_of(table))
+	{
+		BloomxTracker *tracker = bloomx_tracker_for(lfirst_oid(cell), source->filter);
+
+		*all_fire &= bloomx_tracker_is_complete(tracker);
+		if (tracker == NULL)
+			continue;
+		doubt_if_disabled(tracker, stamps);
+		if (bloomx_tracker_is_complete(tracker) &&
+			bloomx_standing(stamps, tracker) != BLOOMX_CURRENT &&
+			(tracker->is_inherited || tracker->table == source->table))
+			behind = lappend(behind, tracker);
+	}
+	return behind;
+}
+
+static bool
+are_new_and_empty(List *trackers, List *stamps, Oid filter)
+{
+	Snapshot latest = bloomx_latest_snapshot(filter, CurrentResourceOwner);
+	bool all_are = true;
+	ListCell *cell;
+
+	foreach (cell, trackers)
+		all_are &= bloomx_standing(stamps, lfirst(cell)) == BLOOMX_UNSTAMPED &&
+				   !bloomx_has_rows(((BloomxTracker *) lfirst(cell))->table, latest);
+	UnregisterSnapshot(latest);
+	return all_are;
+}
+
 /* Reads whichever of a table and its partitions the filter may be wrong about. */
 void
 bloomx_catch_up(Oid table, Oid filter)
 {
 	const BloomxTracker *source = bloomx_source_tracker(filter);
-	List *behind = NIL;
-	ListCell *cell;
+	bool all_fire;
 
 	if (source == NULL)
 		return;
@@ -354,17 +451,19 @@ bloomx_catch_up(Oid table, Oid filter)
 	if (stamps == NIL)
 		table = source->table;
 	bloomx_install_truncate_triggers(table, filter);
-	foreach (cell, bloomx_tables_of(table))
-	{
-		BloomxTracker *tracker = bloomx_tracker_for(lfirst_oid(cell), filter);
 
-		if (tracker == NULL)
-			continue;
-		doubt_if_disabled(tracker, stamps);
-		if (bloomx_tracker_is_complete(tracker) &&
-			bloomx_standing(stamps, tracker) != BLOOMX_CURRENT &&
-			(tracker->is_inherited || tracker->table == source->table))
-			behind = lappend(behind, tracker);
+	List *behind = find_behind(source, table, stamps, &all_fire);
+
+	/*
+	 * Keys can be checked only against all the others, so the last table takes the rest
+	 * along.
+	 */
+	if (bloomx_is_unique(filter) && !are_new_and_empty(behind, stamps, filter))
+	{
+		behind = find_behind(source, source->table,
+							 bloomx_latest_stamps(filter, InvalidOid), &all_fire);
+		if (!all_fire)
+			return;
 	}
 	if (behind != NIL && ((BloomxTracker *) linitial(behind))->table == source->table)
 		bloomx_read_source(linitial(behind), BLOOMX_REPAIR);

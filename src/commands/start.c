@@ -1,6 +1,6 @@
 /*
  * start.c
- *	  bloom_track and bloom_track_concurrently.
+ *	  bloom_track, bloom_track_concurrently and bloom_unique.
  */
 #include "postgres.h"
 
@@ -8,6 +8,7 @@
 #include "access/xact.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_class.h"
+#include "catalog/pg_inherits.h"
 #include "commands/defrem.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
@@ -21,31 +22,34 @@
 #include "utils/syscache.h"
 #include "utils/varlena.h"
 
+#include "commands/install.h"
+#include "commands/maintain.h"
+#include "commands/parse.h"
 #include "table/refill.h"
 #include "table/rights.h"
-#include "track/install.h"
 #include "track/key.h"
-#include "track/maintain.h"
-#include "track/parse.h"
 #include "track/source.h"
 #include "track/state.h"
 #include "track/trackable.h"
 
+/* The arguments of bloom_track.  bloom_unique lacks p and keep_deleted. */
 enum
 {
 	ARG_SOURCE,
 	ARG_KEY_COLUMNS,
 	ARG_P,
 	ARG_KEEP_DELETED,
-	ARG_NAME,
-	ARG_IF_NOT_EXISTS,
-	ARGUMENTS
+	TRACK_ARGUMENTS = 6
 };
+
+#define ARG_NAME (PG_NARGS() - 2)
+#define ARG_IF_NOT_EXISTS (PG_NARGS() - 1)
 
 /* What a call asks for, and what is there already. */
 typedef struct Request
 {
 	BloomxTracker definition; /* its filter is invalid unless one is to be taken over */
+	bool is_unique;
 	Oid extension_schema;
 	Oid schema;
 	char *name;
@@ -140,10 +144,20 @@ choose_name(Request *request, FunctionCallInfo fcinfo)
 				errhint("Give the name without a schema."));
 }
 
+/* The mode that the call asks for.  `otherwise` is for a call that leaves it open. */
+static BloomxMode
+wanted_mode(const Request *request, FunctionCallInfo fcinfo, BloomxMode otherwise)
+{
+	return request->is_unique ? BLOOMX_COUNTS_ROWS
+							  : bloomx_mode_argument(fcinfo, ARG_KEEP_DELETED,
+													 request->definition.p, otherwise);
+}
+
 /* The table's own tracker with that key and p, and with the mode and name if given. */
 static const BloomxTracker *
-find_equal_tracker(const BloomxTracker *definition, FunctionCallInfo fcinfo, Oid named)
+find_equal_tracker(const Request *request, FunctionCallInfo fcinfo, Oid named)
 {
+	const BloomxTracker *definition = &request->definition;
 	char *key = bloomx_describe_key(definition->table, definition->key);
 	ListCell *cell;
 
@@ -153,8 +167,7 @@ find_equal_tracker(const BloomxTracker *definition, FunctionCallInfo fcinfo, Oid
 
 		if (!tracker->is_inherited && tracker->key && tracker->p == definition->p &&
 			(PG_ARGISNULL(ARG_NAME) || tracker->filter == named) &&
-			bloomx_mode_argument(fcinfo, ARG_KEEP_DELETED, tracker->p, tracker->mode) ==
-				tracker->mode &&
+			wanted_mode(request, fcinfo, tracker->mode) == tracker->mode &&
 			strcmp(bloomx_describe_key(tracker->table, tracker->key), key) == 0)
 			return tracker;
 	}
@@ -163,25 +176,26 @@ find_equal_tracker(const BloomxTracker *definition, FunctionCallInfo fcinfo, Oid
 
 /* Locks the source, and the filter that is to be taken over, if any. */
 static Request
-read_request(FunctionCallInfo fcinfo, const char *command)
+read_request(FunctionCallInfo fcinfo, const char *command, bool is_unique)
 {
-	if (PG_NARGS() < ARGUMENTS)
+	if (!is_unique && PG_NARGS() < TRACK_ARGUMENTS)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("extension \"bloomx\" is older than its library"),
 				errhint("Run ALTER EXTENSION bloomx UPDATE."));
 	bloomx_require_argument(fcinfo, ARG_SOURCE, "source");
 	bloomx_require_argument(fcinfo, ARG_KEY_COLUMNS, "key_columns");
-	bloomx_require_argument(fcinfo, ARG_P, "p");
+	if (!is_unique)
+		bloomx_require_argument(fcinfo, ARG_P, "p");
 	bloomx_require_argument(fcinfo, ARG_IF_NOT_EXISTS, "if_not_exists");
 
 	Request request = {.definition = {.table = PG_GETARG_OID(ARG_SOURCE),
-									  .p = PG_GETARG_FLOAT8(ARG_P)},
+									  .p = is_unique ? 0 : PG_GETARG_FLOAT8(ARG_P)},
+					   .is_unique = is_unique,
 					   .extension_schema = get_func_namespace(fcinfo->flinfo->fn_oid)};
 	BloomxTracker *definition = &request.definition;
 
 	bloomx_check_p(definition->p);
-	definition->mode =
-		bloomx_mode_argument(fcinfo, ARG_KEEP_DELETED, definition->p, BLOOMX_COUNTS_ROWS);
+	definition->mode = wanted_mode(&request, fcinfo, BLOOMX_COUNTS_ROWS);
 	bloomx_check_owner(definition->table);
 	PreventCommandIfReadOnly(command);
 
@@ -200,7 +214,7 @@ read_request(FunctionCallInfo fcinfo, const char *command)
 
 	Oid named = get_relname_relid(request.name, request.schema);
 
-	request.earlier = find_equal_tracker(definition, fcinfo, named);
+	request.earlier = find_equal_tracker(&request, fcinfo, named);
 	if (request.earlier || !OidIsValid(named))
 		return request;
 	if (awaits_source(named, definition->table))
@@ -214,10 +228,10 @@ read_request(FunctionCallInfo fcinfo, const char *command)
 				errhint(
 					"Give the filter another name, or drop or rename that relation."));
 	definition->filter = named;
-	definition->mode = bloomx_mode_argument(fcinfo, ARG_KEEP_DELETED, definition->p,
-											bloomx_read_mode(named) == BLOOMX_COUNTS_ROWS
-												? BLOOMX_COUNTS_ROWS
-												: BLOOMX_KEEPS_DELETED);
+	definition->mode =
+		wanted_mode(&request, fcinfo,
+					bloomx_read_mode(named) == BLOOMX_COUNTS_ROWS ? BLOOMX_COUNTS_ROWS
+																  : BLOOMX_KEEPS_DELETED);
 	return request;
 }
 
@@ -316,6 +330,7 @@ create_tracker(Request *request, BloomxRepair *kind)
 								   &layout);
 		revoke_default_privileges(definition->filter);
 	}
+	bloomx_store_unique(definition->filter, request->is_unique);
 	return bloomx_install(definition);
 }
 
@@ -333,7 +348,7 @@ PG_FUNCTION_INFO_V1(bloomx_sql_track);
 Datum
 bloomx_sql_track(PG_FUNCTION_ARGS)
 {
-	Request request = read_request(fcinfo, "bloom_track()");
+	Request request = read_request(fcinfo, "bloom_track()", false);
 	BloomxRepair kind;
 	BloomxTable table;
 	BloomxHead head;
@@ -370,7 +385,7 @@ bloomx_sql_track_concurrently(PG_FUNCTION_ARGS)
 					"bloom_track_concurrently() cannot run inside a transaction block"),
 				errhint("Call it by itself, or use bloom_track()."));
 
-	Request request = read_request(fcinfo, "bloom_track_concurrently()");
+	Request request = read_request(fcinfo, "bloom_track_concurrently()", false);
 	const BloomxTracker *tracker = request.earlier;
 	BloomxRepair kind = BLOOMX_REPAIR;
 
@@ -403,4 +418,41 @@ bloomx_sql_track_concurrently(PG_FUNCTION_ARGS)
 		bloomx_report_concurrent_change(filter);
 	bloomx_mend(committed, committed->mode, kind);
 	PG_RETURN_VOID();
+}
+
+/*
+ * The filter's counts show whether its keys are distinct, so the source need not be read.
+ */
+static void
+make_unique(const BloomxTracker *earlier)
+{
+	BloomxTracker *tracker = bloomx_owned_tracker(earlier->filter, ShareRowExclusiveLock);
+
+	bloomx_check_owner(tracker->filter);
+	find_all_inheritors(tracker->table, ShareRowExclusiveLock, NULL);
+	if (bloomx_why_stale(tracker->filter))
+		bloomx_mend(tracker, tracker->mode, BLOOMX_REPAIR);
+	bloomx_require_distinct_keys(tracker);
+	bloomx_store_unique(tracker->filter, true);
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_unique);
+Datum
+bloomx_sql_unique(PG_FUNCTION_ARGS)
+{
+	Request request = read_request(fcinfo, "bloom_unique()", true);
+	BloomxRepair kind;
+
+	if (request.earlier == NULL)
+	{
+		const BloomxTracker *tracker = create_tracker(&request, &kind);
+
+		bloomx_read_source(tracker, kind);
+		PG_RETURN_OID(tracker->filter);
+	}
+	if (bloomx_is_unique(request.earlier->filter))
+		report_earlier(request.earlier, PG_GETARG_BOOL(ARG_IF_NOT_EXISTS));
+	else
+		make_unique(request.earlier);
+	PG_RETURN_OID(request.earlier->filter);
 }

@@ -9,30 +9,20 @@
 #include "postgres.h"
 
 #include "access/relation.h"
+#include "catalog/pg_trigger.h"
 #include "miscadmin.h"
 #include "utils/acl.h"
 #include "utils/lsyscache.h"
 
+#include "commands/install.h"
+#include "commands/repair.h"
+#include "commands/triggers.h"
+#include "commands/upgrade.h"
 #include "compat.h"
 #include "table/log.h"
 #include "table/refill.h"
 #include "track/feed.h"
-#include "track/install.h"
 #include "track/key.h"
-#include "track/repair.h"
-#include "track/triggers.h"
-#include "track/upgrade.h"
-
-Node *
-bloomx_key_in_column_list(Form_pg_trigger form)
-{
-	List *fields = NIL;
-
-	for (int i = 0; i < form->tgattr.dim1; i++)
-		fields =
-			lappend(fields, bloomx_column_field(form->tgrelid, form->tgattr.values[i]));
-	return bloomx_key_of_fields(fields, get_func_namespace(form->tgfoid));
-}
 
 static BloomxKeyReader *
 resolve_key(FunctionCallInfo fcinfo, const TriggerData *data)

@@ -15,9 +15,9 @@
 #include "utils/rel.h"
 #include "utils/varlena.h"
 
+#include "commands/parse.h"
 #include "table/rights.h"
 #include "track/key.h"
-#include "track/parse.h"
 
 #define STATEMENT_START "CREATE INDEX ON source ("
 #define LIST_HINT                                                                        \

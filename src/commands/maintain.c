@@ -16,12 +16,12 @@
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
+#include "commands/install.h"
+#include "commands/maintain.h"
 #include "compat.h"
 #include "table/locks.h"
 #include "table/refill.h"
 #include "table/rights.h"
-#include "track/install.h"
-#include "track/maintain.h"
 #include "track/source.h"
 #include "track/state.h"
 #include "track/trackable.h"
@@ -82,6 +82,11 @@ bloomx_mode_argument(FunctionCallInfo fcinfo, int argno, double p, BloomxMode ot
 void
 bloomx_mend(BloomxTracker *tracker, BloomxMode mode, BloomxRepair kind)
 {
+	if (mode != BLOOMX_COUNTS_ROWS && bloomx_is_unique(tracker->filter))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("unique filter table \"%s\" cannot keep deleted keys",
+					   get_rel_name(tracker->filter)),
+				errhint("Drop it, and call bloom_track() with keep_deleted."));
 	bloomx_check_trackable(tracker->table);
 	bloomx_require_key(tracker);
 	bloomx_check_not_writing(tracker->table);
@@ -247,6 +252,7 @@ bloomx_sql_untrack(PG_FUNCTION_ARGS)
 		bloomx_check_not_writing(tracker->table);
 	if (IsolationUsesXactSnapshot())
 		check_stamps_are_seen(filter);
+	bloomx_store_unique(filter, false);
 
 	/* Standing alone, a stale filter would answer again, and be wrong. */
 	if (tracker && bloomx_why_stale(filter))

@@ -19,12 +19,12 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
+#include "commands/install.h"
+#include "commands/parse.h"
+#include "commands/repair.h"
+#include "commands/retype.h"
 #include "table/rights.h"
-#include "track/install.h"
 #include "track/key.h"
-#include "track/parse.h"
-#include "track/repair.h"
-#include "track/retype.h"
 #include "track/state.h"
 
 /* A tracker whose triggers are gone for the time of one command. */

@@ -7,8 +7,8 @@
 #include "fmgr.h"
 #include "utils/guc.h"
 
+#include "admin/retype.h"
 #include "build/spool.h"
-#include "commands/retype.h"
 #include "compat.h"
 #include "core/kernels.h"
 #include "plan/hooks.h"

@@ -16,8 +16,8 @@
 #include "utils/regproc.h"
 #include "utils/snapmgr.h"
 
-#include "commands/guard.h"
-#include "commands/triggers.h"
+#include "admin/guard.h"
+#include "admin/triggers.h"
 #include "compat.h"
 #include "symbols.h"
 #include "table/handle.h"

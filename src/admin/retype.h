@@ -2,8 +2,8 @@
  * retype.h
  *	  Keeping a filter through a change to the type of a key column.
  */
-#ifndef BLOOMX_COMMANDS_RETYPE_H
-#define BLOOMX_COMMANDS_RETYPE_H
+#ifndef BLOOMX_ADMIN_RETYPE_H
+#define BLOOMX_ADMIN_RETYPE_H
 
 #include "nodes/parsenodes.h"
 

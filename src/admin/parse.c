@@ -15,7 +15,7 @@
 #include "utils/rel.h"
 #include "utils/varlena.h"
 
-#include "commands/parse.h"
+#include "admin/parse.h"
 #include "table/rights.h"
 #include "track/key.h"
 

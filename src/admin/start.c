@@ -22,9 +22,9 @@
 #include "utils/syscache.h"
 #include "utils/varlena.h"
 
-#include "commands/install.h"
-#include "commands/maintain.h"
-#include "commands/parse.h"
+#include "admin/install.h"
+#include "admin/maintain.h"
+#include "admin/parse.h"
 #include "table/refill.h"
 #include "table/rights.h"
 #include "track/key.h"

@@ -2,8 +2,8 @@
  * repair.h
  *	  Reading a source's rows into its filter: all of them, or those of some partitions.
  */
-#ifndef BLOOMX_COMMANDS_REPAIR_H
-#define BLOOMX_COMMANDS_REPAIR_H
+#ifndef BLOOMX_ADMIN_REPAIR_H
+#define BLOOMX_ADMIN_REPAIR_H
 
 #include "track/stamps.h"
 

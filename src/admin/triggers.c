@@ -17,9 +17,9 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
+#include "admin/repair.h"
+#include "admin/triggers.h"
 #include "calls/claim.h"
-#include "commands/repair.h"
-#include "commands/triggers.h"
 #include "symbols.h"
 #include "table/log.h"
 #include "track/duplicate.h"

@@ -12,9 +12,9 @@
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
+#include "admin/install.h"
+#include "admin/repair.h"
 #include "calls/claim.h"
-#include "commands/install.h"
-#include "commands/repair.h"
 #include "table/locks.h"
 #include "table/log.h"
 #include "table/refill.h"

@@ -16,8 +16,8 @@
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
-#include "commands/install.h"
-#include "commands/maintain.h"
+#include "admin/install.h"
+#include "admin/maintain.h"
 #include "compat.h"
 #include "table/locks.h"
 #include "table/refill.h"

@@ -9,7 +9,7 @@
 #include "utils/lsyscache.h"
 #include "utils/varlena.h"
 
-#include "commands/install.h"
+#include "admin/install.h"
 #include "table/relation.h"
 #include "value/errors.h"
 

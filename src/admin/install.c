@@ -22,7 +22,7 @@
 #include "utils/acl.h"
 #include "utils/lsyscache.h"
 
-#include "commands/install.h"
+#include "admin/install.h"
 #include "compat.h"
 #include "symbols.h"
 #include "table/relation.h"

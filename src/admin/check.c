@@ -10,7 +10,7 @@
 #include "funcapi.h"
 #include "utils/snapmgr.h"
 
-#include "commands/maintain.h"
+#include "admin/maintain.h"
 #include "table/rights.h"
 #include "table/verify.h"
 #include "track/source.h"

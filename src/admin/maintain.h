@@ -2,12 +2,12 @@
  * maintain.h
  *	  Rebuilding and repairing a tracked filter.
  */
-#ifndef BLOOMX_COMMANDS_MAINTAIN_H
-#define BLOOMX_COMMANDS_MAINTAIN_H
+#ifndef BLOOMX_ADMIN_MAINTAIN_H
+#define BLOOMX_ADMIN_MAINTAIN_H
 
 #include "fmgr.h"
 
-#include "commands/repair.h"
+#include "admin/repair.h"
 
 extern BloomxTracker *bloomx_owned_tracker(Oid filter, LOCKMODE lock);
 extern void bloomx_require_key(const BloomxTracker *tracker);

@@ -2,8 +2,8 @@
  * upgrade.h
  *	  The triggers and schemas that releases 1.0 and 1.1 made.
  */
-#ifndef BLOOMX_COMMANDS_UPGRADE_H
-#define BLOOMX_COMMANDS_UPGRADE_H
+#ifndef BLOOMX_ADMIN_UPGRADE_H
+#define BLOOMX_ADMIN_UPGRADE_H
 
 #include "track/tracker.h"
 

@@ -2,8 +2,8 @@
  * guard.h
  *	  Keeping SQL from changing what bloomx relies on.
  */
-#ifndef BLOOMX_COMMANDS_GUARD_H
-#define BLOOMX_COMMANDS_GUARD_H
+#ifndef BLOOMX_ADMIN_GUARD_H
+#define BLOOMX_ADMIN_GUARD_H
 
 #include "nodes/parsenodes.h"
 

@@ -2,8 +2,8 @@
  * parse.h
  *	  Reading the argument key_columns of bloom_track().
  */
-#ifndef BLOOMX_COMMANDS_PARSE_H
-#define BLOOMX_COMMANDS_PARSE_H
+#ifndef BLOOMX_ADMIN_PARSE_H
+#define BLOOMX_ADMIN_PARSE_H
 
 #include "nodes/pg_list.h"
 #include "utils/relcache.h"

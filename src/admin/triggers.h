@@ -2,8 +2,8 @@
  * triggers.h
  *	  Checks for the functions that bloomx's triggers call.
  */
-#ifndef BLOOMX_COMMANDS_TRIGGERS_H
-#define BLOOMX_COMMANDS_TRIGGERS_H
+#ifndef BLOOMX_ADMIN_TRIGGERS_H
+#define BLOOMX_ADMIN_TRIGGERS_H
 
 #include "commands/trigger.h"
 

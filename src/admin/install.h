@@ -2,8 +2,8 @@
  * install.h
  *	  Creating, mending and dropping a tracker's triggers.
  */
-#ifndef BLOOMX_COMMANDS_INSTALL_H
-#define BLOOMX_COMMANDS_INSTALL_H
+#ifndef BLOOMX_ADMIN_INSTALL_H
+#define BLOOMX_ADMIN_INSTALL_H
 
 #include "track/tracker.h"
 

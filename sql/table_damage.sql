@@ -1,7 +1,7 @@
 -- A table that is no filter table, or was changed by hand, gets a clear error.
 CREATE TABLE plain (a integer);
 SELECT bloom_seen('plain', 1);
-SELECT outcome($$SELECT bloom_remember('cached', 1)$$) AS view, outcome($$SELECT bloom_load('pg_class', 'SELECT 1')$$) AS catalog,
+SELECT outcome($$SELECT bloom_remember('temporary_files', 1)$$) AS view, outcome($$SELECT bloom_load('pg_class', 'SELECT 1')$$) AS catalog,
        outcome($$SELECT bloom_seen('pg_class_oid_index', 1)$$) AS index,
        outcome($$SELECT bloom_create_table('plain', 1, 0.1, true)$$) AS if_not_exists;
 

@@ -152,7 +152,7 @@ SELECT source, state, outcome(format('SELECT bloom_remember(%L, ''f'')', filter)
 CREATE TABLE parent (a integer, day date, x real);
 CREATE TABLE child () INHERITS (parent);
 SELECT call, outcome(format('SELECT bloom_track(%s)', call)) FROM unnest(ARRAY[
-    $$'parent', 'a'$$, $$'cached', 'filters'$$, $$'child', 'b'$$, $$'child', ''$$, $$'child', 'a; DROP'$$, $$'child', 'ctid'$$,
+    $$'parent', 'a'$$, $$'temporary_files', 'files'$$, $$'child', 'b'$$, $$'child', ''$$, $$'child', 'a; DROP'$$, $$'child', 'ctid'$$,
     $$'child', 'a, a'$$, $$'child', 'x'$$, $$'child', 'a, x'$$, $$'child', 'a', 2$$, $$'pg_class', 'relpages'$$,
     $$'child', 'a, day'$$]) AS call;
 

@@ -18,6 +18,7 @@
 #include "calls/claim.h"
 #include "calls/probe.h"
 #include "table/log.h"
+#include "table/serializable.h"
 #include "table/shared.h"
 
 #define CLAIMS_AHEAD 4
@@ -179,6 +180,7 @@ wait_for(BloomxHandle *handle, BloomxAttempt *attempt, TransactionId rival)
 {
 	await_end(attempt, rival);
 	bloomx_read_latest(handle);
+	bloomx_check_not_doomed(handle->relid);
 }
 
 static inline bool

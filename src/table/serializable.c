@@ -145,3 +145,16 @@ bloomx_check_readers(const BloomxTable *table, const BloomxCounts *changes)
 														  bloomx_tally_at(changes, i)
 																  .count < 0));
 }
+
+/* Call after waiting for a key.  The rival's commit may have made this transaction fail. */
+void
+bloomx_check_not_doomed(Oid relid)
+{
+	if (!IsolationIsSerializable())
+		return;
+
+	Relation relation = table_open(relid, NoLock);
+
+	CheckForSerializableConflictIn(relation, NULL, InvalidBlockNumber);
+	table_close(relation, NoLock);
+}

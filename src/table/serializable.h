@@ -21,6 +21,7 @@ extern void bloomx_check_unseen_writes(const BloomxLockedAnswers *locked,
 									   BloomxHandle *handle, const BloomxView *view,
 									   const uint64_t *hashes, size_t count,
 									   const bool *found);
+extern void bloomx_check_not_doomed(Oid relid);
 extern void bloomx_check_readers(const BloomxTable *table, const BloomxCounts *changes);
 
 #endif

@@ -116,12 +116,36 @@ FROM (
       AND a.attname OPERATOR(pg_catalog.=) 'filter'
       AND a.atttypid OPERATOR(pg_catalog.=) 'bloom'::pg_catalog.regtype
       AND NOT pg_catalog.pg_is_other_temp_schema(c.relnamespace)
-      AND pg_catalog.has_table_privilege(c.oid, 'SELECT')
+      AND (pg_catalog.has_table_privilege(c.oid, 'SELECT') OR pg_catalog.pg_has_role('pg_read_all_stats', 'USAGE'))
     OFFSET 0) AS tables,
     LATERAL (SELECT tables.filter, bloom_table_state(tables.filter) AS tracker OFFSET 0) AS states,
     LATERAL (SELECT bloom_table_info(states.filter) AS info OFFSET 0) AS contents;
 
 DROP FUNCTION bloom_table_state_1_1(regclass);
+
+-- Monitoring
+
+CREATE FUNCTION bloom_table_stats(
+    filter regclass, OUT probes bigint, OUT found bigint, OUT remembered bigint, OUT skipped bigint, OUT unique_violations bigint,
+    OUT waits bigint, OUT folds bigint, OUT probes_from_copy bigint, OUT probes_in_place bigint, OUT since timestamptz)
+    AS 'MODULE_PATHNAME', 'bloomx_sql_table_stats' LANGUAGE c STRICT;
+COMMENT ON FUNCTION bloom_table_stats(regclass) IS 'implementation of the view bloom_stats';
+
+CREATE VIEW bloom_stats AS SELECT filter, stats.* FROM bloom_tables, bloom_table_stats(filter) AS stats;
+COMMENT ON VIEW bloom_stats IS 'what each filter table has been asked, and what it has answered';
+
+CREATE FUNCTION bloom_stats_reset(filter regclass DEFAULT NULL) RETURNS void
+    AS 'MODULE_PATHNAME', 'bloomx_sql_stats_reset' LANGUAGE c;
+COMMENT ON FUNCTION bloom_stats_reset(regclass) IS 'reset the counters of a filter table, or of all that the caller owns';
+
+CREATE FUNCTION bloom_progress_rows(OUT pid integer, OUT filter text, OUT command text, OUT keys_read bigint, OUT percent_done integer)
+    RETURNS SETOF record AS 'MODULE_PATHNAME', 'bloomx_sql_progress' LANGUAGE c ROWS 2;
+COMMENT ON FUNCTION bloom_progress_rows() IS 'implementation of the view bloom_progress';
+
+CREATE VIEW bloom_progress AS SELECT * FROM bloom_progress_rows();
+COMMENT ON VIEW bloom_progress IS 'the loads, builds, checks and repairs of filter tables that are under way';
+
+GRANT SELECT ON bloom_stats, bloom_progress TO PUBLIC;
 
 -- Existing filter tables get the new layout, their guards, and a record of their mode.
 

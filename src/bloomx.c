@@ -15,6 +15,7 @@
 #include "statement.h"
 #include "table/handle.h"
 #include "table/load.h"
+#include "table/progress.h"
 #include "track/feed.h"
 #include "track/state.h"
 #include "value/cache.h"
@@ -34,6 +35,7 @@ _PG_init(void)
 	bloomx_load_init();
 	bloomx_plan_init();
 	bloomx_handles_init();
+	bloomx_progress_init();
 	bloomx_feed_init();
 	bloomx_state_init();
 	bloomx_retype_init();

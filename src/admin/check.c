@@ -11,6 +11,7 @@
 #include "utils/snapmgr.h"
 
 #include "admin/maintain.h"
+#include "table/progress.h"
 #include "table/rights.h"
 #include "table/verify.h"
 #include "track/source.h"
@@ -88,9 +89,11 @@ bloomx_sql_check(PG_FUNCTION_ARGS)
 
 	Snapshot latest = bloomx_latest_snapshot(filter, CurrentResourceOwner);
 
+	bloomx_progress_begin("check", filter);
 	bloomx_verify_rows(&head, &table, latest);
 	if (source)
 		difference = compare_with_source(source, tables, &table, latest, &head);
+	bloomx_progress_end();
 	UnregisterSnapshot(latest);
 	bloomx_table_close(&table);
 

@@ -20,6 +20,7 @@
 #include "admin/maintain.h"
 #include "compat.h"
 #include "table/locks.h"
+#include "table/progress.h"
 #include "table/refill.h"
 #include "table/rights.h"
 #include "track/source.h"
@@ -142,7 +143,9 @@ bloomx_sql_rebuild(PG_FUNCTION_ARGS)
 		report_untracked(filter);
 	else
 	{
+		bloomx_progress_begin("build", filter);
 		bloomx_compact(filter, NULL);
+		bloomx_progress_end();
 		bloomx_install_guard(filter);
 	}
 	PG_RETURN_VOID();

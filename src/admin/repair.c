@@ -17,6 +17,7 @@
 #include "calls/claim.h"
 #include "table/locks.h"
 #include "table/log.h"
+#include "table/progress.h"
 #include "table/refill.h"
 #include "table/serializable.h"
 #include "table/walk.h"
@@ -241,6 +242,7 @@ bloomx_read_source(const BloomxTracker *source, BloomxRepair kind)
 
 	Assert(!source->is_inherited);
 	CommandCounterIncrement();
+	bloomx_progress_begin(kind == BLOOMX_REPAIR ? "repair" : "build", source->filter);
 	lock_for_repair(source);
 
 	List *trackers = firing_trackers(source->table, source->filter);
@@ -285,6 +287,7 @@ bloomx_read_source(const BloomxTracker *source, BloomxRepair kind)
 		bloomx_stamps_changed(source->filter);
 	if (bloomx_is_unique(source->filter))
 		bloomx_require_distinct_keys(source);
+	bloomx_progress_end();
 }
 
 typedef struct Counting

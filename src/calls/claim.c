@@ -166,8 +166,9 @@ forget(BloomxHandle *handle, uint64 hash, int64 sum, int64 amount)
 
 /* This is the wait for a row's lock, with its wait event, timeouts and deadlock check. */
 static void
-await_end(BloomxAttempt *attempt, TransactionId rival)
+await_end(BloomxHandle *handle, BloomxAttempt *attempt, TransactionId rival)
 {
+	handle->counts[BLOOMX_COUNT_WAITS] += TransactionIdIsInProgress(rival);
 	bloomx_unlock_last_slot(attempt);
 	XactLockTableWait(rival, NULL, NULL, XLTW_None);
 	attempt->ended = rival;
@@ -178,7 +179,7 @@ await_end(BloomxAttempt *attempt, TransactionId rival)
 static void
 wait_for(BloomxHandle *handle, BloomxAttempt *attempt, TransactionId rival)
 {
-	await_end(attempt, rival);
+	await_end(handle, attempt, rival);
 	bloomx_read_latest(handle);
 	bloomx_check_not_doomed(handle->relid);
 }
@@ -283,6 +284,8 @@ change_key(const BloomxClaimant *claimant, const BloomxLookahead *ahead, size_t 
 		forget(handle, attempt.hash, sum, amount > 0 ? amount : sum);
 	else if (attempt.takes)
 		remember(claimant, attempt.hash);
+	if (claimant->action == BLOOMX_REMEMBER)
+		handle->counts[attempt.takes ? BLOOMX_COUNT_REMEMBERED : BLOOMX_COUNT_SKIPPED]++;
 	end_attempt(handle, &attempt);
 	return attempt.takes;
 }
@@ -448,7 +451,7 @@ bloomx_delete_unique(BloomxHandle *handle, uint64_t hash, uint64 partition)
 		if (is_ours(outcome, &attempt))
 			break;
 		if (outcome == BLOOMX_HELD)
-			await_end(&attempt, attempt.holder);
+			await_end(handle, &attempt, attempt.holder);
 		else if (outcome == BLOOMX_NEEDS_LAST_SLOT)
 			bloomx_lock_last_slot(&attempt);
 	}

@@ -177,6 +177,8 @@ claim_array(FunctionCallInfo fcinfo, BloomxAction action)
 	bool *changed = palloc(count);
 
 	bloomx_claim(&claimant, sorted, count, changed);
+	if (action == BLOOMX_REMEMBER)
+		handle->counts[BLOOMX_COUNT_SKIPPED] += (int64) (keys.count - count);
 	return bloomx_answer_array(&keys, spread_answers(&keys, sorted, count, changed),
 							   action == BLOOMX_REMEMBER);
 }

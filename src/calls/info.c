@@ -9,6 +9,7 @@
 #include "access/htup_details.h"
 #include "access/xact.h"
 #include "funcapi.h"
+#include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/resowner.h"
@@ -188,9 +189,16 @@ describe_table(FunctionCallInfo fcinfo, Describe describe)
 	if (get_call_result_type(fcinfo, NULL, &columns) != TYPEFUNC_COMPOSITE)
 		elog(ERROR, "return type must be a row type");
 	memset(info.nulls, true, sizeof(info.nulls));
-	bloomx_check_access(PG_GETARG_OID(0), ACL_SELECT);
+	/* A monitor gets the state, and nothing that is made of the keys. */
+	bool only_monitors =
+		bloomx_is_monitor() &&
+		pg_class_aclcheck(PG_GETARG_OID(0), GetUserId(), ACL_SELECT) != ACLCHECK_OK;
+
+	if (!only_monitors)
+		bloomx_check_access(PG_GETARG_OID(0), ACL_SELECT);
 	describe_source(&info, PG_GETARG_OID(0));
-	try_describe(describe, &info, PG_GETARG_OID(0));
+	if (!only_monitors || describe == describe_state)
+		try_describe(describe, &info, PG_GETARG_OID(0));
 	return HeapTupleGetDatum(heap_form_tuple(columns, info.values, info.nulls));
 }
 

@@ -18,6 +18,7 @@
 #include "keys/keys.h"
 #include "table/load.h"
 #include "table/locks.h"
+#include "table/progress.h"
 #include "table/rights.h"
 #include "track/feed.h"
 #include "track/state.h"
@@ -139,6 +140,7 @@ bloomx_sql_load(PG_FUNCTION_ARGS)
 	bloomx_lock_source(relid);
 	bloomx_handle_lock(receiver.handle, AccessShareLock);
 	check_takes_keys(relid);
+	bloomx_progress_begin("load", relid);
 	run_query(TextDatumGetCString(PG_GETARG_DATUM(1)), &receiver);
 	if (receiver.load.keys > 0)
 	{
@@ -149,5 +151,6 @@ bloomx_sql_load(PG_FUNCTION_ARGS)
 		bloomx_table_close(&table);
 	}
 	bloomx_load_end(&receiver.load);
+	bloomx_progress_end();
 	PG_RETURN_INT64((int64) receiver.load.keys);
 }

@@ -93,6 +93,9 @@ bloomx_tables_with_key(FunctionCallInfo fcinfo, BloomxPurpose purpose)
 										PG_GETARG_DATUM(key_argno));
 	List *tables = tables_with_hash(handle, view, hash);
 
+	handle->counts[BLOOMX_COUNT_PROBES]++;
+	handle->counts[BLOOMX_COUNT_FOUND] += tables != NIL;
+
 	/* The answer says that the key is in these tables, and also that it is in no other. */
 	bloomx_note_answers(handle, view, (uint64_t[]){hash, hash}, tables != NIL ? 2 : 1,
 						(bool[]){false, true});

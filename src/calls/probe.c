@@ -196,8 +196,15 @@ bloomx_probe_table(BloomxHandle *handle, BloomxView *view, BloomxKeyType key_typ
 		CHECK_FOR_INTERRUPTS();
 		bloomx_sum_counts(handle, view, view->asked->curcid, hashes + done, step,
 						  BLOOMX_SIGN_ONLY, sums);
+		int64 found_count = 0;
+
 		for (size_t i = 0; i < step; i++)
+		{
 			found[done + i] = sums[i] > 0;
+			found_count += sums[i] > 0;
+		}
+		handle->counts[BLOOMX_COUNT_PROBES] += (int64) step;
+		handle->counts[BLOOMX_COUNT_FOUND] += found_count;
 		bloomx_note_answers(handle, view, hashes + done, step, found + done);
 	}
 }

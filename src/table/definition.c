@@ -22,6 +22,7 @@
 #include "table/definition.h"
 #include "table/relation.h"
 #include "table/rights.h"
+#include "table/stats.h"
 #include "value/errors.h"
 
 static const char *const mode_constraints[] = {[BLOOMX_KEEPS_DELETED] =
@@ -170,6 +171,8 @@ bloomx_create_relation(Oid extension_schema, Oid schema, const char *name,
 
 	Oid relid = get_relname_relid(name, schema);
 
+	/* A table that was dropped may have had the same OID. */
+	bloomx_stats_reset(relid);
 	bloomx_store_definition(relid, layout);
 	bloomx_store_storage(relid);
 	return relid;

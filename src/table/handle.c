@@ -32,6 +32,7 @@ bloomx_handle(Oid relid)
 
 	if (likely(last_handle && last_handle->relid == relid))
 		return last_handle;
+	bloomx_stats_attach();
 	while (place < list_length(handles) &&
 		   ((BloomxHandle *) list_nth(handles, place))->relid < relid)
 		place++;
@@ -87,6 +88,30 @@ bloomx_handle_written(BloomxHandle *handle)
 	bloomx_announce_change(handle->relid);
 	handle->has_written = true;
 	handle->written_before = GetCurrentCommandId(false);
+}
+
+/* Adds this connection's counts to the server's.  Cannot fail. */
+void
+bloomx_report_counts(void)
+{
+	ListCell *cell;
+
+	foreach (cell, handles)
+	{
+		BloomxHandle *handle = lfirst(cell);
+
+		for (int i = 0; i < BLOOMX_PURPOSES && handle->is_used; i++)
+		{
+			BloomxView *view = &handle->views[i];
+
+			handle->counts[BLOOMX_COUNT_FROM_COPY] +=
+				view->keys_asked - view->keys_in_place;
+			handle->counts[BLOOMX_COUNT_IN_PLACE] += view->keys_in_place;
+			view->keys_asked = view->keys_in_place = 0;
+		}
+		if (handle->is_used)
+			bloomx_stats_add(handle->relid, handle->counts);
+	}
 }
 
 /* Unless this is BLOOMX_TO_MAKE_ROOM, the transaction has run its last statement. */
@@ -158,6 +183,8 @@ end_transaction(void)
 {
 	bool is_crowded = list_length(handles) > MAX_IDLE_HANDLES;
 	ListCell *cell;
+
+	bloomx_report_counts();
 
 	foreach (cell, handles)
 	{

@@ -8,6 +8,7 @@
 #include "utils/acl.h"
 
 #include "table/pending.h"
+#include "table/stats.h"
 #include "table/view.h"
 #include "value/errors.h"
 
@@ -44,6 +45,7 @@ typedef struct BloomxHandle
 	BloomxScope scope;      /* of the client's statement, for the same */
 	size_t
 		answers[2]; /* under SERIALIZABLE, that a key is absent and that it is present */
+	int64 counts[BLOOMX_COUNTERS]; /* that the server has yet to be told of */
 	bool has_written;
 	CommandId written_before; /* later commands see all the rows that we have written */
 	bool has_sql_writes;      /* which the guard has let through, and that number does not
@@ -66,6 +68,7 @@ extern BloomxHandle *bloomx_handle(Oid relid);
 extern void bloomx_handle_lock(BloomxHandle *handle, LOCKMODE lock);
 extern BloomxPending *bloomx_handle_pending(BloomxHandle *handle);
 extern void bloomx_handle_written(BloomxHandle *handle);
+extern void bloomx_report_counts(void);
 extern void bloomx_write_claims(void);
 extern void bloomx_do_all_upkeep(void);
 extern BloomxOccasion bloomx_occasion(void);

@@ -13,6 +13,7 @@
 
 #include "table/fold.h"
 #include "table/load.h"
+#include "table/progress.h"
 #include "table/serializable.h"
 
 #define KEYS_BETWEEN_CLOCK_READS 65536
@@ -77,7 +78,10 @@ bloomx_load_hashes(BloomxLoad *load, const uint64_t *hashes, size_t count)
 		bloomx_collector_add(&load->routes, bloomx_route_of(&load->layout, hashes[i]));
 	CurrentResourceOwner = caller;
 	load->keys += count;
-	if (load->keys % KEYS_BETWEEN_CLOCK_READS < count && report_is_due(load))
+	if (load->keys % KEYS_BETWEEN_CLOCK_READS >= count)
+		return;
+	bloomx_progress_update((int64) load->keys, -1);
+	if (report_is_due(load))
 		ereport(NOTICE,
 				errmsg("filter table \"%s\": read %llu keys", load->name,
 					   (unsigned long long) load->keys),
@@ -116,6 +120,7 @@ bloomx_load_take(BloomxLoad *load, const BloomxLayout *layout, int32 segment)
 		bloomx_counts_absorb(&rest, &more);
 		load->untaken = load->gathered = rest;
 		MemoryContextSwitchTo(caller);
+		bloomx_progress_update((int64) load->keys, 100 * first / BLOOMX_PARTITIONS);
 		if (first > 0 && first % (BLOOMX_PARTITIONS / 8) == 0 && report_is_due(load))
 			ereport(NOTICE,
 					errmsg("filter table \"%s\": wrote %d%% of the segments", load->name,

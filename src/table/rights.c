@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_authid.h"
 #include "executor/spi.h"
 #include "lib/stringinfo.h"
 #include "miscadmin.h"
@@ -46,6 +47,13 @@ bloomx_check_access(Oid relid, AclMode rights)
 					   get_rel_name(relid)),
 				errdetail("A hidden row would make keys look new."),
 				errhint("Control access with GRANT."));
+}
+
+/* May the role see the state and the counters of every filter table?  pg_monitor may. */
+bool
+bloomx_is_monitor(void)
+{
+	return has_privs_of_role(GetUserId(), ROLE_PG_READ_ALL_STATS);
 }
 
 /* Until AtEOXact_GUC() is called with the result, no user's object can be found by name. */

@@ -17,6 +17,7 @@ typedef struct BloomxCaller
 
 extern void bloomx_check_owner(Oid relid);
 extern void bloomx_check_access(Oid relid, AclMode rights);
+extern bool bloomx_is_monitor(void);
 extern BloomxCaller bloomx_become_owner(Relation relation);
 extern void bloomx_become_caller(BloomxCaller caller);
 extern void bloomx_run_ddl(const char *format, ...) pg_attribute_printf(1, 2);

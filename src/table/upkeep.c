@@ -226,6 +226,7 @@ do_round(Upkeep *upkeep, BloomxHandle *handle)
 
 	if (!has_folded && !(has_merged && upkeep->is_committing))
 		bloomx_unlock(upkeep->relid, BLOOMX_LOCK_MERGE, ExclusiveLock);
+	handle->counts[BLOOMX_COUNT_FOLDS] += has_folded;
 	if (has_folded || has_merged)
 		bloomx_handle_written(handle);
 	UnregisterSnapshot(upkeep->snapshot);

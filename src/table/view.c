@@ -284,10 +284,9 @@ ask_all_runs(BloomxView *view, uint64_t hash, int64 *sum)
 	return true;
 }
 
-/* Adds to sums[i] the live counts that the visible rows have for hashes[i]. */
-void
-bloomx_view_add_counts(BloomxView *view, const uint64_t *hashes, size_t count,
-					   BloomxPrecision precision, int64 *sums)
+static inline void
+add_counts(BloomxView *view, const uint64_t *hashes, size_t count,
+		   BloomxPrecision precision, int64 *sums)
 {
 	Assert(count <= BLOOMX_VIEW_STEP);
 	if (!view->head.has_metadata || count == 0 ||
@@ -308,6 +307,25 @@ bloomx_view_add_counts(BloomxView *view, const uint64_t *hashes, size_t count,
 	}
 	ask_log(view, &for_log, sums);
 	ask_segments(view, &for_segments, precision, sums);
+}
+
+/* A key can need storage for several runs, so in a batch this may count some too many. */
+static inline void
+note_keys(BloomxView *view, size_t count, uint64 in_place_before)
+{
+	view->keys_asked += (int64) count;
+	view->keys_in_place += (int64) Min(count, bloomx_probes_in_place - in_place_before);
+}
+
+/* Adds to sums[i] the live counts that the visible rows have for hashes[i]. */
+void
+bloomx_view_add_counts(BloomxView *view, const uint64_t *hashes, size_t count,
+					   BloomxPrecision precision, int64 *sums)
+{
+	uint64 in_place = bloomx_probes_in_place;
+
+	add_counts(view, hashes, count, precision, sums);
+	note_keys(view, count, in_place);
 }
 
 static void
@@ -333,6 +351,7 @@ visit_runs(const BloomxRuns *runs, BloomxRoute route, BloomxTallyVisitor visitor
 void
 bloomx_view_visit(BloomxView *view, uint64_t hash, BloomxTallyVisitor visitor, void *arg)
 {
+	uint64 in_place = bloomx_probes_in_place;
 	const Segment *segment;
 
 	if (!view->head.has_metadata)
@@ -341,6 +360,7 @@ bloomx_view_visit(BloomxView *view, uint64_t hash, BloomxTallyVisitor visitor, v
 	find_segments(view, &hash, 1, &segment);
 	visit_runs(&view->head.log.runs, hash, visitor, arg);
 	visit_runs(&segment->runs, hash, visitor, arg);
+	note_keys(view, 1, in_place);
 }
 
 /* Lets go of the snapshot.  What was read of the segments stays. */

@@ -33,7 +33,9 @@ typedef struct BloomxView
 	Snapshot latest;   /* registered for the transaction, or NULL */
 	bool is_for_rows;  /* of a unique filter's source, and not for a user's call */
 	BloomxHead head;
-	uint64 reading; /* counts how often that was read */
+	uint64 reading;   /* counts how often that was read */
+	int64 keys_asked; /* for the handle to report, with those that needed storage */
+	int64 keys_in_place;
 
 	/* The caller finds these out, each time that it has read the view. */
 	BloomxMode mode;

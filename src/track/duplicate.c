@@ -13,6 +13,7 @@
 #include "utils/rls.h"
 
 #include "keys/fields.h"
+#include "table/handle.h"
 #include "track/duplicate.h"
 #include "track/key.h"
 #include "track/source.h"
@@ -72,6 +73,7 @@ report(const BloomxTracker *tracker, const Datum *key)
 	char *values = shows_key ? describe_values(tracker->key, *key) : NULL;
 	char *name = get_rel_name(tracker->filter);
 
+	bloomx_handle(tracker->filter)->counts[BLOOMX_COUNT_VIOLATIONS]++;
 	ereport(ERROR, errcode(ERRCODE_UNIQUE_VIOLATION),
 			errmsg("duplicate key value violates unique constraint \"%s\"", name),
 			shows_key ? errdetail("Key (%s)=(%s) already exists.", columns, values) : 0,

@@ -12,10 +12,13 @@
 #include "miscadmin.h"
 
 #include "value/in_place.h"
+#include "value/reader.h"
 #include "value/value.h"
 
 /* This holds all the slices of a probe, except in a crowded group of a hash list. */
 #define SAVED_BYTES ((size_t) 2560)
+
+uint64 bloomx_probes_in_place;
 
 typedef struct Probe
 {
@@ -108,6 +111,7 @@ bloomx_probe_in_place(BloomxCacheEntry *const *entries, size_t stride,
 		if (entry == NULL)
 			continue;
 		Assert(entry->place == BLOOMX_IN_PLACE);
+		bloomx_probes_in_place++;
 		if (entry->map == NULL)
 		{
 			found[i] = bloomx_contains_by_slices(&entry->filter, hashes[i],

@@ -13,6 +13,9 @@
 
 typedef struct BloomxReader BloomxReader;
 
+/* How many probes this process has made of values that had no copy. */
+extern uint64 bloomx_probes_in_place;
+
 /*
  * Opens a reader in CurrentMemoryContext, whose reset closes it.  It keeps a copy of
  * the datum, and may be kept across statements and transactions.  This call and

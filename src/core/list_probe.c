@@ -26,6 +26,9 @@ _Static_assert(IN_FLIGHT > 2 * STEP_LAG, "a probe is kept for three of its steps
 /* The most that bloomx_read_bits() touches. */
 #define FIELD_BYTES ((size_t) 9)
 
+/* Most hashes are within this distance of their even place in a group. */
+#define GUESS_BYTES 32
+
 /* Nearly all buckets have at most this many hashes. */
 #define SHORT_BUCKET 4
 
@@ -203,6 +206,17 @@ find_hash(const Probe *probe, Window *window, uint64_t hash)
 	return (count > 0) & (read_field(probe, window, first, width) == low);
 }
 
+/* Asks for the low bits where an even spread puts them, so that they come with the marks. */
+BLOOMX_INLINE void
+guess_low_bits(const Probe *probe, const BloomxFilter *filter)
+{
+	uint64_t place = (uint64_t) probe->bucket * probe->count >> filter->list.bucket_bits;
+	const uint8_t *guess = probe->bytes + (probe->lows + place * probe->low_bits) / 8;
+
+	__builtin_prefetch((const void *) ((uintptr_t) guess - GUESS_BYTES));
+	__builtin_prefetch(guess + GUESS_BYTES);
+}
+
 /*
  * A probe waits for memory three times: for the entry, the marks and the low bits.
  * So it is made in four steps, each of which asks for what the next will need, and
@@ -240,6 +254,8 @@ probe_batch(const BloomxFilter *const *filters, size_t stride, const uint64_t *h
 			__builtin_prefetch(probe->bytes + probe->marks / 8);
 			__builtin_prefetch(probe->bytes +
 							   (probe->marks + probe->count + probe->buckets) / 8);
+			if (count < STEP_LAG)
+				guess_low_bits(probe, filter);
 		}
 		i -= lag;
 		if (i < count)
@@ -309,10 +325,7 @@ bloomx_list_contains(const BloomxFilter *filter, uint64_t hash)
 
 	Probe probe = find_group(filter, hash, filter->bytes + entry_offset(filter, hash));
 
-	/* Ask for the low bits where an even spread puts them, while the marks are read. */
-	uint64_t place = (uint64_t) probe.bucket * probe.count >> filter->list.bucket_bits;
-
-	__builtin_prefetch(probe.bytes + (probe.lows + place * probe.low_bits) / 8);
+	guess_low_bits(&probe, filter);
 	find_bucket(&probe, NULL, BLOOMX_PORTABLE);
 	return find_hash(&probe, NULL, hash);
 }

@@ -461,8 +461,11 @@ bloomx_catch_up(Oid table, Oid filter)
 	 * Keys can be checked only against all the others, so the last table takes the rest
 	 * along.
 	 */
-	if (bloomx_is_unique(filter) && !are_new_and_empty(behind, stamps, filter))
+	if (bloomx_is_unique(filter) &&
+		!(all_fire && are_new_and_empty(behind, stamps, filter)))
 	{
+		bloomx_lock(filter, BLOOMX_LOCK_TRIGGERS, ExclusiveLock);
+		AcceptInvalidationMessages();
 		behind = find_behind(source, source->table,
 							 bloomx_latest_stamps(filter, InvalidOid), &all_fire);
 		if (!all_fire)

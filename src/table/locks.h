@@ -13,7 +13,8 @@ typedef enum BloomxLock
 	BLOOMX_LOCK_MERGE,
 	BLOOMX_LOCK_FOLD,
 	BLOOMX_LOCK_REPAIR,
-	BLOOMX_LOCK_MARKERS
+	BLOOMX_LOCK_MARKERS,
+	BLOOMX_LOCK_TRIGGERS
 } BloomxLock;
 
 extern void bloomx_lock(Oid relid, BloomxLock lock, LOCKMODE mode);

@@ -99,6 +99,7 @@ for my $kind (
 	'answers',
 	'answers under old snapshots',
 	'answers with the block',
+	'answers of a unique filter',
 	'calls of bloom_check',
 	'refusals with 40001',
 	'refusals with 55000',

@@ -5,7 +5,7 @@ use strict;
 use warnings;
 use Exporter 'import';
 use List::Util qw(any sum0);
-use Upkeep::Model qw($KEYS $BLOCK $BLOCK_SIZE pick chance is_live live_rows keys_of has_key);
+use Upkeep::Model qw(serial $KEYS $BLOCK $BLOCK_SIZE pick chance is_live live_rows keys_of has_key);
 use Upkeep::Schema qw(@SUBJECTS $STRIDE);
 use Upkeep::Sessions qw(
   @SESSIONS %TALLY log_line take_touched latest visible is_behind entries_of foreign_entries execute run);
@@ -219,6 +219,30 @@ sub check_filter
 	return $TALLY{answers}++;
 }
 
+# The unique filter must name just the partition of each recent id, and lead to its row.
+sub check_unique
+{
+	my ($session, $subject) = @_;
+	my ($name, $filter, $last) = ($subject->{name}, $subject->{unique}, serial());
+	my $may_fail =
+	  is_behind($session, $subject) || allowed_refusals($session, $subject, $subject->{filters}[0]{name})->{40001};
+	my $answer = ask(
+		$session,
+		"SELECT concat('ids ', array_agg(id)) FROM (SELECT id, tableoid, part FROM $name WHERE place = 0) AS r "
+		  . "FULL JOIN generate_series($last - 40, $last) AS id USING (id) "
+		  . "WHERE (SELECT bloom_partitions('$filter', bloom_key(id, 0))) IS DISTINCT FROM tableoid "
+		  . "OR (SELECT part FROM bloom_find(NULL::$name, '$filter', bloom_key(id, 0))) IS DISTINCT FROM part",
+		$may_fail
+	);
+
+	return if $may_fail && $answer =~ /^ERROR 40001/;
+
+	# A source that ALTER TABLE has rewritten looks empty to older snapshots.
+	return if visible($session, $subject)->{rewrites} != latest($session, $subject)->{rewrites};
+	die "$filter is wrong about the $answer\n" if $answer ne 'ids ';
+	return $TALLY{'answers of a unique filter'}++;
+}
+
 # A transaction that has all its locks may go on scanning the old partitions until it takes another
 # lock, and may take a name for that of a dropped filter.  The filter may be ahead of such a scan, but
 # must not lack its keys.
@@ -235,6 +259,7 @@ sub check_subject
 		run($session, q{SELECT try('TABLE heartbeat', false)}, is_quiet => 1);
 	}
 	check_filter($session, $subject, $_, 0) for @{ $subject->{filters} };
+	check_unique($session, $subject) if $subject->{unique};
 	return;
 }
 

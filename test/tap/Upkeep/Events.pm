@@ -23,7 +23,7 @@ use Upkeep::Sessions qw(
   @SESSIONS $NODE $DATABASE $CONTROL log_line connect_all disconnect_all set_states change_everywhere touch latest
   run perform prepare prepared_transactions finish_all lose_transactions);
 use Upkeep::Steps qw(ordinary_step play_next);
-use Upkeep::Tracking qw(mend rebuild truncate_filter);
+use Upkeep::Tracking qw(repair_unique mend rebuild truncate_filter);
 
 our @EXPORT_OK = qw(start_server rare_events large_batch crash vacuum_all);
 
@@ -301,6 +301,8 @@ sub upgrade
 	remove_tree($old->data_dir);
 	$new->start;
 	connect_all($new, $DATABASE);
+
+	repair_unique($MAIN, $_) for grep { $_->{unique} } @SUBJECTS;
 
 	# Filters must refuse at first, but later commands may read their sources or empty them.
 	change_everywhere($_, sub { make_stale($_[0], 'upgraded', live_rows($_[0]) ? 'must' : 'may') }) for @SUBJECTS;

@@ -129,6 +129,7 @@ sub attach_table
 sub attach_new
 {
 	my ($session, $subject, $is_unnoticed) = @_;
+	return if $is_unnoticed && $subject->{unique};
 	my $table = create_outside($session, $subject) or return;
 
 	return attach_table($session, $subject, $table, $is_unnoticed);
@@ -310,7 +311,8 @@ sub copy_freeze
 
 	return if has_old_snapshot($session);
 	return
-	  if $session->{transaction} && any { $_->{lock} ne 'write' || $_->{claims} } @{ $session->{transaction}{entries} };
+	  if $session->{transaction} && any { $_->{lock} ne 'write' || $_->{claims} || $_->{subject}{unique} }
+	  @{ $session->{transaction}{entries} };
 	run(
 		$session, "TRUNCATE $leaf->{name} CASCADE; COPY $leaf->{name} ($COLUMNS) FROM STDIN (FREEZE)",
 		subject => $subject,

@@ -168,6 +168,20 @@ sub failing_insert
 	return 1;
 }
 
+# A row's id is refused in every partition, whichever has it.
+sub insert_duplicate
+{
+	my ($session, $subject) = @_;
+	my $row = pick(grep { $_->{key} != $BLOCK } free_rows($session, $subject)) or return;
+	my $leaf = pick(grep { $_->{name} ne $row->{table} } live_leaves(latest($session, $subject))) or return;
+	my $statement = insert_sql(pick($subject->{name}, $leaf->{name}), placed($row, $leaf));
+	my $result = attempt($session, $statement, subject => $subject, lock => 'write');
+
+	die "a duplicate id gives \"$result->{message}\"\n" if $result->{message} !~ /^23505.*$subject->{unique}/;
+	$result->{undo}->() if $result->{undo};
+	return 1;
+}
+
 # Each row is inserted in a subtransaction of its own, and some of those are rolled back.
 sub insert_in_blocks
 {
@@ -356,6 +370,7 @@ sub row_operations
 		[ 'COPY', 16, 'source', \&copy ],
 		[ 'INSERT as a replica', 4, 'source', \&insert_as_replica ],
 		[ 'INSERT that fails', 4, 'source', \&failing_insert ],
+		[ 'INSERT of a duplicate id', 12, 'unique', \&insert_duplicate ],
 		[ 'INSERT in exception blocks', 6, 'source', \&insert_in_blocks ],
 		[ 'INSERT into a detached table', 6, 'partitioned', \&write_outside ],
 		[ 'INSERT with a parent', 10, 'parents', \&insert_with_parents ],

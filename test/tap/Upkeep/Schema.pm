@@ -17,7 +17,8 @@ our $COLUMNS = 'id, place, part, n, key';
 # A filter's "columns" are what bloom_track gets, and "key" makes the same key from n and key.  Only a
 # filter that "switches" changes its keep_deleted.  A source may be partitioned, have a default
 # partition, reference a table of "parents", be referenced by a table of "children", have triggers
-# with transition tables, and have a key that calls a function.
+# with transition tables, and have a key that calls a function.  It may also have a "unique" filter
+# on the ids of its rows, which is kept current since it would otherwise refuse them.
 our @SUBJECTS = (
 	{
 		name => 'plain',
@@ -59,6 +60,13 @@ our @SUBJECTS = (
 		name => 'queue',
 		partitioned => 1,
 		filters => [ { name => 'queue_bits', columns => 'key', key => 'key', mode => 'keeps', p => 1e-9 } ]
+	},
+	{
+		name => 'single',
+		partitioned => 1,
+		parents => 1,
+		unique => 'single_ids',
+		filters => [ { name => 'single_keys', columns => 'n', key => 'n', mode => 'counts' } ]
 	},
 	{ name => 'hashes', alone => 1, filters => [ { name => 'hashes', key => 'n', mode => 'alone' } ] },
 	{ name => 'bits', alone => 1, filters => [ { name => 'bits', key => 'key', mode => 'alone', p => 1e-9 } ] }
@@ -126,7 +134,7 @@ sub tree_sql
 	  map { "ALTER TABLE $_->{home} ATTACH PARTITION $_->{name} " . bounds_sql($_) } @below;
 }
 
-# The foreign keys and the triggers of a source.
+# The foreign keys, the triggers and the unique filter of a source.
 sub extras_sql
 {
 	my ($subject) = @_;
@@ -143,6 +151,7 @@ sub extras_sql
 	  map { "CREATE TRIGGER after_$_ AFTER $_ ON $name REFERENCING $transitions{$_} EXECUTE FUNCTION do_nothing()" }
 	  sort keys %transitions
 	  if $subject->{transitions};
+	push @statements, "SELECT bloom_unique('$name', 'id, place', name => '$subject->{unique}')" if $subject->{unique};
 	return join '; ', @statements;
 }
 

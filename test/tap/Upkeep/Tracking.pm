@@ -14,7 +14,7 @@ use Upkeep::Schema qw($COLUMNS new_tree tree_sql extras_sql track_sql function_s
 use Upkeep::Sessions qw(
   @SESSIONS log_line latest is_behind has_old_snapshot run run_unless_behind record perform finish finish_all);
 
-our @EXPORT_OK = qw(tracking_operations mend rebuild truncate_filter);
+our @EXPORT_OK = qw(tracking_operations mend rebuild repair_unique truncate_filter);
 
 # The subject's filters whose state passes a test.
 sub filters_where
@@ -83,6 +83,14 @@ sub repair
 
 	$filter //= pick(filters_where($session, $subject, \&has_source)) // return;
 	return reread($session, $subject, $filter, "bloom_repair('$filter->{name}')");
+}
+
+sub repair_unique
+{
+	my ($session, $subject) = @_;
+
+	run($session, "SELECT bloom_repair('$subject->{unique}')", subject => $subject, lock => 'exclusive');
+	return record($session, $subject, 'exclusive', sub { $_[0]{barriers}++ }, rereads => 1);
 }
 
 sub switch_mode
@@ -203,7 +211,7 @@ sub disable_triggers
 	my ($session, $subject) = @_;
 	my $table = pick($subject->{name}, pick(live_leaves(latest($session, $subject)))->{name});
 
-	return unless all_have_source($session, $subject);
+	return if $subject->{unique} || !all_have_source($session, $subject);
 	my @triggers = @{ $subject->{filters} } == 1 && !is_behind($session, $subject) ? triggers_of($session, $table) : ();
 	my $which = pick($subject->{parents} ? 'USER' : 'ALL', pick(@triggers) // ());
 	my $certainty = certainty(latest($session, $subject), $which);
@@ -249,7 +257,7 @@ sub drop_trigger
 {
 	my ($session, $subject) = @_;
 
-	return if @{ $subject->{filters} } > 1 || !all_have_source($session, $subject);
+	return if $subject->{unique} || @{ $subject->{filters} } > 1 || !all_have_source($session, $subject);
 	return if is_behind($session, $subject) || is_stale(latest($session, $subject));
 	my @triggers = triggers_of($session, $subject->{name});
 	my $trigger = pick(grep { !/truncate/ } @triggers);
@@ -464,6 +472,7 @@ sub tracking_operations
 	return (
 		[ 'bloom_rebuild', 9, 'source', \&rebuild, 'local' ],
 		[ 'bloom_repair', 7, 'source', \&repair, 'local' ],
+		[ 'bloom_repair of a unique filter', 2, 'unique', \&repair_unique, 'ddl' ],
 		[ 'switch of keep_deleted', 3, 'source', \&switch_mode, 'ddl' ],
 		[ 'mending', 24, 'source', \&mend, 'ddl' ],
 		[ 'DISABLE TRIGGER', 4, 'source', \&disable_triggers, 'ddl' ],

@@ -206,7 +206,8 @@ find_hash(const Probe *probe, Window *window, uint64_t hash)
 	return (count > 0) & (read_field(probe, window, first, width) == low);
 }
 
-/* Asks for the low bits where an even spread puts them, so that they come with the marks. */
+/* Asks for the low bits where an even spread puts them, so that they come with the marks.
+ */
 BLOOMX_INLINE void
 guess_low_bits(const Probe *probe, const BloomxFilter *filter)
 {

@@ -90,11 +90,8 @@ sql(
 set_limit('16MB');
 for (1 .. 8)
 {
-	like(
-		($node->psql('postgres', 'SELECT count(*) FROM probes WHERE (TABLE damaged) @> i'))[2],
-		qr/is damaged/,
-		'a load that fails is an error'
-	);
+	like(($node->psql('postgres', 'SELECT count(*) FROM probes WHERE (TABLE damaged) @> i'))[2],
+		qr/is damaged/, 'a load that fails is an error');
 }
 set_limit('6MB');
 

@@ -64,6 +64,10 @@ COMMENT ON FUNCTION bloom_partitions(regclass, KEY) IS 'the partitions of a trac
 CREATE FUNCTION bloom_find(source anyelement, filter regclass, key KEY) RETURNS SETOF anyelement
     AS 'MODULE_PATHNAME', 'bloomx_sql_find' LANGUAGE c STABLE PARALLEL RESTRICTED COST 2000 ROWS 1 SUPPORT bloom_key_support;
 COMMENT ON FUNCTION bloom_find(anyelement, regclass, KEY) IS 'the rows of a tracked table that have the key';
+
+-- A support function loads the library in time for the planner's hooks.
+ALTER FUNCTION bloom_remember_each(regclass, KEY[]) SUPPORT bloom_key_support;
+ALTER FUNCTION bloom_forget_each(regclass, KEY[]) SUPPORT bloom_key_support;
 $sql$, 'KEY', key_type);
     END LOOP;
 END $do$;

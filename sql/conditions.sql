@@ -162,6 +162,8 @@ MOVE ALL IN held;
 FETCH FIRST FROM scrolling;
 FETCH LAST FROM scrolling;
 CLOSE ALL;
+
+-- A loop that commits would use up the keys of rows that it has yet to store.
 DO $$
 DECLARE
     new_rows CURSOR FOR SELECT k FROM many WHERE bloom_remember('other', k || '?');
@@ -173,8 +175,27 @@ BEGIN
             COMMIT;
         END IF;
     END LOOP;
-    RAISE NOTICE '% rows', seen;
 END $$;
+DO $$
+DECLARE
+    key text;
+BEGIN
+    FOR key IN SELECT k FROM many WHERE k IS NULL OR bloom_remember('other', k || '?') LOOP
+        COMMIT;
+    END LOOP;
+END $$;
+SELECT count(*) FROM many WHERE bloom_seen('other', k || '?');
+
+-- A repeated key is new once, also where the planner would like to keep the first answer.
+CREATE TABLE repeats AS SELECT 'repeat' || i % 10 AS k FROM generate_series(1, 2000) AS i;
+ANALYZE repeats;
+SELECT count(*) FROM repeats, LATERAL (SELECT bloom_remember('other', k) AS is_new) AS s WHERE is_new;
+SELECT count(*) FROM repeats LEFT JOIN LATERAL (SELECT bloom_forget('other', k) AS was) AS s ON true WHERE was;
+SELECT count(*) FROM repeats, LATERAL (SELECT bloom_remember('other', k) UNION ALL SELECT k = '') AS s (is_new) WHERE is_new;
+\c
+SELECT count(*) FROM conditions.repeats, unnest(bloom_forget_each('conditions.other', ARRAY[k])) AS was WHERE was;
+SET search_path = conditions, public;
+SELECT count(*) FROM repeats, LATERAL (SELECT bloom_remember_each('other', ARRAY[k]) AS new) AS s WHERE new[1];
 
 -- The conditions of MERGE and ON CONFLICT are put in order too.
 CREATE TABLE merged (k text PRIMARY KEY, status text);

@@ -109,6 +109,8 @@ INSERT INTO events VALUES (1, 3), (1, 60);
 ALTER TABLE events_2 ENABLE TRIGGER USER;
 SELECT error_of('INSERT INTO events VALUES (2, 61)'), error_of('UPDATE events_2 SET note = NULL');
 SELECT error_of('ALTER TABLE events_1 ENABLE TRIGGER ALL'), error_of($$SELECT bloom_repair('ids')$$);
+CREATE TABLE unchecked AS SELECT 7 AS day, 60::bigint AS id, '' AS note;
+SELECT error_of('ALTER TABLE events ATTACH PARTITION unchecked FOR VALUES IN (7)');
 DELETE FROM events_2 WHERE id = 3;
 ALTER TABLE events_1 ENABLE TRIGGER ALL;
 SELECT error_of('INSERT INTO events VALUES (2, 60)'), bloom_check('ids');
@@ -126,7 +128,7 @@ ROLLBACK;
 
 -- It stays unique through TRUNCATE, a rebuild and a change of type, and only bloom_untrack ends that.
 SELECT error_of($$SELECT bloom_rebuild('ids', keep_deleted => true)$$), error_of('ALTER TABLE ids DROP CONSTRAINT bloomx_is_unique');
-SELECT error_of('ALTER TABLE events ALTER id TYPE integer USING id / 30');
+SELECT left(error_of('ALTER TABLE events ALTER id TYPE integer USING id / 30'), 27);
 ALTER TABLE events ALTER id TYPE integer;
 SELECT FROM bloom_rebuild('ids');
 TRUNCATE events;
@@ -146,6 +148,24 @@ SELECT bloom_unique('users', 'tenant, lower(email)'), pg_stat_get_xact_numscans(
 COMMIT;
 SELECT error_of($$INSERT INTO users VALUES (2, 'A@X')$$), error_of($$INSERT INTO users VALUES (NULL, 'a@x'), (NULL, 'a@x')$$);
 DROP TABLE emails;
+
+-- Only bloom_unique can take a unique filter over for a copy of its table.
+CREATE TABLE old_ids AS SELECT 1 AS id;
+SELECT bloom_unique('old_ids', 'id', name => 'copied');
+CREATE TABLE new_ids AS TABLE old_ids;
+DROP TABLE old_ids;
+SELECT bloom_repair('copied');
+SELECT bloom_track('new_ids', 'id', name => 'copied');
+SELECT bloom_unique('new_ids', 'id', name => 'copied'), error_of('INSERT INTO new_ids VALUES (1)');
+
+-- A row whose key the filter has lost is not subtracted from it.
+DELETE FROM new_ids;
+BEGIN;
+INSERT INTO new_ids VALUES (1);
+TRUNCATE copied;
+DELETE FROM new_ids;
+COMMIT;
+SELECT error_of('INSERT INTO new_ids VALUES (1), (1)');
 
 -- A key that is null for some rows is unique among the others.
 DELETE FROM users;

@@ -1,11 +1,13 @@
 /*
  * bloomx.c
- *	  Loading the module.
+ *	  Loading the module, and passing on the server's invalidations.
  */
 #include "postgres.h"
 
 #include "fmgr.h"
 #include "utils/guc.h"
+#include "utils/inval.h"
+#include "utils/syscache.h"
 
 #include "admin/retype.h"
 #include "build/spool.h"
@@ -22,6 +24,23 @@
 
 BLOOMX_MODULE_MAGIC;
 
+/* The server has ten places for such callbacks, for itself and all its extensions. */
+static void
+at_relation_change(Datum arg, Oid relid)
+{
+	bloomx_invalidate_handles(relid);
+	bloomx_invalidate_feeds(relid);
+	bloomx_invalidate_states(relid);
+}
+
+/* A function or an enum may be part of a key. */
+static void
+at_catalog_change(Datum arg, BloomxCacheId cache, uint32 hash)
+{
+	bloomx_invalidate_feeds(InvalidOid);
+	bloomx_invalidate_states(InvalidOid);
+}
+
 /* NOLINTNEXTLINE: the server fixes this name */
 extern PGDLLEXPORT void _PG_init(void);
 
@@ -37,7 +56,9 @@ _PG_init(void)
 	bloomx_handles_init();
 	bloomx_progress_init();
 	bloomx_feed_init();
-	bloomx_state_init();
 	bloomx_retype_init();
+	CacheRegisterSyscacheCallback(PROCOID, at_catalog_change, (Datum) 0);
+	CacheRegisterSyscacheCallback(ENUMOID, at_catalog_change, (Datum) 0);
+	CacheRegisterRelcacheCallback(at_relation_change, (Datum) 0);
 	MarkGUCPrefixReserved("bloomx");
 }

@@ -33,6 +33,7 @@
 #include "table/rights.h"
 #include "track/key_version.h"
 #include "track/source.h"
+#include "track/state.h"
 #include "track/trackable.h"
 
 static Oid
@@ -119,6 +120,33 @@ follow_rewrite(Oid table)
 
 	foreach (cell, bloomx_tables_of(table))
 		catch_up(lfirst_oid(cell));
+}
+
+/* Like an insert, rows that are attached must be checked now or be refused. */
+static void
+follow_attachment(Oid table)
+{
+	ListCell *cell, *member;
+
+	catch_up(table);
+	foreach (cell, bloomx_trackers_on(table))
+	{
+		Oid filter = ((BloomxTracker *) lfirst(cell))->filter;
+
+		if (!bloomx_is_unique(filter))
+			continue;
+		CommandCounterIncrement();
+
+		Snapshot latest = bloomx_latest_snapshot(filter, CurrentResourceOwner);
+
+		foreach (member, bloomx_tables_of(table))
+			if (bloomx_has_rows(lfirst_oid(member), latest))
+			{
+				bloomx_require_current(filter);
+				break;
+			}
+		UnregisterSnapshot(latest);
+	}
 }
 
 static void
@@ -210,7 +238,7 @@ follow_alteration(Oid table, const AlterTableCmd *command)
 			follow_trigger_change(table, false);
 			break;
 		case AT_AttachPartition:
-			catch_up(table_named(castNode(PartitionCmd, command->def)->name));
+			follow_attachment(table_named(castNode(PartitionCmd, command->def)->name));
 			break;
 		case AT_DetachPartition:
 		case AT_DetachPartitionFinalize:

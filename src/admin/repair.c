@@ -399,15 +399,15 @@ doubt_if_disabled(const BloomxTracker *tracker, List *stamps)
 	bloomx_stamps_changed(tracker->filter);
 }
 
-/* The trackers, among a table and its partitions, whose rows can and must be read. */
+/* The trackers, among some of a source's tables, whose rows can and must be read. */
 static List *
-find_behind(const BloomxTracker *source, Oid table, List *stamps, bool *all_fire)
+find_behind(const BloomxTracker *source, List *tables, List *stamps, bool *all_fire)
 {
 	List *behind = NIL;
 	ListCell *cell;
 
 	*all_fire = true;
-	foreach (cell, bloomx_tables_of(table))
+	foreach (cell, tables)
 	{
 		BloomxTracker *tracker = bloomx_tracker_for(lfirst_oid(cell), source->filter);
 
@@ -421,6 +421,28 @@ find_behind(const BloomxTracker *source, Oid table, List *stamps, bool *all_fire
 			behind = lappend(behind, tracker);
 	}
 	return behind;
+}
+
+/*
+ * The same for all its tables.  They are not locked, so one that seems to lack its
+ * triggers may just have been dropped or detached.
+ */
+static List *
+find_all_behind(const BloomxTracker *source, bool *all_fire)
+{
+	for (;;)
+	{
+		CHECK_FOR_INTERRUPTS();
+		AcceptInvalidationMessages();
+
+		List *tables = bloomx_tables_of(source->table);
+		List *behind =
+			find_behind(source, tables, bloomx_latest_stamps(source->filter, InvalidOid),
+						all_fire);
+
+		if (*all_fire || equal(tables, bloomx_tables_of(source->table)))
+			return behind;
+	}
 }
 
 static bool
@@ -455,7 +477,7 @@ bloomx_catch_up(Oid table, Oid filter)
 		table = source->table;
 	bloomx_install_truncate_triggers(table, filter);
 
-	List *behind = find_behind(source, table, stamps, &all_fire);
+	List *behind = find_behind(source, bloomx_tables_of(table), stamps, &all_fire);
 
 	/*
 	 * Keys can be checked only against all the others, so the last table takes the rest
@@ -465,9 +487,7 @@ bloomx_catch_up(Oid table, Oid filter)
 		!(all_fire && are_new_and_empty(behind, stamps, filter)))
 	{
 		bloomx_lock(filter, BLOOMX_LOCK_TRIGGERS, ExclusiveLock);
-		AcceptInvalidationMessages();
-		behind = find_behind(source, source->table,
-							 bloomx_latest_stamps(filter, InvalidOid), &all_fire);
+		behind = find_all_behind(source, &all_fire);
 		if (!all_fire)
 			return;
 	}

@@ -227,6 +227,11 @@ read_request(FunctionCallInfo fcinfo, const char *command, bool is_unique)
 				errmsg("relation \"%s\" already exists", request.name),
 				errhint(
 					"Give the filter another name, or drop or rename that relation."));
+	if (!is_unique && bloomx_is_unique(named))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("filter table \"%s\" keeps its key unique", request.name),
+				errhint(
+					"Take it over with bloom_unique(), or drop it to end that rule."));
 	definition->filter = named;
 	definition->mode =
 		wanted_mode(&request, fcinfo,

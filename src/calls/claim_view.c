@@ -160,6 +160,8 @@ bloomx_begin_claims(const BloomxClaimant *claimant, BloomxKeyType key_type)
 	BloomxHandle *handle = claimant->handle;
 	BloomxViewpoint viewpoint = claimers_viewpoint(handle);
 
+	if (claimant->scope != 0)
+		bloomx_check_scope_not_held(claimant->scope);
 	if (unlikely(memcmp(&viewpoint, &handle->views[BLOOMX_FOR_CLAIMS].viewpoint,
 						sizeof(viewpoint)) != 0 ||
 				 handle->is_outdated ||

@@ -53,6 +53,10 @@ extern void bloomx_after_join_search(PlannerInfo *root, RelOptInfo *join);
 /* later_steps.c */
 extern void bloomx_check_later_steps(PlannerInfo *root, RelOptInfo *final);
 
+/* memoize.c */
+extern void bloomx_prevent_memoize(const PlannerInfo *root, RelOptInfo *rel,
+								   RangeTblEntry *entry);
+
 /* copy_condition.c */
 extern void bloomx_check_copy_condition(void);
 

@@ -29,6 +29,7 @@ after_table_paths(PlannerInfo *root, RelOptInfo *rel, Index number, RangeTblEntr
 {
 	if (previous_rel_hook)
 		previous_rel_hook(root, rel, number, entry);
+	bloomx_prevent_memoize(root, rel, entry);
 	bloomx_estimate_filter_rows(rel, entry);
 	bloomx_batch_scans(root, rel);
 }

@@ -72,6 +72,34 @@ bloomx_scope_is_open(BloomxScope scope)
 }
 
 /*
+ * A commit within a FOR loop runs the loop's query to its end, and keeps the rows for
+ * later transactions.  Their keys would be claimed in one that does not store them.
+ */
+void
+bloomx_check_scope_not_held(BloomxScope scope)
+{
+	dlist_iter iterator;
+
+	if (likely(ActivePortal == NULL || !ActivePortal->portalPinned ||
+			   ActivePortal->holdStore == NULL ||
+			   ActivePortal->strategy != PORTAL_ONE_SELECT))
+		return;
+	dlist_foreach (iterator, &open_scopes)
+	{
+		const OpenScope *open = dlist_container(OpenScope, node, iterator.cur);
+
+		if (open->number == scope && open->portal == ActivePortal)
+			ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+					errmsg(
+						"cannot end a transaction inside a loop whose query changes a filter table"),
+					errdetail(
+						"The keys of all the remaining rows would be used up before those rows are stored."),
+					errhint(
+						"Move the call out of the query, into an IF in the loop's body."));
+	}
+}
+
+/*
  * The scope of the client's current statement.  One message can hold several statements,
  * and each then runs in a new unnamed portal.  A client that names its portals sends a
  * message for each.

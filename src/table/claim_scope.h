@@ -13,5 +13,6 @@ extern BloomxScope bloomx_set_condition_scope(BloomxScope scope);
 extern BloomxScope bloomx_condition_scope(void);
 extern BloomxScope bloomx_statement_scope(void);
 extern bool bloomx_scope_is_open(BloomxScope scope);
+extern void bloomx_check_scope_not_held(BloomxScope scope);
 
 #endif

@@ -298,8 +298,8 @@ at_subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionI
 		roll_back(id);
 }
 
-static void
-at_relation_change(Datum arg, Oid relid)
+void
+bloomx_invalidate_handles(Oid relid)
 {
 	ListCell *cell;
 
@@ -313,5 +313,4 @@ bloomx_handles_init(void)
 {
 	RegisterXactCallback(at_transaction_event, NULL);
 	RegisterSubXactCallback(at_subtransaction_event, NULL);
-	CacheRegisterRelcacheCallback(at_relation_change, (Datum) 0);
 }

@@ -64,6 +64,7 @@ typedef struct BloomxHandle
 } BloomxHandle;
 
 extern void bloomx_handles_init(void);
+extern void bloomx_invalidate_handles(Oid relid);
 extern BloomxHandle *bloomx_handle(Oid relid);
 extern void bloomx_handle_lock(BloomxHandle *handle, LOCKMODE lock);
 extern BloomxPending *bloomx_handle_pending(BloomxHandle *handle);

@@ -65,8 +65,8 @@ bloomx_progress_begin(const char *command, Oid relid)
 							   .database = MyDatabaseId,
 							   .role = GetSessionUserId(),
 							   .percent = -1};
-		strlcpy(own.command, command, sizeof(own.command));
-		strlcpy(own.filter, bloomx_qualified_name(relid), sizeof(own.filter));
+		snprintf(own.command, sizeof(own.command), "%s", command);
+		snprintf(own.filter, sizeof(own.filter), "%s", bloomx_qualified_name(relid));
 		began_in = GetCurrentSubTransactionId();
 		publish();
 	}

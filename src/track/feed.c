@@ -8,9 +8,7 @@
 #include "miscadmin.h"
 #include "replication/logicalworker.h"
 #include "utils/hsearch.h"
-#include "utils/inval.h"
 #include "utils/snapmgr.h"
-#include "utils/syscache.h"
 
 #include "compat.h"
 #include "table/refill.h"
@@ -28,8 +26,9 @@ typedef struct CachedFeed
 uint64 bloomx_feed_generation = 1;
 static HTAB *feeds;
 
-static void
-at_relation_change(Datum arg, Oid relid)
+/* Forgets what depends on a relation, or for InvalidOid, on any. */
+void
+bloomx_invalidate_feeds(Oid relid)
 {
 	HASH_SEQ_STATUS scan;
 
@@ -42,13 +41,6 @@ at_relation_change(Datum arg, Oid relid)
 			hash_search(feeds, entry->key, HASH_REMOVE, NULL);
 }
 
-/* A function or an enum may be part of a key. */
-static void
-at_catalog_change(Datum arg, BloomxCacheId cache, uint32 hash)
-{
-	at_relation_change(arg, InvalidOid);
-}
-
 void
 bloomx_feed_init(void)
 {
@@ -56,26 +48,26 @@ bloomx_feed_init(void)
 						&(HASHCTL){.keysize = 2 * sizeof(Oid),
 								   .entrysize = sizeof(CachedFeed)},
 						HASH_ELEM | HASH_BLOBS);
-	CacheRegisterSyscacheCallback(PROCOID, at_catalog_change, (Datum) 0);
-	CacheRegisterSyscacheCallback(ENUMOID, at_catalog_change, (Datum) 0);
-	CacheRegisterRelcacheCallback(at_relation_change, (Datum) 0);
 }
 
 /*
  * A filter that had no rows, as after a crash if it is unlogged, is right for the tables
  * that have none.  Every other writer waits to lay the filter out before it can commit a
  * row, and the rows of our own statement are still to be counted, unless it has
- * truncated the filter after counting some.
+ * truncated the filter after counting some.  A row that it has just deleted is still to
+ * be subtracted, so the rows from before the statement always matter.
  */
 static void
 stamp_first_time(const BloomxTracker *source)
 {
 	Snapshot latest = bloomx_latest_snapshot(source->filter, CurrentResourceOwner);
+	Snapshot before = bloomx_latest_snapshot(source->filter, CurrentResourceOwner);
+	bool has_counted =
+		bloomx_pending_count(bloomx_handle_pending(bloomx_handle(source->filter))) > 0;
 	ListCell *cell;
 
-	if (ActiveSnapshotSet() &&
-		bloomx_pending_count(bloomx_handle_pending(bloomx_handle(source->filter))) == 0)
-		latest->curcid = GetActiveSnapshot()->curcid;
+	if (ActiveSnapshotSet())
+		before->curcid = GetActiveSnapshot()->curcid;
 	bloomx_delete_stamps(source->filter,
 						 bloomx_latest_stamps(source->filter, InvalidOid));
 	foreach (cell, bloomx_tables_of(source->table))
@@ -83,11 +75,16 @@ stamp_first_time(const BloomxTracker *source)
 		const BloomxTracker *tracker =
 			bloomx_tracker_for(lfirst_oid(cell), source->filter);
 
-		if (bloomx_tracker_is_complete(tracker))
-			bloomx_write_stamp(tracker, bloomx_random_number(),
-							   bloomx_has_rows(tracker->table, latest) ? BLOOMX_UNREAD
-																	   : BLOOMX_CURRENT);
+		if (!bloomx_tracker_is_complete(tracker))
+			continue;
+
+		bool has_rows = bloomx_has_rows(tracker->table, before) ||
+						(has_counted && bloomx_has_rows(tracker->table, latest));
+
+		bloomx_write_stamp(tracker, bloomx_random_number(),
+						   has_rows ? BLOOMX_UNREAD : BLOOMX_CURRENT);
 	}
+	UnregisterSnapshot(before);
 	UnregisterSnapshot(latest);
 	bloomx_stamps_changed(source->filter);
 }

@@ -19,6 +19,7 @@ typedef struct BloomxFeed
 extern uint64 bloomx_feed_generation;
 
 extern void bloomx_feed_init(void);
+extern void bloomx_invalidate_feeds(Oid relid);
 extern BloomxFeed bloomx_find_feed(BloomxHandle *handle, Oid table,
 								   BloomxKeyType key_type);
 extern void bloomx_prepare_filter(BloomxHandle *handle, BloomxKeyType key_type);

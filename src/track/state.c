@@ -16,7 +16,6 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
-#include "utils/syscache.h"
 
 #include "compat.h"
 #include "core/sort.h"
@@ -53,8 +52,8 @@ typedef struct FilterState
 static List *cached_states;
 
 /* A filter can come to be tracked by a change to any table. */
-static void
-at_relation_change(Datum arg, Oid relid)
+void
+bloomx_invalidate_states(Oid relid)
 {
 	ListCell *cell;
 
@@ -66,21 +65,6 @@ at_relation_change(Datum arg, Oid relid)
 							  state->tables == NIL ||
 							  list_member_oid(state->tables, relid);
 	}
-}
-
-/* A function or an enum may be part of a key. */
-static void
-at_catalog_change(Datum arg, BloomxCacheId cache, uint32 hash)
-{
-	at_relation_change(arg, InvalidOid);
-}
-
-void
-bloomx_state_init(void)
-{
-	CacheRegisterSyscacheCallback(PROCOID, at_catalog_change, (Datum) 0);
-	CacheRegisterSyscacheCallback(ENUMOID, at_catalog_change, (Datum) 0);
-	CacheRegisterRelcacheCallback(at_relation_change, (Datum) 0);
 }
 
 static void
@@ -248,6 +232,8 @@ judge(Finding *finding, const BloomxTable *filter, Snapshot latest)
 				   : pstrdup("Its source, or the triggers on that, have been dropped.");
 	if (bloomx_is_distributed(source->table))
 		return psprintf("\"%s\" is managed by Citus.", get_rel_name(source->table));
+	if (bloomx_is_hypertable(source->table))
+		return psprintf("\"%s\" is a hypertable.", get_rel_name(source->table));
 
 	const BloomxTrigger *truncation = truncate_trigger_of(source->table),
 						*guard = bloomx_guard_of(relid);
@@ -322,8 +308,8 @@ bloomx_report_stale(Oid filter, const char *reason)
 			OidIsValid(bloomx_source_of(filter))
 				? errhint(
 					  "Enable the triggers if they are disabled, or call bloom_repair().")
-				: errhint(
-					  "Call bloom_track() with its name, or bloom_untrack() to keep its keys as they are."));
+				: errhint("Call %s with its name, or bloom_untrack() to keep its keys as they are.",
+						  bloomx_is_unique(filter) ? "bloom_unique()" : "bloom_track()"));
 }
 
 static void

@@ -7,7 +7,7 @@
 
 #include "table/view.h"
 
-extern void bloomx_state_init(void);
+extern void bloomx_invalidate_states(Oid relid);
 extern void bloomx_lock_source(Oid filter);
 extern BloomxMode bloomx_mode_of(Oid filter);
 extern Oid bloomx_tracked_source(Oid filter);

@@ -7,6 +7,7 @@
 #include "access/table.h"
 #include "access/tableam.h"
 #include "catalog/namespace.h"
+#include "catalog/partition.h"
 #include "catalog/pg_inherits.h"
 #include "commands/extension.h"
 #include "utils/builtins.h"
@@ -56,8 +57,8 @@ column_is(TupleTableSlot *row, Oid table, const char *column, const char *name)
 }
 
 /* An empty hypertable has no heirs yet, and only TimescaleDB's catalog tells of it. */
-static bool
-is_hypertable(Oid source)
+bool
+bloomx_is_hypertable(Oid source)
 {
 	if (!OidIsValid(get_extension_oid("timescaledb", true)))
 		return false;
@@ -91,9 +92,14 @@ bloomx_check_trackable(Oid source)
 		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
 				errmsg("cannot track \"%s\"", get_rel_name(source)),
 				errdetail_relkind_not_supported(kind), errhint(LOAD_HINT));
-	if (is_hypertable(source))
+
+	/* A chunk has its hypertable as its only parent. */
+	Oid whole = has_superclass(source) ? get_partition_parent(source, true) : source;
+
+	if (bloomx_is_hypertable(whole))
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("cannot track hypertable \"%s\"", get_rel_name(source)),
+				errmsg("cannot track hypertable \"%s\" or its chunks",
+					   get_rel_name(whole)),
 				errdetail("TimescaleDB keeps its rows where the filter would miss them."),
 				errhint(LOAD_HINT));
 	if (list_member_oid(emptied_on_commit, source))

@@ -7,6 +7,7 @@
 
 #include "track/tracker.h"
 
+extern bool bloomx_is_hypertable(Oid source);
 extern bool bloomx_outlasts_table(const BloomxTracker *tracker);
 extern void bloomx_check_persistence(const BloomxTracker *tracker);
 extern void bloomx_note_emptied_on_commit(Oid table);

@@ -1,4 +1,5 @@
 # Probes of a hypertable give the same rows with and without batching, and skip the same chunks.
+# A hypertable cannot be tracked.
 use strict;
 use warnings;
 use BloomTest qw(start_node sql);
@@ -61,5 +62,22 @@ SKIP:
 	);
 	compare('compressed');
 }
+
+sql(
+	$node, q{
+	CREATE TABLE tracked AS SELECT generate_series(1, 500) AS id;
+	SELECT bloom_track('tracked', 'id');
+	SELECT create_hypertable('tracked', 'id', chunk_time_interval => 100, migrate_data => true)}
+);
+like(
+	($node->psql('postgres', q{SELECT bloom_seen('tracked_id_bloom', 1)}))[2],
+	qr/is stale.*is a hypertable/s,
+	'a filter is stale once its source has become a hypertable'
+);
+like(
+	($node->psql('postgres', "SELECT bloom_track($_, 'key')"))[2],
+	qr/cannot track hypertable "events" or its chunks/,
+	"$_ cannot be tracked"
+) for q{'events'}, q{(SELECT show_chunks('events') LIMIT 1)};
 
 done_testing();

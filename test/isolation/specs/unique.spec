@@ -22,6 +22,11 @@ step a_detach     { ALTER TABLE t DETACH PARTITION t_2 CONCURRENTLY; }
 step a_truncate   { TRUNCATE t_2; }
 step a_repair     { SELECT FROM bloom_repair('f'); }
 step a_rebuild    { SELECT FROM bloom_rebuild('f'); }
+step a_find
+{
+    SELECT found.* FROM (SELECT 'old' || left(pg_advisory_xact_lock(1)::text, 0) AS wanted) AS waited,
+        bloom_find(NULL::t, 'f', wanted) AS found;
+}
 step a_commit     { COMMIT; }
 step a_rollback   { ROLLBACK; }
 
@@ -39,6 +44,10 @@ step b_rollback   { ROLLBACK; }
 
 session c
 step c_old        { INSERT INTO t VALUES (1, 'old'); }
+step c_lock       { SELECT FROM pg_advisory_lock(1); }
+step c_move       { UPDATE t SET part = 1; }
+step c_attach     { ALTER TABLE t ATTACH PARTITION t_3 FOR VALUES IN (3); }
+step c_unlock     { SELECT FROM pg_advisory_unlock(1); }
 step rows         { SELECT array_agg(t ORDER BY t) AS rows, bloom_check('f') FROM t; }
 
 # ATTACH PARTITION waits for a sibling's writer only if they share a key.
@@ -92,3 +101,6 @@ permutation unique b_begin b_new a_repair b_commit b_new rows
 permutation unique a_begin a_repair b_old a_commit b_new rows
 permutation unique b_begin b_new a_rebuild b_commit b_new rows
 permutation unique a_begin a_rebuild b_old a_commit b_new rows
+
+# bloom_find goes by its statement's snapshot, also if the partitions have changed since.
+permutation unique c_lock a_find c_move c_attach c_unlock

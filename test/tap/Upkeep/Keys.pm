@@ -69,7 +69,8 @@ sub has_key_in_snapshot
 
 # Runs a statement that claims keys.  Returns its result, with a function "had" that says whether the
 # filter had a key, or nothing if it was rightly refused.  If the statement waited, a key may have been
-# looked up before the other transaction's commit, unless that transaction held the key.
+# looked up before the other transaction's commit, unless that transaction held the key.  A call that
+# forgets does not wait for a key that is still to come.
 sub claim
 {
 	my ($session, $subject, $name, $statement, %options) = @_;
@@ -79,7 +80,7 @@ sub claim
 	my $after = has_key(latest($session, $subject), $name);
 	my $in_snapshot = has_key_in_snapshot($session, $subject, $name);
 	my %was_held = map { $_ => 1 } map { @{ $_->{holds}{$name} // [] } }
-	  map { entries_of($_, $subject) } @{ $result->{waited_for} };
+	  grep { $_->{forgets} || !$options{forgets} } map { entries_of($_, $subject) } @{ $result->{waited_for} };
 	my $had = sub {
 		my ($key) = @_;
 

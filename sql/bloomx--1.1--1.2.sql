@@ -100,7 +100,7 @@ COMMENT ON EVENT TRIGGER bloom_track_retype
 ALTER FUNCTION bloom_table_state(regclass) RENAME TO bloom_table_state_1_1;
 CREATE FUNCTION bloom_table_state(
     filter regclass, OUT source regclass, OUT key_columns text, OUT state text, OUT keep_deleted boolean,
-    OUT is_unique boolean)
+    OUT is_unique boolean, OUT bytes bigint)
     AS 'MODULE_PATHNAME', 'bloomx_sql_table_state' LANGUAGE c STABLE STRICT;
 COMMENT ON FUNCTION bloom_table_state(regclass) IS 'implementation of the view bloom_tables';
 
@@ -108,7 +108,7 @@ COMMENT ON FUNCTION bloom_table_state(regclass) IS 'implementation of the view b
 -- In a select list, a function is not called at all if a query uses none of its columns.
 CREATE OR REPLACE VIEW bloom_tables AS
 SELECT tables.filter, (tracker).source, (tracker).key_columns, (info).keys, (info).capacity, (info).p,
-       (info).current_p, pg_catalog.pg_total_relation_size(tables.filter) AS bytes, (info).key_type, (tracker).state,
+       (info).current_p, (tracker).bytes, (info).key_type, (tracker).state,
        (tracker).keep_deleted, (tracker).is_unique
 FROM (
     SELECT c.oid::pg_catalog.regclass AS filter

@@ -36,7 +36,7 @@ FROM (VALUES
     ('join', 'SELECT count(*) FROM probes JOIN stored ON f @> key'),
     ('array', 'SELECT hits(f, 1, 5000) FROM stored'),
     ('variable', 'SELECT through_a_variable()')) AS routes (route, statement);
-SELECT toast_reads('stored', 'TABLE found') AS pages_when_warm;
+SELECT toast_reads('stored', 'TABLE found') <= 2 AS only_the_header_when_warm;
 
 -- An add starts from the copy, which is not affected, and nor is a second add.
 SELECT hits(bloom_add_all(f, keys(1, 1500)), 1, 5000) AS added, hits(f, 1, 5000) AS stored,

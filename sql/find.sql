@@ -95,6 +95,17 @@ CREATE TABLE plain AS SELECT md5('a')::uuid AS id;
 SELECT bloom_unique('plain', 'id');
 SELECT bloom_partitions('plain_id_bloom', id), bloom_find(NULL::plain, 'plain_id_bloom', id) FROM plain;
 
+-- Schemas may swap their names between two calls.
+CREATE SCHEMA lookups_a CREATE TABLE t (id integer, body text);
+CREATE SCHEMA lookups_b CREATE TABLE t (id integer, body integer);
+INSERT INTO lookups_a.t VALUES (1, 'text');
+INSERT INTO lookups_b.t VALUES (1, 2000000000);
+SELECT * FROM bloom_unique('lookups_a.t', 'id');
+SELECT * FROM bloom_find(NULL::lookups_a.t, 'lookups_a.t_id_bloom', 1);
+ALTER SCHEMA lookups_a RENAME TO lookups_c;
+ALTER SCHEMA lookups_b RENAME TO lookups_a;
+SELECT * FROM bloom_find(NULL::lookups_c.t, 'lookups_c.t_id_bloom', 1);
+
 SELECT bloom_track('plain', 'id', keep_deleted => true, name => 'kept');
 SELECT bloom_partitions('kept', md5('a')::uuid);
 SELECT bloom_find(NULL::plain, 'ids', 1);
@@ -102,5 +113,5 @@ SELECT bloom_find(NULL::integer, 'ids', 1);
 SELECT bloom_find(NULL::orders, 'ids', 'a');
 
 SET client_min_messages = warning;
-DROP SCHEMA lookups CASCADE;
+DROP SCHEMA lookups, lookups_a, lookups_c CASCADE;
 DROP ROLE regress_finder;

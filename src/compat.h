@@ -16,6 +16,8 @@
 	(*getRTEPermissionInfo((query)->rteperminfos, entry) =                               \
 		 (RTEPermissionInfo){.type = T_RTEPermissionInfo, .relid = (table)},             \
 	 (entry)->relid = (table))
+#define bloomx_take_permissions(query, parser)                                           \
+	((query)->rteperminfos = (parser)->p_rteperminfos)
 #define bloomx_mark_nullable(var, join) ((var)->varnullingrels = bms_make_singleton(join))
 #define bloomx_function_aclcheck(function, role)                                         \
 	object_aclcheck(ProcedureRelationId, function, role, ACL_EXECUTE)
@@ -25,6 +27,7 @@
 	EnableDisableTrigger(rel, name, InvalidOid, TRIGGER_FIRES_ALWAYS, false, false,      \
 						 ShareRowExclusiveLock)
 #else
+#define bloomx_take_permissions(query, parser) ((void) 0)
 #define bloomx_mark_nullable(var, join) ((void) 0)
 #define bloomx_map_columns(from, to) build_attrmap_by_name(from, to)
 #define bloomx_redirect_checked_table(query, entry, table)                               \

@@ -8,13 +8,18 @@
 #include "access/table.h"
 #include "catalog/pg_type.h"
 #include "executor/executor.h"
-#include "executor/spi.h"
 #include "executor/tstoreReceiver.h"
 #include "funcapi.h"
 #include "miscadmin.h"
+#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
+#include "parser/parse_coerce.h"
+#include "parser/parse_collate.h"
+#include "parser/parse_oper.h"
 #include "parser/parse_relation.h"
+#include "parser/parser.h"
 #include "parser/parsetree.h"
+#include "rewrite/rewriteHandler.h"
 #include "rewrite/rewriteManip.h"
 #include "storage/lmgr.h"
 #include "tcop/tcopprot.h"
@@ -22,6 +27,7 @@
 #include "utils/builtins.h"
 #include "utils/hsearch.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 #include "utils/rls.h"
 #include "utils/snapmgr.h"
 
@@ -29,12 +35,13 @@
 #include "calls/lookup.h"
 #include "compat.h"
 #include "keys/fields.h"
-#include "table/rights.h"
 #include "track/feed.h"
 #include "track/key.h"
 #include "track/state.h"
 #include "track/tracker.h"
 #include "value/errors.h"
+
+#define QUERY_TEXT "bloom_find"
 
 typedef struct Search
 {
@@ -47,85 +54,143 @@ typedef struct Search
 /* The plan for one partition, under one filter's key. */
 typedef struct SavedPlan
 {
-	Oid key[2];      /* the filter and the partition */
-	SPIPlanPtr plan; /* or NULL */
+	Oid key[2];        /* the filter and the partition */
+	PlannedStmt *plan; /* or NULL */
 } SavedPlan;
 
-/* The plans' texts have names in them, so all go when the catalog has changed. */
+/* All the plans go when any relation or function has changed. */
+static MemoryContext plan_memory;
 static HTAB *saved_plans;
 static uint64 saved_generation;
-static bool is_running_plan;
+static bool is_using_saved_plan;
 
-/*
- * The query for one table.  Its columns are the source's, with nulls for the dropped
- * ones.
- */
-static char *
-query_text(const Search *search, Oid table)
+static Node *
+cast_to(ParseState *parser, Node *value, Oid type)
 {
-	Oid source = RelationGetRelid(search->source);
-	const BloomxTracker *tracker = bloomx_tracker_for(source, search->filter);
-	TupleDesc columns = RelationGetDescr(search->source);
-	StringInfoData text;
-	ListCell *cell;
-
-	initStringInfo(&text);
-	for (int i = 0; i < columns->natts; i++)
-		appendStringInfo(&text, "%s %s", i == 0 ? "SELECT" : ",",
-						 TupleDescAttr(columns, i)->attisdropped
-							 ? "NULL"
-							 : quote_identifier(
-								   NameStr(TupleDescAttr(columns, i)->attname)));
-	appendStringInfo(&text, " FROM ONLY %s", bloomx_qualified_name(table));
-	foreach (cell, bloomx_fields_of(tracker->key))
-	{
-		int number = foreach_current_index(cell);
-		Oid type = getBaseType(exprType(lfirst(cell)));
-
-		appendStringInfo(&text, " %s (%s)::%s OPERATOR(pg_catalog.=) $%d%s",
-						 number == 0 ? "WHERE" : "AND",
-						 bloomx_describe_field(source, lfirst(cell)),
-						 format_type_extended(type, -1,
-											  FORMAT_TYPE_TYPEMOD_GIVEN |
-												  FORMAT_TYPE_FORCE_QUALIFY),
-						 number + 1, type == BPCHAROID ? "::pg_catalog.bpchar" : "");
-	}
-	return text.data;
+	return coerce_to_specific_type(parser, value, type, QUERY_TEXT);
 }
 
-static Oid *
-types_of(ParamListInfo fields)
+/* "field = $number", by the base type's own equality. */
+static Node *
+field_equals(ParseState *parser, Node *field, int number, Oid parameter_type)
 {
-	Oid *types = palloc(fields->numParams * sizeof(Oid));
+	Oid type = getBaseType(exprType(field));
+	Param *parameter = makeNode(Param);
 
-	for (int i = 0; i < fields->numParams; i++)
-		types[i] = fields->params[i].ptype;
-	return types;
+	parameter->paramkind = PARAM_EXTERN;
+	parameter->paramid = number;
+	parameter->paramtype = parameter_type;
+	parameter->paramtypmod = -1;
+	parameter->paramcollid = get_typcollation(parameter_type);
+	parameter->location = -1;
+	return (Node *) make_op(parser, SystemFuncName("="), cast_to(parser, field, type),
+							cast_to(parser, (Node *) parameter,
+									type == BPCHAROID ? type : parameter_type),
+							NULL, -1);
+}
+
+/*
+ * The query on the source alone, with nulls for its dropped columns.  It is built without
+ * a name, since renaming a schema takes no lock that would keep one valid.
+ */
+static Query *
+source_query(const Search *search)
+{
+	const BloomxTracker *tracker =
+		bloomx_tracker_for(RelationGetRelid(search->source), search->filter);
+	TupleDesc columns = RelationGetDescr(search->source);
+	ParseState *parser = make_parsestate(NULL);
+	Query *query = makeNode(Query);
+	List *conditions = NIL;
+	ListCell *cell;
+
+	addNSItemToQuery(parser,
+					 addRangeTableEntryForRelation(parser, search->source,
+												   AccessShareLock, NULL, false, true),
+					 true, false, false);
+	for (int i = 0; i < columns->natts; i++)
+	{
+		const FormData_pg_attribute *column = TupleDescAttr(columns, i);
+		Expr *value = column->attisdropped
+						  ? (Expr *) makeNullConst(INT4OID, -1, InvalidOid)
+						  : (Expr *) makeVar(1, column->attnum, column->atttypid,
+											 column->atttypmod, column->attcollation, 0);
+
+		query->targetList = lappend(query->targetList,
+									makeTargetEntry(value, column->attnum, NULL, false));
+	}
+	foreach (cell, bloomx_fields_of(tracker->key))
+	{
+		int place = foreach_current_index(cell);
+
+		conditions =
+			lappend(conditions, field_equals(parser, lfirst(cell), place + 1,
+											 search->fields->params[place].ptype));
+	}
+	query->commandType = CMD_SELECT;
+	query->canSetTag = true;
+	query->rtable = parser->p_rtable;
+	bloomx_take_permissions(query, parser);
+	query->jointree =
+		makeFromExpr(parser->p_joinlist, (Node *) make_ands_explicit(conditions));
+	assign_query_collations(parser, query);
+	return query;
+}
+
+/*
+ * The query gets the source's policies, if any apply.  It is then turned to the
+ * partition, as the planner would do for each of them.  So the partition's own rights and
+ * policies do not matter.
+ */
+static PlannedStmt *
+plan_search(const Search *search, Relation table)
+{
+	AttrMap *columns =
+		bloomx_map_columns(RelationGetDescr(table), RelationGetDescr(search->source));
+	Query *query =
+		(Query *) map_variable_attnos(linitial(QueryRewrite(source_query(search))), 1, 0,
+									  columns, table->rd_rel->reltype, &(bool){false});
+	RangeTblEntry *entry = rt_fetch(1, query->rtable);
+
+	bloomx_redirect_checked_table(query, entry, RelationGetRelid(table));
+	entry->relkind = table->rd_rel->relkind;
+	return bloomx_plan_query(query, QUERY_TEXT, NULL);
+}
+
+static void
+run_plan(const Search *search, PlannedStmt *plan)
+{
+	QueryDesc *run =
+		CreateQueryDesc(plan, QUERY_TEXT, GetActiveSnapshot(), InvalidSnapshot,
+						search->result, search->fields, NULL, 0);
+
+	ExecutorStart(run, 0);
+	bloomx_run_to_end(run);
+	ExecutorFinish(run);
+	ExecutorEnd(run);
+	FreeQueryDesc(run);
 }
 
 static void
 forget_plans(void)
 {
-	HASH_SEQ_STATUS scan;
-
-	if (saved_plans)
-	{
-		hash_seq_init(&scan, saved_plans);
-		for (SavedPlan *saved; (saved = hash_seq_search(&scan)) != NULL;)
-			if (saved->plan)
-				SPI_freeplan(saved->plan);
-		hash_destroy(saved_plans);
-	}
+	if (plan_memory == NULL)
+		plan_memory = AllocSetContextCreate(CacheMemoryContext, "bloomx plans",
+											ALLOCSET_DEFAULT_SIZES);
 	saved_plans = NULL;
+	MemoryContextReset(plan_memory);
 	saved_plans = hash_create("bloomx plans", 64,
 							  &(HASHCTL){.keysize = 2 * sizeof(Oid),
-										 .entrysize = sizeof(SavedPlan)},
-							  HASH_ELEM | HASH_BLOBS);
+										 .entrysize = sizeof(SavedPlan),
+										 .hcxt = plan_memory},
+							  HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
 	saved_generation = bloomx_feed_generation;
 }
 
-static void
-run_saved_plan(const Search *search, Oid table)
+/* The table must be locked.  A transient plan passes over an index that is still too new.
+ */
+static PlannedStmt *
+saved_plan(const Search *search, Relation table)
 {
 	bool found;
 
@@ -133,86 +198,41 @@ run_saved_plan(const Search *search, Oid table)
 		forget_plans();
 
 	SavedPlan *saved =
-		hash_search(saved_plans, (Oid[]){search->filter, table}, HASH_ENTER, &found);
+		hash_search(saved_plans, (Oid[]){search->filter, RelationGetRelid(table)},
+					HASH_ENTER, &found);
 
-	if (!found)
-		saved->plan = NULL;
-	SPI_connect();
-	if (saved->plan == NULL)
-	{
-		SPIPlanPtr plan =
-			SPI_prepare_cursor(query_text(search, table), search->fields->numParams,
-							   types_of(search->fields), CURSOR_OPT_GENERIC_PLAN);
+	if (found && saved->plan)
+		return saved->plan;
+	saved->plan = NULL;
 
-		SPI_keepplan(plan);
-		saved->plan = plan;
-	}
-	if (SPI_execute_plan_extended(saved->plan,
-								  &(SPIExecuteOptions){.params = search->fields,
-													   .read_only = true,
-													   .dest = search->result}) < 0)
-		elog(ERROR, "could not search \"%s\"", get_rel_name(table));
-	SPI_finish();
+	PlannedStmt *plan = plan_search(search, table);
+	MemoryContext caller = MemoryContextSwitchTo(plan_memory);
+
+	if (!plan->transientPlan)
+		saved->plan = copyObjectImpl(plan);
+	MemoryContextSwitchTo(caller);
+	return plan;
 }
 
-/*
- * A partition's own rights and policies do not apply to a query on its parent.  So, as
- * for a foreign key, its owner does the reading.
- */
+/* A key's function can call bloom_find too, and must not free the plan that is in use. */
 static void
-read_as_owner(const Search *search, Relation table)
+search_table(const Search *search, Relation table, bool has_policies)
 {
-	BloomxCaller caller = bloomx_become_owner(table);
-
-	SetUserIdAndSecContext(table->rd_rel->relowner, caller.security_context |
-														SECURITY_RESTRICTED_OPERATION |
-														SECURITY_NOFORCE_RLS);
-	is_running_plan = true;
+	if (has_policies || is_using_saved_plan)
+	{
+		run_plan(search, plan_search(search, table));
+		return;
+	}
+	is_using_saved_plan = true;
 	PG_TRY();
 	{
-		run_saved_plan(search, RelationGetRelid(table));
+		run_plan(search, saved_plan(search, table));
 	}
 	PG_FINALLY();
 	{
-		is_running_plan = false;
+		is_using_saved_plan = false;
 	}
 	PG_END_TRY();
-	bloomx_become_caller(caller);
-}
-
-/*
- * The query is written for the source, whose policies it thus gets.  It is then turned to
- * the partition, as the planner would do for each of them.
- */
-static void
-read_under_policies(const Search *search, Relation table)
-{
-	char *text = query_text(search, RelationGetRelid(search->source));
-	Query *query =
-		linitial(pg_analyze_and_rewrite_fixedparams(linitial(pg_parse_query(text)), text,
-													types_of(search->fields),
-													search->fields->numParams, NULL));
-
-	query = (Query *) map_variable_attnos((Node *) query, 1, 0,
-										  bloomx_map_columns(RelationGetDescr(table),
-															 RelationGetDescr(
-																 search->source)),
-										  table->rd_rel->reltype, &(bool){false});
-
-	RangeTblEntry *entry = rt_fetch(1, query->rtable);
-
-	bloomx_redirect_checked_table(query, entry, RelationGetRelid(table));
-	entry->relkind = table->rd_rel->relkind;
-
-	QueryDesc *run = CreateQueryDesc(bloomx_plan_query(query, text, search->fields), text,
-									 GetActiveSnapshot(), InvalidSnapshot, search->result,
-									 search->fields, NULL, 0);
-
-	ExecutorStart(run, 0);
-	bloomx_run_to_end(run);
-	ExecutorFinish(run);
-	ExecutorEnd(run);
-	FreeQueryDesc(run);
 }
 
 /*
@@ -285,12 +305,7 @@ bloomx_sql_find(PG_FUNCTION_ARGS)
 			continue;
 		if (search.fields == NULL)
 			search.fields = fields_of_key(fcinfo);
-
-		/* A key's function can call this too, while a saved plan is in use. */
-		if (has_policies || is_running_plan)
-			read_under_policies(&search, table);
-		else
-			read_as_owner(&search, table);
+		search_table(&search, table, has_policies);
 		table_close(table, NoLock);
 	}
 	table_close(search.source, NoLock);

@@ -40,7 +40,8 @@ enum
 	/* bloom_table_state() has the first two, and then these. */
 	OUT_STATE = OUT_KEYS,
 	OUT_KEEP_DELETED,
-	OUT_IS_UNIQUE
+	OUT_IS_UNIQUE,
+	OUT_BYTES_WITH_STATE
 };
 
 typedef struct Info
@@ -56,6 +57,12 @@ set(Info *info, int column, Datum value)
 {
 	info->values[column] = value;
 	info->nulls[column] = false;
+}
+
+static Datum
+size_of(Oid relid)
+{
+	return DirectFunctionCall1(pg_total_relation_size, ObjectIdGetDatum(relid));
 }
 
 static const BloomxLiveSet *
@@ -98,8 +105,7 @@ describe_content(Info *info, Oid relid)
 	set(info, OUT_CURRENT_P,
 		Float8GetDatum((bloomx_has_whole_hashes(&head.layout) ? 0 : total.rate) +
 					   total.keys / BLOOMX_HASH_VALUES));
-	set(info, OUT_BYTES,
-		DirectFunctionCall1(pg_total_relation_size, ObjectIdGetDatum(relid)));
+	set(info, OUT_BYTES, size_of(relid));
 	if (head.layout.key_type != BLOOMX_KEY_NONE)
 		set(info, OUT_KEY_TYPE,
 			CStringGetTextDatum(bloomx_key_type_name(head.layout.key_type)));
@@ -112,6 +118,7 @@ describe_state(Info *info, Oid relid)
 	BloomxMode mode = bloomx_mode_of(relid);
 	const char *state = "current";
 
+	set(info, OUT_BYTES_WITH_STATE, size_of(relid));
 	if (mode == BLOOMX_STANDS_ALONE)
 		return;
 	set(info, OUT_KEEP_DELETED, BoolGetDatum(mode == BLOOMX_KEEPS_DELETED));
@@ -180,6 +187,7 @@ describe_source(Info *info, Oid filter)
 	UnlockRelationOid(source, AccessShareLock);
 }
 
+/* Like pg_relation_size(), it gives null for a table that has just been dropped. */
 static Datum
 describe_table(FunctionCallInfo fcinfo, Describe describe)
 {
@@ -188,7 +196,10 @@ describe_table(FunctionCallInfo fcinfo, Describe describe)
 
 	if (get_call_result_type(fcinfo, NULL, &columns) != TYPEFUNC_COMPOSITE)
 		elog(ERROR, "return type must be a row type");
+	if (!bloomx_table_exists(PG_GETARG_OID(0)))
+		PG_RETURN_NULL();
 	memset(info.nulls, true, sizeof(info.nulls));
+
 	/* A monitor gets the state, and nothing that is made of the keys. */
 	bool only_monitors =
 		bloomx_is_monitor() &&
@@ -197,6 +208,9 @@ describe_table(FunctionCallInfo fcinfo, Describe describe)
 	if (!only_monitors)
 		bloomx_check_access(PG_GETARG_OID(0), ACL_SELECT);
 	describe_source(&info, PG_GETARG_OID(0));
+	LockRelationOid(PG_GETARG_OID(0), AccessShareLock);
+	if (!bloomx_table_exists(PG_GETARG_OID(0)))
+		PG_RETURN_NULL();
 	if (!only_monitors || describe == describe_state)
 		try_describe(describe, &info, PG_GETARG_OID(0));
 	return HeapTupleGetDatum(heap_form_tuple(columns, info.values, info.nulls));

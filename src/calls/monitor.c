@@ -29,6 +29,8 @@ bloomx_sql_table_stats(PG_FUNCTION_ARGS)
 
 	if (get_call_result_type(fcinfo, NULL, &columns) != TYPEFUNC_COMPOSITE)
 		elog(ERROR, "return type must be a row type");
+	if (!bloomx_table_exists(filter))
+		PG_RETURN_NULL();
 	if (!bloomx_is_monitor())
 		bloomx_check_access(filter, ACL_SELECT);
 	bloomx_report_counts();

@@ -120,7 +120,8 @@ bloomx_load_take(BloomxLoad *load, const BloomxLayout *layout, int32 segment)
 		bloomx_counts_absorb(&rest, &more);
 		load->untaken = load->gathered = rest;
 		MemoryContextSwitchTo(caller);
-		bloomx_progress_update((int64) load->keys, 100 * first / BLOOMX_PARTITIONS);
+		if (load->keys > 0)
+			bloomx_progress_update((int64) load->keys, 100 * first / BLOOMX_PARTITIONS);
 		if (first > 0 && first % (BLOOMX_PARTITIONS / 8) == 0 && report_is_due(load))
 			ereport(NOTICE,
 					errmsg("filter table \"%s\": wrote %d%% of the segments", load->name,

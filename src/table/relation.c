@@ -219,7 +219,10 @@ open_indexes(BloomxTable *table)
 void
 bloomx_table_open(BloomxTable *table, Oid relid, LOCKMODE lock)
 {
-	*table = (BloomxTable){.relation = relation_open(relid, lock)};
+	*table = (BloomxTable){.relation = try_relation_open(relid, lock)};
+	if (table->relation == NULL)
+		ereport(ERROR, errcode(ERRCODE_UNDEFINED_TABLE),
+				errmsg("relation with OID %u does not exist", relid));
 	if (!bloomx_is_filter_table(table->relation))
 		ereport(ERROR, errcode(ERRCODE_WRONG_OBJECT_TYPE),
 				errmsg("\"%s\" is not a filter table",

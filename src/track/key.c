@@ -83,8 +83,8 @@ set_for_now(const char *setting, const char *value)
 }
 
 /* The text is parsed again, so its constants must keep their values under any settings. */
-char *
-bloomx_describe_field(Oid table, Node *field)
+static char *
+describe_field(Oid table, Node *field)
 {
 	List *names = deparse_context_for(get_rel_name(table), table);
 	int level = NewGUCNestLevel();
@@ -118,8 +118,7 @@ bloomx_describe_key(Oid table, Node *key)
 			 ((const FuncExpr *) field)->funcformat == COERCE_EXPLICIT_CALL);
 
 		appendStringInfo(&text, stands_alone ? "%s%s" : "%s(%s)",
-						 text.len > 0 ? ", " : "",
-						 bloomx_describe_field(table, lfirst(cell)));
+						 text.len > 0 ? ", " : "", describe_field(table, lfirst(cell)));
 	}
 	return text.data;
 }

@@ -21,7 +21,6 @@ extern Node *bloomx_column_field(Oid table, AttrNumber column);
 extern Node *bloomx_key_of_fields(List *fields, Oid extension_schema);
 extern List *bloomx_fields_of(Node *key);
 extern const BloomxKeyKind *bloomx_kind_of(Node *key);
-extern char *bloomx_describe_field(Oid table, Node *field);
 extern char *bloomx_describe_key(Oid table, Node *key);
 
 extern BloomxKeyReader *bloomx_key_reader(Node *key);

@@ -13,7 +13,7 @@ setup
     SELECT bloom_track('t', 'gated(id)', name => 'ids');
 }
 
-teardown { DROP TABLE t, ids; DROP TABLE IF EXISTS more; DROP FUNCTION gated; }
+teardown { DROP TABLE IF EXISTS t, ids, more; DROP FUNCTION gated; }
 
 session a
 step a_track    { SELECT bloom_track('t', 'gated(id)', keep_deleted => true, name => 'more'); }
@@ -21,11 +21,14 @@ step a_rebuild  { SELECT FROM bloom_rebuild('ids'); }
 step a_repair   { SELECT FROM bloom_repair('ids'); }
 step a_check    { SELECT bloom_check('ids'); }
 step a_remember { SELECT bloom_remember('ids', 0); }
+step a_stats    { SELECT filter, probes FROM bloom_stats; }
+step a_tables   { SELECT count(state) AS states, count(keys) AS keys FROM bloom_tables; }
 
 session b
 setup           { BEGIN; SELECT FROM pg_advisory_xact_lock(1); }
 step b_progress { SELECT filter, command, keys_read, percent_done FROM bloom_progress; }
 step b_remember { INSERT INTO t SELECT 0 WHERE bloom_remember('ids', 0); }
+step b_drop     { DROP TABLE ids; }
 step b_commit   { COMMIT; }
 step b_stats    { SELECT remembered, skipped, waits FROM bloom_stats WHERE filter = 'ids'::regclass; }
 
@@ -34,3 +37,6 @@ permutation a_rebuild b_progress b_commit
 permutation a_repair b_progress b_commit
 permutation a_check b_progress b_commit b_progress
 permutation b_remember a_remember b_commit b_stats
+
+# The counters need no lock, and a filter that is dropped meanwhile is no error.
+permutation b_drop a_stats a_tables b_commit

@@ -25,6 +25,7 @@
 # Those are the default.  These run only when they are named:
 #
 #   growth   a table created for 1,000 keys and fed GROWTH_ROWS, by default 30 million
+#   roaring  dense integers beside pg_roaringbitmap, which must be installed
 #   rates    measured false-positive rates beside current_p
 #   large    bloom_load of LARGE_ROWS keys, by default a billion
 #
@@ -64,6 +65,8 @@ HERE=$(cd "$(dirname "$0")" && pwd)
 . "$HERE/pool.sh"
 # shellcheck source=test/bench/claims.sh
 . "$HERE/claims.sh"
+# shellcheck source=test/bench/roaring.sh
+. "$HERE/roaring.sh"
 
 bench_rates() { sql -f "$HERE/rates.sql"; }
 

@@ -111,6 +111,10 @@ SELECT answer('t_key_bloom', 'only in parted'), answer('t_key_bloom', 'next');
 -- No trigger fires when a commit empties a table.
 CREATE TEMPORARY TABLE fleeting (key text) ON COMMIT DELETE ROWS;
 SELECT outcome($$SELECT bloom_track('fleeting', 'key')$$);
+CREATE TEMPORARY TABLE fleeting_parts (key text) PARTITION BY LIST (key);
+SELECT bloom_track('fleeting_parts', 'key');
+SELECT outcome('ALTER TABLE fleeting_parts ATTACH PARTITION fleeting DEFAULT');
+SELECT outcome('CREATE TEMPORARY TABLE part PARTITION OF fleeting_parts DEFAULT ON COMMIT DELETE ROWS');
 
-DROP TABLE fleeting;
+DROP TABLE fleeting, fleeting_parts, fleeting_parts_key_bloom;
 DROP SCHEMA tracked_state CASCADE;

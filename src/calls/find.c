@@ -281,6 +281,33 @@ fields_of_key(FunctionCallInfo fcinfo)
 	return fields;
 }
 
+/*
+ * Locks the tables that have the key, and pushes the snapshot to read them with.  A table
+ * that had to be waited for may have been truncated or dropped, so the filter is asked
+ * again.
+ */
+static List *
+lock_tables_with_key(FunctionCallInfo fcinfo)
+{
+	for (;;)
+	{
+		List *tables = bloomx_tables_with_key(fcinfo, BLOOMX_FOR_FINDS);
+		BloomxView *view = &bloomx_handle(PG_GETARG_OID(1))->views[BLOOMX_FOR_FINDS];
+		uint64 generation = bloomx_feed_generation;
+		ListCell *cell;
+
+		foreach (cell, tables)
+			LockRelationOid(lfirst_oid(cell), AccessShareLock);
+		if (generation == bloomx_feed_generation)
+		{
+			PushActiveSnapshot(view->snapshot);
+			return tables;
+		}
+		view->viewpoint.statement = 0;
+		CHECK_FOR_INTERRUPTS();
+	}
+}
+
 /* Like an index, the filter needs no rights of its own here. */
 PG_FUNCTION_INFO_V1(bloomx_sql_find);
 Datum
@@ -297,9 +324,9 @@ bloomx_sql_find(PG_FUNCTION_ARGS)
 	InitMaterializedSRF(fcinfo, 0);
 	SetTuplestoreDestReceiverParams(search.result, result->setResult,
 									CurrentMemoryContext, false, NULL, NULL);
-	foreach (cell, bloomx_tables_with_key(fcinfo, BLOOMX_FOR_FINDS))
+	foreach (cell, lock_tables_with_key(fcinfo))
 	{
-		Relation table = try_table_open(lfirst_oid(cell), AccessShareLock);
+		Relation table = try_table_open(lfirst_oid(cell), NoLock);
 
 		if (table == NULL)
 			continue;
@@ -308,6 +335,7 @@ bloomx_sql_find(PG_FUNCTION_ARGS)
 		search_table(&search, table, has_policies);
 		table_close(table, NoLock);
 	}
+	PopActiveSnapshot();
 	table_close(search.source, NoLock);
 	return (Datum) 0;
 }

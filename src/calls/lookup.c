@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_class.h"
 #include "funcapi.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
@@ -14,7 +13,6 @@
 #include "calls/lookup.h"
 #include "calls/probe.h"
 #include "core/sort.h"
-#include "track/source.h"
 #include "track/state.h"
 #include "value/errors.h"
 
@@ -65,34 +63,10 @@ tables_with_hash(BloomxHandle *handle, BloomxView *view, uint64 hash)
 	return tables;
 }
 
-/* May the view's counts include a commit that the caller's snapshot does not see? */
-static bool
-may_be_ahead(const BloomxView *view)
-{
-	const SnapshotData *used = view->snapshot, *asked = view->asked;
-
-	return used->xmax != asked->xmax || used->xcnt != asked->xcnt ||
-		   (used->takenDuringRecovery && used != asked);
-}
-
-static List *
-all_leaves(Oid source)
-{
-	List *tables = NIL;
-	ListCell *cell;
-
-	foreach (cell, bloomx_queried_tables_of(source, &(bool){false}))
-		if (get_rel_relkind(lfirst_oid(cell)) == RELKIND_RELATION)
-			tables = lappend_oid(tables, lfirst_oid(cell));
-	list_sort(tables, list_oid_cmp);
-	return tables;
-}
-
 /*
  * For a call whose last two arguments are a filter and a key, the tables in which the
  * active snapshot sees that key, in the order of their OIDs.  It locks none but the
- * source.  Counts that are newer than the snapshot may have lost a row that it still
- * sees, so bloom_find then gets all the tables.
+ * source.  If the view has had to move to a later snapshot, that one counts.
  */
 List *
 bloomx_tables_with_key(FunctionCallInfo fcinfo, BloomxPurpose purpose)
@@ -118,7 +92,6 @@ bloomx_tables_with_key(FunctionCallInfo fcinfo, BloomxPurpose purpose)
 	uint64_t hash = bloomx_hash_key_for(site, handle->relid, bloomx_seed_of(handle, view),
 										PG_GETARG_DATUM(key_argno));
 	List *tables = tables_with_hash(handle, view, hash);
-	bool must_search_all = purpose == BLOOMX_FOR_FINDS && may_be_ahead(view);
 
 	handle->counts[BLOOMX_COUNT_PROBES]++;
 	handle->counts[BLOOMX_COUNT_FOUND] += tables != NIL;
@@ -126,7 +99,7 @@ bloomx_tables_with_key(FunctionCallInfo fcinfo, BloomxPurpose purpose)
 	/* The answer says that the key is in these tables, and also that it is in no other. */
 	bloomx_note_answers(handle, view, (uint64_t[]){hash, hash}, tables != NIL ? 2 : 1,
 						(bool[]){false, true});
-	return must_search_all ? all_leaves(bloomx_tracked_source(handle->relid)) : tables;
+	return tables;
 }
 
 PG_FUNCTION_INFO_V1(bloomx_sql_partitions);

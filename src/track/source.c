@@ -4,6 +4,8 @@
  */
 #include "postgres.h"
 
+#include "access/genam.h"
+#include "access/htup_details.h"
 #include "access/relation.h"
 #include "access/table.h"
 #include "access/tableam.h"
@@ -14,6 +16,7 @@
 #include "storage/lmgr.h"
 #include "storage/lock.h"
 #include "utils/datum.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
@@ -54,6 +57,38 @@ bloomx_queried_tables_of(Oid table, bool *depends_on_snapshot)
 {
 	*depends_on_snapshot = false;
 	return list_tables(table, true, depends_on_snapshot);
+}
+
+/* Does the snapshot see a partition of the source that has since been dropped or
+ * detached? */
+bool
+bloomx_sees_former_partition(Oid source, Snapshot snapshot)
+{
+	Relation catalog = table_open(InheritsRelationId, AccessShareLock);
+	List *tables = bloomx_tables_of(source);
+	bool found = false;
+	ListCell *cell;
+
+	foreach (cell, tables)
+	{
+		ScanKeyData key;
+		HeapTuple row;
+
+		if (get_rel_relkind(lfirst_oid(cell)) != RELKIND_PARTITIONED_TABLE)
+			continue;
+		ScanKeyInit(&key, Anum_pg_inherits_inhparent, BTEqualStrategyNumber, F_OIDEQ,
+					ObjectIdGetDatum(lfirst_oid(cell)));
+
+		SysScanDesc scan =
+			systable_beginscan(catalog, InheritsParentIndexId, true, snapshot, 1, &key);
+
+		while (!found && (row = systable_getnext(scan)) != NULL)
+			found =
+				!list_member_oid(tables, ((Form_pg_inherits) GETSTRUCT(row))->inhrelid);
+		systable_endscan(scan);
+	}
+	table_close(catalog, AccessShareLock);
+	return found;
 }
 
 /* Does the table itself have a row?  It need not be locked, or still exist. */

@@ -14,6 +14,7 @@ typedef void (*BloomxKeySink)(const uint64_t *hashes, size_t count, void *arg);
 
 extern List *bloomx_tables_of(Oid table);
 extern List *bloomx_queried_tables_of(Oid table, bool *depends_on_snapshot);
+extern bool bloomx_sees_former_partition(Oid source, Snapshot snapshot);
 extern bool bloomx_has_rows(Oid table, Snapshot snapshot);
 extern void bloomx_scan_keys(const BloomxTracker *tracker, Snapshot snapshot, uint64 seed,
 							 BloomxKeySink sink, void *arg);

@@ -410,13 +410,23 @@ check_tracked(BloomxView *view, const BloomxTable *filter, Oid source)
 	report_if_stale(view->relid, finding.lapse && !view->is_for_rows ? finding.lapse
 																	 : finding.why_stale);
 
+	/*
+	 * A query on the source would have locked it before taking its snapshot.  Ours may be
+	 * from before a partition left, and would then not see where its rows have gone.
+	 */
+	bool is_too_early = !IsolationUsesXactSnapshot() && ActiveSnapshotSet() &&
+						bloomx_sees_former_partition(source, GetActiveSnapshot());
+
+	if (is_too_early && view->latest == NULL)
+		return false;
+
 	/* Our own commands change the catalog for all our snapshots, and so the stamps too. */
 	PushCopiedSnapshot(view->snapshot);
 	GetActiveSnapshot()->curcid = GetCurrentCommandId(false);
 
 	List *tables = bloomx_queried_tables_of(source, &depends_on_snapshot);
 	List *stamps = bloomx_read_stamps(filter, GetActiveSnapshot(), InvalidOid);
-	bool will_last = !depends_on_snapshot && finding.lapse == NULL &&
+	bool will_last = !depends_on_snapshot && !is_too_early && finding.lapse == NULL &&
 					 finding.stamps_version == view->head.stamps_version;
 	bool suits = suits_snapshot(&finding, view, stamps, tables, &will_last);
 	BloomxLiveness live = liveness_of(view->relid, stamps, tables);

@@ -102,12 +102,6 @@ bloomx_check_trackable(Oid source)
 					   get_rel_name(whole)),
 				errdetail("TimescaleDB keeps its rows where the filter would miss them."),
 				errhint(LOAD_HINT));
-	if (list_member_oid(emptied_on_commit, source))
-		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("cannot track \"%s\"", get_rel_name(source)),
-				errdetail(
-					"ON COMMIT DELETE ROWS would empty the table but not its filter."),
-				errhint("Create it without that clause, and use TRUNCATE."));
 	bloomx_check_not_distributed(source);
 	bloomx_check_no_heirs(source);
 }
@@ -130,9 +124,16 @@ bloomx_outlasts_table(const BloomxTracker *tracker)
 		   get_rel_persistence(tracker->filter) == RELPERSISTENCE_PERMANENT;
 }
 
+/* Refuses a source or a partition that can be emptied without a trigger firing. */
 void
 bloomx_check_persistence(const BloomxTracker *tracker)
 {
+	if (list_member_oid(emptied_on_commit, tracker->table))
+		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
+				errmsg("cannot track \"%s\"", get_rel_name(tracker->table)),
+				errdetail(
+					"ON COMMIT DELETE ROWS would empty the table but not its filter."),
+				errhint("Create it without that clause, and use TRUNCATE."));
 	if (bloomx_outlasts_table(tracker))
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("filter table \"%s\" cannot count the rows of unlogged table \"%s\"",

@@ -27,6 +27,7 @@ step a_find
     SELECT found.* FROM (SELECT 'old' || left(pg_advisory_xact_lock(1)::text, 0) AS wanted) AS waited,
         bloom_find(NULL::t, 'f', wanted) AS found;
 }
+step a_seen       { SELECT bloom_seen('f', 'old'); }
 step a_commit     { COMMIT; }
 step a_rollback   { ROLLBACK; }
 
@@ -39,6 +40,9 @@ step b_old        { INSERT INTO t VALUES (1, 'old'); }
 step b_other      { INSERT INTO t VALUES (1, 'other'); }
 step b_delete     { DELETE FROM t_1; }
 step b_attach     { ALTER TABLE t ATTACH PARTITION t_4 FOR VALUES IN (4); }
+step b_reload     { TRUNCATE t_2; INSERT INTO t VALUES (2, 'old'); }
+step b_replace    { ALTER TABLE t DETACH PARTITION t_2; CREATE TABLE t_5 PARTITION OF t DEFAULT; INSERT INTO t TABLE t_2; }
+step b_merge      { DROP TABLE t_2; INSERT INTO t VALUES (1, 'old'); }
 step b_commit     { COMMIT; }
 step b_rollback   { ROLLBACK; }
 
@@ -102,5 +106,10 @@ permutation unique a_begin a_repair b_old a_commit b_new rows
 permutation unique b_begin b_new a_rebuild b_commit b_new rows
 permutation unique a_begin a_rebuild b_old a_commit b_new rows
 
-# bloom_find goes by its statement's snapshot, also if the partitions have changed since.
+# A key that stays in the table is found, also if partitions change after the statement has begun.
 permutation unique c_lock a_find c_move c_attach c_unlock
+permutation unique b_begin b_reload a_find b_commit
+permutation unique b_begin b_replace a_find b_commit
+permutation unique b_begin b_merge a_find b_commit
+permutation unique b_begin b_replace a_seen b_commit
+permutation unique b_begin b_merge a_seen b_commit

@@ -105,6 +105,7 @@ SELECT try(query) FROM unnest(ARRAY[
     $$SELECT k FROM barred WHERE lower(status) = 'final'$$,
     $$SELECT k FROM (SELECT k, row_number() OVER () FROM drafts WHERE @) AS s WHERE row_number <= 1$$,
     $$SELECT * FROM (SELECT k FROM drafts WHERE @ UNION SELECT 'c') AS u LIMIT 1$$,
+    $$WITH RECURSIVE r AS ((SELECT k FROM drafts WHERE @ UNION SELECT 'c') UNION ALL SELECT k FROM r WHERE k = '') TABLE r LIMIT 1$$,
     $$SELECT k FROM drafts WHERE @ GROUP BY k LIMIT 1$$,
     $$SELECT k FROM (SELECT * FROM drafts WHERE @ LIMIT 9) AS s ORDER BY k LIMIT 1$$,
     $$SELECT k FROM drafts WHERE @ ORDER BY k FETCH FIRST ROW WITH TIES$$,

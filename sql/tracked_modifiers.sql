@@ -29,5 +29,15 @@ SELECT * FROM prices ORDER BY id, price;
 SELECT bloom_seen('prices_kept', bloom_key(1, 1.014)) AS rounded_down, bloom_seen('prices_kept', bloom_key(1, 1.015)) AS rounded_up,
        bloom_seen('prices_kept', bloom_key(1, '0.999')) AS literal;
 
+-- A varchar(n) cuts off the spaces that do not fit, and keeps the others.
+CREATE TABLE codes (code varchar(5), at time);
+INSERT INTO codes VALUES ('abc       ', '12:00');
+SELECT bloom_track('codes', 'code, at', name => 'pairs'), bloom_track('codes', 'code', name => 'plain');
+SELECT bloom_seen('pairs', bloom_key(code, time '12:00')) FROM unnest(ARRAY['abc      ', 'abc  ', 'abc', 'too long ']) AS code;
+
+-- These would be written in another way than the tracked key.
+SELECT bloom_seen('pairs', bloom_key('abc', timestamptz '2026-01-01 12:00+01'));
+SELECT bloom_seen('plain', bloom_key(code)) FROM codes;
+
 SET client_min_messages = warning;
 DROP SCHEMA tracked_modifiers CASCADE;

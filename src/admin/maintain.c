@@ -120,6 +120,8 @@ static void report_untracked(Oid filter) __attribute__((noreturn));
 static void
 report_untracked(Oid filter)
 {
+	/* It may have been dropped while we waited for its source. */
+	bloomx_check_owner(filter);
 	bloomx_require_current(filter);
 	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg("\"%s\" does not track a table", get_rel_name(filter)),

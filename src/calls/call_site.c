@@ -40,14 +40,19 @@ static pg_noinline void
 find_field_types(BloomxCallSite *site, Oid filter)
 {
 	List *types = bloomx_tracked_field_types(filter);
+	BloomxFieldMatch match =
+		types != NIL ? bloomx_match_fields(site->key, types) : BLOOMX_ALIKE;
 
-	if (types != NIL && bloomx_fields_have_types(site->key, types))
+	if (types == NIL && OidIsValid(bloomx_tracked_source(filter)))
+		bloomx_check_not_wrapped(site->key);
+	if (match == BLOOMX_ALIKE)
 		types = NIL;
 
 	MemoryContext caller = MemoryContextSwitchTo(site->memory);
 
 	list_free_deep(site->field_types);
 	site->field_types = copyObjectImpl(types);
+	site->only_if_padded = match == BLOOMX_ALIKE_UNLESS_PADDED;
 	site->filter = filter;
 	site->statement = bloomx_checks_version();
 	MemoryContextSwitchTo(caller);
@@ -67,9 +72,9 @@ bloomx_hash_key_for(BloomxCallSite *site, Oid filter, uint64 seed, Datum key)
 {
 	List *types = field_types(site, filter);
 
-	return site->kind->hash(unlikely(types != NIL) ? bloomx_retype_fields(key, types)
-												   : key,
-							seed);
+	if (unlikely(types != NIL) && (!site->only_if_padded || bloomx_may_be_padded(key)))
+		key = bloomx_retype_fields(key, types);
+	return site->kind->hash(key, seed);
 }
 
 BloomxKeyArray

@@ -18,6 +18,7 @@ typedef struct BloomxCallSite
 	Oid filter;
 	uint64 statement;
 	List *field_types; /* NIL unless each key's fields must be read as these */
+	bool only_if_padded;
 	MemoryContext memory;
 } BloomxCallSite;
 

@@ -72,8 +72,8 @@ bloomx_field_types(Node *key)
 		int32 modifier = exprTypmod(lfirst(cell));
 		Oid type = getBaseTypeAndTypmod(exprType(lfirst(cell)), &modifier);
 
-		/* The length of a string is only checked, while other modifiers round the value. */
-		if (TypeCategory(type) == TYPCATEGORY_STRING)
+		/* A modifier rounds a value or cuts its spaces, but a char(n) key has none. */
+		if (type == BPCHAROID)
 			modifier = -1;
 		types = lappend(types, makeNullConst(type, modifier, InvalidOid));
 	}
@@ -87,12 +87,13 @@ is_integer(Oid type)
 }
 
 /*
- * Is a value of the given type written as it would be after storing it as the wanted one?
+ * Is a value of the given type written as it would be after storing it as the wanted one,
+ * but for the spaces that varchar(n) cuts off?
  */
 static bool
 is_written_alike(Oid given, int32 modifier, const Const *wanted)
 {
-	if (wanted->consttypmod >= 0)
+	if (wanted->consttypmod >= 0 && wanted->consttype != VARCHAROID)
 		return given == wanted->consttype && modifier == wanted->consttypmod;
 	if (TypeCategory(given) == TYPCATEGORY_STRING)
 		return given == wanted->consttype || wanted->consttype == TEXTOID ||
@@ -103,14 +104,14 @@ is_written_alike(Oid given, int32 modifier, const Const *wanted)
 }
 
 /*
- * Is the expression sure to give the text that values of these types would?  It is an
+ * How sure is the expression to give the text that values of these types would?  It is an
  * error if the expression shows that it has fields of another kind.
  */
-bool
-bloomx_fields_have_types(Node *key, List *types)
+BloomxFieldMatch
+bloomx_match_fields(Node *key, List *types)
 {
 	List *fields = bloomx_key_fields(key);
-	bool all_match = fields != NIL;
+	bool all_match = fields != NIL, may_be_cut = false;
 
 	if (fields != NIL)
 		check_field_count(types, list_length(fields));
@@ -126,8 +127,39 @@ bloomx_fields_have_types(Node *key, List *types)
 			report_mismatch(types, psprintf("Field %d has type %s.", i + 1,
 											format_type_be(given)));
 		all_match &= is_written_alike(given, modifier, wanted);
+		may_be_cut |= wanted->consttype == VARCHAROID && wanted->consttypmod >= 0;
 	}
-	return all_match;
+	return !all_match   ? BLOOMX_MAY_DIFFER
+		   : may_be_cut ? BLOOMX_ALIKE_UNLESS_PADDED
+						: BLOOMX_ALIKE;
+}
+
+/* True at least for every key with a field that ends in a space. */
+bool
+bloomx_may_be_padded(Datum key)
+{
+	const text *value = DatumGetTextPP(key);
+	const char *bytes = VARDATA_ANY(value);
+	size_t size = VARSIZE_ANY_EXHDR(value);
+
+	for (size_t i = 0; i < size; i++)
+		if (bytes[i] == ' ' && (i + 1 == size || bytes[i + 1] == ','))
+			return true;
+	return false;
+}
+
+/* For a key that is tracked as plain text.  bloom_key() would escape some of its values. */
+void
+bloomx_check_not_wrapped(Node *key)
+{
+	List *fields = bloomx_key_fields(key);
+
+	if (list_length(fields) == 1 &&
+		TypeCategory(getBaseType(exprType(linitial(fields)))) == TYPCATEGORY_STRING)
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg("the tracked key is a string, and not bloom_key() of one"),
+				errdetail("The two differ if the string has a comma or a backslash."),
+				errhint("Give the string itself."));
 }
 
 /* Undoes the joining and escaping of bloomx_composite_key(), and gives strings. */
@@ -187,7 +219,8 @@ read_field(List *types, int number, Oid type, char *field)
 	Datum value = 0;
 
 	/* bloom_key() wrote a timestamptz in UTC, and these types would drop the zone. */
-	if ((type == TIMESTAMPOID || type == DATEOID) && strstr(field, "+00"))
+	if ((type == TIMESTAMPOID || type == DATEOID || type == TIMEOID) &&
+		strstr(field, "+00"))
 		report_mismatch(types, psprintf("Field %d has a time zone.", number + 1));
 	if (!try_input(type, modifier, field, &value) && !try_input(type, -1, field, &value))
 		report_mismatch(types, psprintf("Field %d is \"%s\".", number + 1, field));

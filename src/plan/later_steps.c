@@ -132,7 +132,11 @@ check_set_operations(BloomxLevel *level, const Node *tree)
 		return;
 	if (operation->op != SETOP_UNION)
 		bloomx_refuse_condition("EXCEPT or INTERSECT");
-	level->claims_ahead |= !operation->all && !level->root->hasRecursion;
+
+	/* Only the UNION that recurses is sure to return each row as soon as it has it. */
+	level->claims_ahead |=
+		!operation->all &&
+		!(level->root->hasRecursion && tree == level->root->parse->setOperations);
 	check_set_operations(level, operation->larg);
 	check_set_operations(level, operation->rarg);
 }

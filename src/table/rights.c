@@ -124,6 +124,7 @@ bloomx_run_ddl(const char *format, ...)
 char *
 bloomx_qualified_name(Oid relid)
 {
+	check_exists(relid);
 	return quote_qualified_identifier(get_namespace_name(get_rel_namespace(relid)),
 									  get_rel_name(relid));
 }

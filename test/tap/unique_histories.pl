@@ -90,9 +90,12 @@ sub client_to_cancel
 
 	for my $client (sort keys %{$waits})
 	{
+		return $client if $waits->{$client} eq 'a queue' || $is_awaited{ $waits->{$client} }++;
+	}
+	for my $client (sort keys %{$waits})
+	{
 		my $next = $client;
 
-		return $client if $waits->{$client} eq 'a queue' || $is_awaited{ $waits->{$client} }++;
 		for (@CLIENTS)
 		{
 			$next = $waits->{$next} // last;
@@ -408,10 +411,17 @@ sub is_late_failure
 	return $connection->receive->{state} eq '40001';
 }
 
+# The two tables have different predicate locks, so one may see a conflict that is none.
+sub is_needless_failure
+{
+	my ($client) = @_;
+	return is_serializable($client) && $outcomes[1]{$client} eq '40001';
+}
+
 # One client's different outcome can change those of the clients that wait for it.
 sub is_known_difference
 {
-	return any { is_early_duplicate($_) || is_late_failure($_) }
+	return any { is_early_duplicate($_) || is_late_failure($_) || is_needless_failure($_) }
 	  grep { defined $outcomes[0]{$_} && $outcomes[0]{$_} ne $outcomes[1]{$_} } @CLIENTS;
 }
 

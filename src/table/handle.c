@@ -7,6 +7,7 @@
 
 #include "access/xact.h"
 #include "storage/lmgr.h"
+#include "tcop/utility.h"
 #include "utils/inval.h"
 #include "utils/memutils.h"
 
@@ -22,7 +23,9 @@
 static List *handles;
 static BloomxHandle *last_handle;
 static BloomxOccasion occasion;
-static bool has_written_for_parent; /* as the current subtransaction commits */
+static bool has_written_for_parent;
+static ProcessUtility_hook_type
+	previous_utility_hook; /* as the current subtransaction commits */
 
 /* The handle lasts at least until the transaction ends.  The table need not exist. */
 BloomxHandle *
@@ -154,7 +157,7 @@ bloomx_do_all_upkeep(void)
 	ListCell *cell;
 
 	foreach (cell, written)
-		bloomx_do_upkeep(lfirst(cell));
+		bloomx_do_upkeep(lfirst(cell), false);
 	list_free(written);
 }
 
@@ -244,6 +247,37 @@ write_for_parent(SubTransactionId parent)
 	has_written_for_parent = true;
 }
 
+/*
+ * What a subtransaction holds at SAVEPOINT cannot be written until that is released,
+ * which may be never.  Such remainders must not add up to the whole share.
+ */
+static void
+write_before_savepoint(void)
+{
+	ListCell *cell;
+
+	bloomx_write_claims();
+	foreach (cell, handles_with_changes())
+		bloomx_do_upkeep(lfirst(cell), true);
+}
+
+static void
+run_utility(PlannedStmt *statement, const char *text, bool is_read_only,
+			ProcessUtilityContext context, ParamListInfo parameters,
+			QueryEnvironment *environment, DestReceiver *result,
+			QueryCompletion *completion)
+{
+	const TransactionStmt *command = (TransactionStmt *) statement->utilityStmt;
+
+	if (IsA(command, TransactionStmt) && command->kind == TRANS_STMT_SAVEPOINT &&
+		bloomx_share_is_nearly_used())
+		write_before_savepoint();
+	(previous_utility_hook ? previous_utility_hook
+						   : standard_ProcessUtility)(statement, text, is_read_only,
+													  context, parameters, environment,
+													  result, completion);
+}
+
 static void
 drop_written_for_parent(SubTransactionId parent)
 {
@@ -313,4 +347,6 @@ bloomx_handles_init(void)
 {
 	RegisterXactCallback(at_transaction_event, NULL);
 	RegisterSubXactCallback(at_subtransaction_event, NULL);
+	previous_utility_hook = ProcessUtility_hook;
+	ProcessUtility_hook = run_utility;
 }

@@ -143,7 +143,7 @@ bloomx_limit_pending(BloomxHandle *handle)
 		return;
 	bloomx_flush_pending(handle);
 	if (goes_on)
-		bloomx_do_upkeep(handle);
+		bloomx_do_upkeep(handle, false);
 }
 
 /* Changes a count without a claim, as tracking does.  The table must be laid out. */

@@ -322,6 +322,13 @@ bloomx_claims_exceed_share(void)
 		   held_count > held_by_parents;
 }
 
+/* Would a new subtransaction be left with less than a quarter of the share? */
+bool
+bloomx_share_is_nearly_used(void)
+{
+	return held_count > MAX_HELD / 4 * 3;
+}
+
 /* Do that subtransaction, and those that it has started, hold many claims? */
 bool
 bloomx_has_many_claims_from(SubTransactionId first)

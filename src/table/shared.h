@@ -36,6 +36,7 @@ extern BloomxClaimOutcome bloomx_try_claim(BloomxAttempt *attempt);
 extern void bloomx_lock_last_slot(BloomxAttempt *attempt);
 extern void bloomx_unlock_last_slot(BloomxAttempt *attempt);
 extern bool bloomx_claims_exceed_share(void);
+extern bool bloomx_share_is_nearly_used(void);
 extern bool bloomx_has_many_claims_from(SubTransactionId first);
 extern void bloomx_release_claims_from(SubTransactionId first);
 extern void bloomx_release_all_claims(void);

@@ -43,6 +43,7 @@ typedef struct Upkeep
 {
 	Oid relid;
 	bool is_committing;
+	bool has_no_older_readers; /* no snapshot from before now will see its rows */
 	BloomxTable table;
 	Snapshot snapshot;
 	BloomxHead head;
@@ -145,8 +146,8 @@ write_manifest(const Upkeep *upkeep, int64 entry)
 }
 
 /*
- * Appends the outcome of a merge, if any.  Only a commit writes a manifest, since the
- * transaction's own snapshots may be older than the one that it goes by.
+ * Appends the outcome of a merge, if any.  A manifest would hide rows from any snapshot
+ * of our own that sees it and is older than the one that it goes by.
  */
 static void
 append_outcome(const Upkeep *upkeep, const BloomxCounts *merged)
@@ -159,7 +160,7 @@ append_outcome(const Upkeep *upkeep, const BloomxCounts *merged)
 		bloomx_insert_counts(&upkeep->table, BLOOMX_HEAD, entry + BLOOMX_LOG_MERGE,
 							 upkeep->head.layout.key_type, merged,
 							 GetCurrentCommandId(true));
-	if (upkeep->is_committing)
+	if (upkeep->has_no_older_readers)
 		write_manifest(upkeep, entry + BLOOMX_LOG_MANIFEST);
 	bloomx_unlock(upkeep->relid, BLOOMX_LOCK_APPEND, ExclusiveLock);
 }
@@ -234,7 +235,7 @@ do_round(Upkeep *upkeep, BloomxHandle *handle)
 
 /* Merges or folds the log, if a write has asked for that to be considered. */
 void
-bloomx_do_upkeep(BloomxHandle *handle)
+bloomx_do_upkeep(BloomxHandle *handle, bool is_between_statements)
 {
 	/* A rollback to a savepoint may have released the lock of that write. */
 	while (handle->needs_upkeep &&
@@ -242,7 +243,10 @@ bloomx_do_upkeep(BloomxHandle *handle)
 		   !bloomx_is_dropped(handle->relid))
 	{
 		Upkeep upkeep = {.relid = handle->relid,
-						 .is_committing = bloomx_occasion() == BLOOMX_TO_COMMIT};
+						 .is_committing = bloomx_occasion() == BLOOMX_TO_COMMIT,
+						 .has_no_older_readers =
+							 bloomx_occasion() == BLOOMX_TO_COMMIT ||
+							 (is_between_statements && !IsolationUsesXactSnapshot())};
 		MemoryContext caller = MemoryContextSwitchTo(
 			AllocSetContextCreate(CurrentMemoryContext, "bloomx upkeep",
 								  ALLOCSET_DEFAULT_SIZES));

@@ -7,6 +7,6 @@
 
 #include "table/handle.h"
 
-extern void bloomx_do_upkeep(BloomxHandle *handle);
+extern void bloomx_do_upkeep(BloomxHandle *handle, bool is_between_statements);
 
 #endif

@@ -115,6 +115,21 @@ add_function(Oid function, void *context)
 	return false;
 }
 
+/* The table is not locked, and may have been dropped. */
+static bool
+is_generated(Oid table, AttrNumber column)
+{
+	HeapTuple row = SearchSysCacheAttNum(table, column);
+
+	if (row == NULL)
+		return false;
+
+	bool result = ((Form_pg_attribute) GETSTRUCT(row))->attgenerated != '\0';
+
+	ReleaseSysCache(row);
+	return result;
+}
+
 static bool
 add_parts(Node *node, void *context)
 {
@@ -122,7 +137,7 @@ add_parts(Node *node, void *context)
 
 	if (node == NULL)
 		return false;
-	if (IsA(node, Var) && get_attgenerated(version->table, ((Var *) node)->varattno))
+	if (IsA(node, Var) && is_generated(version->table, ((Var *) node)->varattno))
 		version->hash +=
 			bloomx_mix(GetAttrDefaultOid(version->table, ((Var *) node)->varattno));
 	check_functions_in_node(node, add_function, context);

@@ -93,6 +93,26 @@ $open->{stderr} = q{};
 finish_statement($reindex);
 $claimer->finish;
 
+# Savepoints that are never released do not make a transaction write its own keys piecemeal.
+sql($node, q{SELECT bloom_remember(bloom_create_table('nested'), 0)});
+$open->query_safe('BEGIN');
+for my $batch (1 .. 200)
+{
+	$open->query_safe("SAVEPOINT s; SELECT claim('nested', ${batch}000, ${batch}999)");
+	sql($node, "SELECT claim('nested', -$batch, -$batch)") if $batch % 5 == 0;
+}
+is($open->query_safe(q{SELECT pg_stat_get_xact_tuples_inserted('nested'::regclass) < 1000}),
+	't', 'nested savepoints write few rows');
+is(
+	$open->query_safe(
+		q{ROLLBACK TO s; SELECT count(*) FROM generate_series(-200, 201000) AS i WHERE bloom_seen('nested', i); COMMIT}
+	),
+	199_041,
+	'their transaction sees its own keys and those of others'
+);
+is(sql($node, q{SELECT keys, bloom_check(filter) FROM bloom_tables WHERE filter = 'nested'::regclass}),
+	'199041|(0,0)', 'and all of them are stored');
+
 # However many savepoints it has, an idle transaction leaves room for the claims of others.
 $open->query_safe(
 	q{BEGIN; DO $$ BEGIN FOR i IN 1000001..1330000 LOOP

@@ -410,15 +410,11 @@ check_tracked(BloomxView *view, const BloomxTable *filter, Oid source)
 	report_if_stale(view->relid, finding.lapse && !view->is_for_rows ? finding.lapse
 																	 : finding.why_stale);
 
-	/*
-	 * A query on the source would have locked it before taking its snapshot.  Ours may be
-	 * from before a partition left, and would then not see where its rows have gone.
-	 */
-	bool is_too_early = !IsolationUsesXactSnapshot() && ActiveSnapshotSet() &&
-						bloomx_sees_former_partition(source, GetActiveSnapshot());
-
-	if (is_too_early && view->latest == NULL)
-		return false;
+	/* The statement may go on to probe under its own snapshot, which must be checked
+	 * then. */
+	bool is_statement_behind = view->latest && !IsolationUsesXactSnapshot() &&
+							   ActiveSnapshotSet() &&
+							   bloomx_sees_former_partition(source, GetActiveSnapshot());
 
 	/* Our own commands change the catalog for all our snapshots, and so the stamps too. */
 	PushCopiedSnapshot(view->snapshot);
@@ -426,9 +422,17 @@ check_tracked(BloomxView *view, const BloomxTable *filter, Oid source)
 
 	List *tables = bloomx_queried_tables_of(source, &depends_on_snapshot);
 	List *stamps = bloomx_read_stamps(filter, GetActiveSnapshot(), InvalidOid);
-	bool will_last = !depends_on_snapshot && !is_too_early && finding.lapse == NULL &&
+	bool will_last = !depends_on_snapshot && !is_statement_behind &&
+					 finding.lapse == NULL &&
 					 finding.stamps_version == view->head.stamps_version;
-	bool suits = suits_snapshot(&finding, view, stamps, tables, &will_last);
+
+	/*
+	 * A snapshot from before a partition left does not see where its rows have gone. Only
+	 * REPEATABLE READ must put up with that, as its queries do.
+	 */
+	bool suits = suits_snapshot(&finding, view, stamps, tables, &will_last) &&
+				 ((IsolationUsesXactSnapshot() && view->latest == NULL) ||
+				  !bloomx_sees_former_partition(source, GetActiveSnapshot()));
 	BloomxLiveness live = liveness_of(view->relid, stamps, tables);
 	FilterState *state = state_of(view->relid);
 

@@ -24,6 +24,9 @@
 #define CLAIMS_AHEAD 4
 #define STEP BLOOMX_CLAIM_STEP
 
+/* Where one commit has outdated a lookup, the next may soon do so again. */
+#define KEYS_AFTER_CHANGE 64
+
 static inline BloomxView *
 latest_view(BloomxHandle *handle)
 {
@@ -58,32 +61,44 @@ precision_for(const BloomxClaimant *claimant)
 	return claimant->action == BLOOMX_FORGET ? BLOOMX_EXACT_SUM : BLOOMX_SIGN_ONLY;
 }
 
-/* Looks up keys that are to be claimed in that order.  It neither claims nor waits. */
-void
-bloomx_look_ahead(const BloomxClaimant *claimant, BloomxLookahead *ahead,
-				  const uint64_t *hashes, size_t count)
+/* Looks up at most `count` of the keys, from `first` on, in the view as it is. */
+static void
+look_up(const BloomxClaimant *claimant, BloomxView *view, BloomxLookahead *ahead,
+		size_t first, size_t count)
 {
-	BloomxView *view = latest_view(claimant->handle);
+	const uint64_t *hashes = ahead->hashes + first;
 	bool in_run[STEP];
 	int64 changes[STEP];
 	ListCell *cell;
 
-	Assert(count <= STEP);
-	ahead->hashes = hashes;
-	ahead->count = count;
-	ahead->reading = view->reading;
-	for (size_t i = 0; i < Min(count, CLAIMS_AHEAD); i++)
-		prefetch_key(claimant->handle, hashes[i]);
-	memset(ahead->sums, 0, count * sizeof(int64));
-	memset(ahead->is_foreign, false, count);
-	bloomx_view_add_counts(view, hashes, count, precision_for(claimant), ahead->sums);
+	count = Min(count, ahead->count - first);
+	ahead->known = 0;
+	memset(ahead->sums + first, 0, count * sizeof(int64));
+	memset(ahead->is_foreign + first, false, count);
+	bloomx_view_add_counts(view, hashes, count, precision_for(claimant),
+						   ahead->sums + first);
 	foreach (cell, view->head.log.foreign)
 	{
 		bloomx_probe_foreign(lfirst(cell), &view->head.layout, hashes, count, in_run,
 							 changes);
 		for (size_t i = 0; i < count; i++)
-			ahead->is_foreign[i] |= in_run[i];
+			ahead->is_foreign[first + i] |= in_run[i];
 	}
+	ahead->reading = view->reading;
+	ahead->known = first + count;
+}
+
+/* Looks up keys that are to be claimed in that order.  It neither claims nor waits. */
+void
+bloomx_look_ahead(const BloomxClaimant *claimant, BloomxLookahead *ahead,
+				  const uint64_t *hashes, size_t count)
+{
+	Assert(count <= STEP);
+	ahead->hashes = hashes;
+	ahead->count = count;
+	for (size_t i = 0; i < Min(count, CLAIMS_AHEAD); i++)
+		prefetch_key(claimant->handle, hashes[i]);
+	look_up(claimant, latest_view(claimant->handle), ahead, 0, count);
 }
 
 /* The key's count, going by all that has committed and all our own changes. */
@@ -96,7 +111,7 @@ count_of(const BloomxClaimant *claimant, BloomxView *view, const BloomxLookahead
 											 InvalidCommandId, &view->live)
 						: 0;
 
-	if (likely(ahead->reading == view->reading && sum == 0))
+	if (likely(sum == 0))
 		return ahead->sums[place];
 	bloomx_view_add_counts(view, &ahead->hashes[place], 1, precision_for(claimant), &sum);
 	return sum;
@@ -198,7 +213,7 @@ is_ours(BloomxClaimOutcome outcome, const BloomxAttempt *attempt)
  * does not wait for an INSERT, an absent key is not waited for to forget it.
  */
 static inline int64
-settle(const BloomxClaimant *claimant, const BloomxLookahead *ahead, size_t place,
+settle(const BloomxClaimant *claimant, BloomxLookahead *ahead, size_t place,
 	   BloomxAttempt *attempt)
 {
 	BloomxHandle *handle = claimant->handle;
@@ -209,6 +224,10 @@ settle(const BloomxClaimant *claimant, const BloomxLookahead *ahead, size_t plac
 		CHECK_FOR_INTERRUPTS();
 
 		BloomxView *view = latest_view(handle);
+
+		if (unlikely(ahead->reading != view->reading || place >= ahead->known))
+			look_up(claimant, view, ahead, place, KEYS_AFTER_CHANGE);
+
 		int64 sum = count_of(claimant, view, ahead, place);
 		TransactionId rival = InvalidTransactionId;
 
@@ -218,7 +237,7 @@ settle(const BloomxClaimant *claimant, const BloomxLookahead *ahead, size_t plac
 			attempt->takes = false;
 			return sum;
 		}
-		if (ahead->reading != view->reading || ahead->is_foreign[place])
+		if (ahead->is_foreign[place])
 			rival = find_rival(view, claimant->action, attempt->hash, sum);
 		attempt->takes = (sum > 0) == forgets;
 		attempt->changes = view->viewpoint.changes;
@@ -267,7 +286,7 @@ end_attempt(BloomxHandle *handle, BloomxAttempt *attempt)
 
 /* `amount` is how much of its count to forget, or 0 for all. */
 static inline bool
-change_key(const BloomxClaimant *claimant, const BloomxLookahead *ahead, size_t place,
+change_key(const BloomxClaimant *claimant, BloomxLookahead *ahead, size_t place,
 		   int64 amount)
 {
 	BloomxHandle *handle = claimant->handle;
@@ -352,7 +371,7 @@ check_not_removed(BloomxHandle *handle, const uint64_t *hashes, size_t count,
 
 /* Claims some of the keys that were looked up.  Under REPEATABLE READ they are distinct. */
 static inline void
-claim_keys(const BloomxClaimant *claimant, const BloomxLookahead *ahead, size_t first,
+claim_keys(const BloomxClaimant *claimant, BloomxLookahead *ahead, size_t first,
 		   size_t count, bool *changed)
 {
 	BloomxHandle *handle = claimant->handle;
@@ -385,8 +404,7 @@ claim_keys(const BloomxClaimant *claimant, const BloomxLookahead *ahead, size_t 
 
 /* Remembers or forgets one of the keys, and says whether it was new, or was there. */
 bool
-bloomx_claim_one(const BloomxClaimant *claimant, const BloomxLookahead *ahead,
-				 size_t place)
+bloomx_claim_one(const BloomxClaimant *claimant, BloomxLookahead *ahead, size_t place)
 {
 	bool changed;
 

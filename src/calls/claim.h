@@ -30,6 +30,7 @@ typedef struct BloomxLookahead
 {
 	const uint64_t *hashes;
 	size_t count;
+	size_t known;   /* the keys from here on are still to be looked up */
 	uint64 reading; /* of the table's rows, for which the rest holds */
 	int64 sums[BLOOMX_CLAIM_STEP];
 	bool is_foreign[BLOOMX_CLAIM_STEP]; /* another transaction's run has the key */
@@ -47,7 +48,7 @@ extern bool bloomx_insert_unique(BloomxHandle *handle, uint64_t hash, uint64 par
 extern void bloomx_delete_unique(BloomxHandle *handle, uint64_t hash, uint64 partition);
 extern void bloomx_look_ahead(const BloomxClaimant *claimant, BloomxLookahead *ahead,
 							  const uint64_t *hashes, size_t count);
-extern bool bloomx_claim_one(const BloomxClaimant *claimant, const BloomxLookahead *ahead,
+extern bool bloomx_claim_one(const BloomxClaimant *claimant, BloomxLookahead *ahead,
 							 size_t place);
 
 #endif

@@ -297,7 +297,7 @@ static bool
 claim(NodeState *node, int place)
 {
 	ExprContext *context = node->base.scan.ss.ps.ps_ExprContext;
-	const Batch *batch = node->batch;
+	Batch *batch = node->batch;
 
 	ResetExprContext(context);
 

@@ -99,8 +99,9 @@ bench_partitions() {
     queried "$space" '*side table' MB "SELECT pg_total_relation_size('side') / 1e6"
     sql -c 'DROP TABLE side'
     timed 'Unique across partitions: build' 'bloom_unique' '' "SELECT bloom_unique('events', 'id', name => 'ids')"
-    in_both_servers with_filter
     queried "$space" 'bloom_unique' MB "SELECT pg_total_relation_size('ids') / 1e6"
+    in_both_servers with_filter
+    queried "$space" 'bloom_unique, after the writes' MB "SELECT pg_total_relation_size('ids') / 1e6"
     lookups
     sql -c 'DROP TABLE events, ids, arriving'
     more_partitions

@@ -89,16 +89,18 @@ held_stream() {
     transactions "$work" "$1, last tenth" "$2" -c 4 -t $part
 }
 
-# The memory is that of one connection, whose commits do not wait for the disk.
+# The memory is that of one connection, whose commits do not wait for the disk.  Its resident size
+# would go up and down by some megabytes, with what malloc keeps after a fold.
 memory_over_commits() {
     local work='Memory over one-row commits under an old snapshot' part=$((${OLD_COMMITS:-1000000} / 10)) sizes
+    local in_use='SELECT sum(total_bytes) / 1e6 FROM pg_backend_memory_contexts'
 
     sizes=$(sql -At <<<"SET synchronous_commit = off;
         PREPARE one (text) AS INSERT INTO small SELECT \$1 WHERE bloom_remember('small_key_bloom', \$1);
         $(seq -f "EXECUTE one ('a%.0f');" $part)
-        SELECT address_space('RssAnon');
+        $in_use;
         $(seq -f "EXECUTE one ('b%.0f');" $((9 * part)))
-        SELECT address_space('RssAnon');")
+        $in_use;")
     record "$work" '*after a tenth' MB "${sizes%$'\n'*}"
     record "$work" 'at the end' MB "${sizes#*$'\n'}"
 }

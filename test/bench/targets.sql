@@ -58,6 +58,7 @@ WITH targets (work, subject, kind, other, target) AS (VALUES
     ('Unique across partitions: one row', 'bloom_unique', 'speed', 'side table', 1),
     ('Unique across partitions: one row, default settings', 'bloom_unique', 'speed', 'side table', 1),
     ('Unique across partitions: size', 'bloom_unique', 'ratio', 'side table', 0.1),
+    ('Unique across partitions: size', 'bloom_unique, after the writes', 'ratio', 'side table', 0.1),
     (:'find', 'bloom_find', 'speed', 'the plain query, generic plan', 20),
     (:'find', 'bloom_find', 'speed', 'the plain query, custom plan', 20),
     (:'find', 'bloom_find', 'ratio', 'a query that names the partition', 3),

@@ -187,8 +187,7 @@ forget_plans(void)
 	saved_generation = bloomx_feed_generation;
 }
 
-/* The table must be locked.  A transient plan passes over an index that is still too new.
- */
+/* The table must be locked.  A transient plan leaves out an index that is too new. */
 static PlannedStmt *
 saved_plan(const Search *search, Relation table)
 {

@@ -23,9 +23,8 @@
 static List *handles;
 static BloomxHandle *last_handle;
 static BloomxOccasion occasion;
-static bool has_written_for_parent;
-static ProcessUtility_hook_type
-	previous_utility_hook; /* as the current subtransaction commits */
+static bool has_written_for_parent; /* as the current subtransaction commits */
+static ProcessUtility_hook_type previous_utility_hook;
 
 /* The handle lasts at least until the transaction ends.  The table need not exist. */
 BloomxHandle *

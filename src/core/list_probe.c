@@ -13,8 +13,7 @@
 
 #define POLL_STEP ((size_t) 65536)
 
-/* The turns between two steps of a probe in a batch, and room for all that are under way.
- */
+/* The turns between two steps of a probe in a batch, and room for all under way. */
 #define STEP_LAG ((size_t) 12)
 #define IN_FLIGHT 32
 
@@ -206,8 +205,7 @@ find_hash(const Probe *probe, Window *window, uint64_t hash)
 	return (count > 0) & (read_field(probe, window, first, width) == low);
 }
 
-/* Asks for the low bits where an even spread puts them, so that they come with the marks.
- */
+/* Asks for the low bits where an even spread puts them, so they come with the marks. */
 BLOOMX_INLINE void
 guess_low_bits(const Probe *probe, const BloomxFilter *filter)
 {

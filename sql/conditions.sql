@@ -197,6 +197,8 @@ SELECT count(*) FROM repeats, LATERAL (SELECT bloom_remember('other', k) UNION A
 SELECT count(*) FROM conditions.repeats, unnest(bloom_forget_each('conditions.other', ARRAY[k])) AS was WHERE was;
 SET search_path = conditions, public;
 SELECT count(*) FROM repeats, LATERAL (SELECT bloom_remember_each('other', ARRAY[k]) AS new) AS s WHERE new[1];
+CREATE FUNCTION was_there(k text) RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN RETURN bloom_forget('other', k); END $$;
+SELECT count(*) FROM repeats, LATERAL (SELECT was_there(k) AS was) AS s WHERE was;
 
 -- The conditions of MERGE and ON CONFLICT are put in order too.
 CREATE TABLE merged (k text PRIMARY KEY, status text);

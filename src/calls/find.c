@@ -282,26 +282,30 @@ fields_of_key(FunctionCallInfo fcinfo)
 
 /*
  * Locks the tables that have the key, and pushes the snapshot to read them with.  A table
- * that had to be waited for may have been truncated or dropped, so the filter is asked
- * again.
+ * may have been truncated or dropped before it was locked.  So after any invalidation the
+ * filter is asked again, until it names only tables that were locked beforehand.
  */
 static List *
 lock_tables_with_key(FunctionCallInfo fcinfo)
 {
+	List *locked = NIL;
+
 	for (;;)
 	{
+		uint64 generation = bloomx_feed_generation;
 		List *tables = bloomx_tables_with_key(fcinfo, BLOOMX_FOR_FINDS);
 		BloomxView *view = &bloomx_handle(PG_GETARG_OID(1))->views[BLOOMX_FOR_FINDS];
-		uint64 generation = bloomx_feed_generation;
 		ListCell *cell;
 
 		foreach (cell, tables)
 			LockRelationOid(lfirst_oid(cell), AccessShareLock);
-		if (generation == bloomx_feed_generation)
+		if (generation == bloomx_feed_generation ||
+			list_difference_oid(tables, locked) == NIL)
 		{
 			PushActiveSnapshot(view->snapshot);
 			return tables;
 		}
+		locked = list_concat(locked, tables);
 		view->viewpoint.statement = 0;
 		CHECK_FOR_INTERRUPTS();
 	}

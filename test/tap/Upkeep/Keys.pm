@@ -57,10 +57,14 @@ sub changed_keys
 }
 
 # Like has_key.  A snapshot loses the rows of a partition that has left, unless its DETACH is pending.
+# It also loses the keys of a filter that has been truncated.
 sub has_key_in_snapshot
 {
 	my ($session, $subject, $name) = @_;
 	my $visible = visible($session, $subject);
+
+	return sub { undef }
+	  if $visible->{filters}{$name}{truncates} != latest($session, $subject)->{filters}{$name}{truncates};
 	my ($then, $now) = map { has_key({ %{$visible}, tables => $_->{tables} }, $name) } $visible,
 	  latest($session, $subject);
 

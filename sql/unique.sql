@@ -167,6 +167,16 @@ DELETE FROM new_ids;
 COMMIT;
 SELECT error_of('INSERT INTO new_ids VALUES (1), (1)');
 
+-- Emptying both leaves them in step, whatever the transaction did before.
+SELECT FROM bloom_repair('copied');
+BEGIN;
+INSERT INTO new_ids VALUES (1);
+TRUNCATE new_ids;
+TRUNCATE copied;
+INSERT INTO new_ids VALUES (1), (2);
+COMMIT;
+SELECT bloom_check('copied'), error_of('INSERT INTO new_ids VALUES (2)');
+
 -- A key that is null for some rows is unique among the others.
 DELETE FROM users;
 SELECT bloom_unique('users', '(CASE WHEN deleted_at IS NULL THEN email END)', name => 'emails');

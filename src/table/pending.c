@@ -100,6 +100,13 @@ bloomx_pending_count(const BloomxPending *pending)
 	return pending->count;
 }
 
+/* Is there an entry by that command or a later one, even if it is out of force? */
+bool
+bloomx_pending_has_entry_since(const BloomxPending *pending, CommandId command)
+{
+	return pending->count > 0 && pending->entries[pending->count].command >= command;
+}
+
 static List *
 append_copy(List *list, const void *item, size_t size)
 {

@@ -37,6 +37,8 @@ typedef struct BloomxPending BloomxPending;
 
 extern BloomxPending *bloomx_pending_create(void);
 extern size_t bloomx_pending_count(const BloomxPending *pending);
+extern bool bloomx_pending_has_entry_since(const BloomxPending *pending,
+										   CommandId command);
 extern void bloomx_pending_add(BloomxPending *pending, uint64_t hash, uint64 partition,
 							   int32 count);
 extern void bloomx_pending_claim(BloomxPending *pending, uint64_t hash,

@@ -62,12 +62,14 @@ stamp_first_time(const BloomxTracker *source)
 {
 	Snapshot latest = bloomx_latest_snapshot(source->filter, CurrentResourceOwner);
 	Snapshot before = bloomx_latest_snapshot(source->filter, CurrentResourceOwner);
-	bool has_counted =
-		bloomx_pending_count(bloomx_handle_pending(bloomx_handle(source->filter))) > 0;
+	const BloomxPending *pending = bloomx_handle_pending(bloomx_handle(source->filter));
 	ListCell *cell;
 
 	if (ActiveSnapshotSet())
 		before->curcid = GetActiveSnapshot()->curcid;
+
+	bool has_counted = bloomx_pending_has_entry_since(pending, before->curcid);
+
 	bloomx_delete_stamps(source->filter,
 						 bloomx_latest_stamps(source->filter, InvalidOid));
 	foreach (cell, bloomx_tables_of(source->table))

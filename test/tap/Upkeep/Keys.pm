@@ -107,6 +107,11 @@ sub claim
 		my $key = $_;
 		($had->($key) // 2) != ($in_snapshot->($key) // 3) || any { $_ == $key } @changed
 	  } @{ $options{keys} };
+
+	# A repair can lower the count that a snapshot would subtract.
+	$allowed{40001} = 1
+	  if $options{forgets}
+	  && uniq(map { $_->{filters}{$name}{recounts} } latest($session, $subject), visible($session, $subject)) > 1;
 	$allowed{55000} = 1 if $options{refuses_present} && any { $had->($_) // 1 } @{ $options{keys} };
 	die "$session->{name} fails: $result->{message}\n" unless $allowed{ $result->{state} };
 	$TALLY{"refusals with $result->{state}"}++;

@@ -18,6 +18,7 @@
 #     forgotten  the keys that it may lack although a row has them
 #     stale      reasons, each saying that it "must" or "may" refuse
 #     truncates  the number of times that it alone was truncated, or was replaced
+#     recounts   the number of times that it has read its source
 #     forgets    by key, the number of times that it was forgotten
 #     blank      set while the table may have no metadata, so that writers wait for the first one
 #
@@ -55,7 +56,7 @@ sub sorted_values { my ($hash) = @_; return @{$hash}{ sort keys %{$hash} } }
 sub new_filter
 {
 	my ($mode) = @_;
-	return { mode => $mode, truncates => 0, map { $_ => {} } qw(sure unsure forgotten forgets stale) };
+	return { mode => $mode, truncates => 0, recounts => 0, map { $_ => {} } qw(sure unsure forgotten forgets stale) };
 }
 
 sub copy_of

@@ -52,6 +52,7 @@ sub record_reading
 		catch_up($filter, \@reasons, @keys);
 		add_keys($filter, 'unsure', @leaving);
 		$filter->{mode} = $options{mode} if $options{mode};
+		$filter->{recounts}++;
 		$state->{barriers}++ if $is_barrier;
 		$_++ for $options{is_new} ? ($filter->{truncates}, $state->{reshapes}) : ();
 	};

@@ -300,7 +300,7 @@ sub truncate_partition
 }
 
 # Frozen rows are visible to every snapshot.  The server refuses them in a transaction that keeps
-# snapshots, as one does that has claimed keys.
+# snapshots, as one does that has claimed keys, even if it has rolled those back.
 sub copy_freeze
 {
 	my ($session, $subject) = @_;
@@ -310,9 +310,7 @@ sub copy_freeze
 	my $empty = truncated($subject, $state, $leaf->{name});
 
 	return if has_old_snapshot($session);
-	return
-	  if $session->{transaction} && any { $_->{lock} ne 'write' || $_->{claims} || $_->{subject}{unique} }
-	  @{ $session->{transaction}{entries} };
+	return if $session->{transaction} && $session->{transaction}{has_claimed};
 	run(
 		$session, "TRUNCATE $leaf->{name} CASCADE; COPY $leaf->{name} ($COLUMNS) FROM STDIN (FREEZE)",
 		subject => $subject,

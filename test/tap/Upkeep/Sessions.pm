@@ -212,6 +212,9 @@ sub execute
 	my $deadline = time + $PostgreSQL::Test::Utils::timeout_default;
 	my ($result, @blockers);
 
+	$session->{transaction}{has_claimed} = 1
+	  if $session->{transaction} && $wait{lock} && ($wait{lock} ne 'write' || $wait{subject}{unique});
+
 	$wait{lock} //= 'read';
 	log_line("$session->{name}: $statements;") unless $wait{is_quiet};
 	log_line(substr($wait{data}, 0, $LOGGED_DATA) . '\\.') if $wait{data};

@@ -154,6 +154,12 @@ sub compare_filter
 	# Like any table, a filter looks empty to snapshots from before its TRUNCATE or its creation.  A tracked
 	# one must have the keys of its source even then.
 	@missing = () if $filter->{truncates} != $latest->{filters}{$name}{truncates};
+
+	# Taking over a counting filter truncates it, also for a snapshot from when it kept its keys.
+	@missing = ()
+	  if $filter->{mode} eq 'keeps'
+	  && $latest->{filters}{$name}{mode} eq 'counts'
+	  && $state->{reshapes} != $latest->{reshapes};
 	push @missing, grep { !$seen->{$_} && !$filter->{forgotten}{$_} } sort keys %{$in_source}
 	  if $latest->{filters}{$name}{mode} ne 'alone';
 	@extra = () if $may_exceed;

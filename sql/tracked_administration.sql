@@ -25,8 +25,12 @@ CREATE PROCEDURE write_rows() LANGUAGE sql AS $$
     UPDATE t SET key = 'd' WHERE id = 1;
     DELETE FROM t WHERE id = 2 $$;
 
--- A writer needs no right on the extension's functions or its schema.
+-- A writer needs no right on the extension's schema, or on any of its functions but these.
+SET client_min_messages = error;
 REVOKE EXECUTE ON ALL FUNCTIONS IN SCHEMA extension FROM PUBLIC;
+SET client_min_messages = warning;
+GRANT EXECUTE ON FUNCTION extension.bloom_track_key(regclass, oid, "any"), extension.bloom_track_key(regclass, oid, "any", "any"),
+    extension.bloom_key, extension.bloom_track_row, extension.bloom_track_statement, extension.bloom_track_guard TO PUBLIC;
 SET ROLE regress_administered;
 CALL write_rows();
 RESET ROLE;

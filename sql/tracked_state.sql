@@ -65,7 +65,7 @@ VALUES ('t', 't_key_bloom'), ('parted', 'parted_key_bloom'), ('parted_1', 'parte
 
 SELECT DISTINCT each_trigger(target::regclass, filter::regclass, 'ALTER TABLE %s DISABLE TRIGGER %I', repair)
 FROM targets, unnest(ARRAY[
-    'ALTER TABLE %s ENABLE TRIGGER %I', 'ALTER TABLE %s ENABLE REPLICA TRIGGER %I', 'ALTER TABLE %s ENABLE ALWAYS TRIGGER %I',
+    'ALTER TABLE %s ENABLE TRIGGER %I', 'ALTER TABLE %s ENABLE ALWAYS TRIGGER %I',
     'ALTER TABLE %s ENABLE TRIGGER ALL', 'SELECT bloom_rebuild(%3$L)']) AS repair;
 SELECT DISTINCT each_trigger(target::regclass, filter::regclass, 'DROP TRIGGER %2$I ON %1$s', 'SELECT bloom_rebuild(%3$L)')
 FROM targets WHERE target <> 'parted_1';

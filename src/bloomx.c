@@ -1,44 +1,79 @@
 /*
  * bloomx.c
- *	  Loading the module, and passing on the server's invalidations.
+ *	  Loading the module, and passing on the server's invalidations and transaction events.
  */
 #include "postgres.h"
 
-#include "fmgr.h"
+#include "access/xact.h"
 #include "utils/guc.h"
 #include "utils/inval.h"
 #include "utils/syscache.h"
 
-#include "admin/retype.h"
-#include "build/spool.h"
 #include "compat.h"
 #include "core/kernels.h"
+#include "ddl/ddl.h"
+#include "monitor/progress.h"
 #include "plan/hooks.h"
-#include "statement.h"
-#include "table/handle.h"
-#include "table/load.h"
-#include "table/progress.h"
-#include "track/feed.h"
-#include "track/state.h"
-#include "value/cache.h"
+#include "storage/changes.h"
+#include "upkeep/bulk.h"
+#include "xact/claim_table.h"
 
 BLOOMX_MODULE_MAGIC;
+
+static BloomxSharedPart *const shared_parts[] = {&bloomx_pool_part,
+												 &bloomx_changes_part,
+												 &bloomx_claim_table_part,
+												 &bloomx_stats_part,
+												 &bloomx_progress_part,
+												 NULL};
 
 /* The server has ten places for such callbacks, for itself and all its extensions. */
 static void
 at_relation_change(Datum arg, Oid relid)
 {
-	bloomx_invalidate_handles(relid);
-	bloomx_invalidate_feeds(relid);
-	bloomx_invalidate_states(relid);
+	bloomx_invalidations++;
+	bloomx_invalidate_handles(relid, false);
 }
 
 /* A function or an enum may be part of a key. */
 static void
 at_catalog_change(Datum arg, BloomxCacheId cache, uint32 hash)
 {
-	bloomx_invalidate_feeds(InvalidOid);
-	bloomx_invalidate_states(InvalidOid);
+	bloomx_invalidations++;
+	bloomx_invalidate_handles(InvalidOid, true);
+}
+
+static void
+at_transaction_event(XactEvent event, void *arg)
+{
+	if (event == XACT_EVENT_PRE_COMMIT || event == XACT_EVENT_PRE_PREPARE)
+	{
+		bloomx_check_nothing_suspended();
+		bloomx_before_commit(event == XACT_EVENT_PRE_COMMIT ? BLOOMX_COMMITTING
+															: BLOOMX_PREPARING);
+	}
+	else if (event != XACT_EVENT_PARALLEL_PRE_COMMIT)
+	{
+		bloomx_end_statement();
+		bloomx_handles_end_transaction();
+		bloomx_progress_roll_back(TopSubTransactionId);
+		bloomx_retype_roll_back(TopSubTransactionId);
+	}
+}
+
+static void
+at_subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionId parent,
+						void *arg)
+{
+	if (event == SUBXACT_EVENT_COMMIT_SUB)
+		bloomx_handles_end_subtransaction(id, parent, true);
+	else if (event == SUBXACT_EVENT_ABORT_SUB)
+	{
+		bloomx_end_statement();
+		bloomx_handles_end_subtransaction(id, parent, false);
+		bloomx_progress_roll_back(id);
+		bloomx_retype_roll_back(id);
+	}
 }
 
 /* NOLINTNEXTLINE: the server fixes this name */
@@ -48,15 +83,14 @@ void
 _PG_init(void)
 {
 	bloomx_choose_kernels();
-	bloomx_statement_init();
+	bloomx_shared_memory_init(shared_parts);
 	bloomx_cache_init();
 	bloomx_spool_init();
 	bloomx_load_init();
 	bloomx_plan_init();
-	bloomx_handles_init();
-	bloomx_progress_init();
-	bloomx_feed_init();
-	bloomx_retype_init();
+	bloomx_commit_init();
+	RegisterXactCallback(at_transaction_event, NULL);
+	RegisterSubXactCallback(at_subtransaction_event, NULL);
 	CacheRegisterSyscacheCallback(PROCOID, at_catalog_change, (Datum) 0);
 	CacheRegisterSyscacheCallback(ENUMOID, at_catalog_change, (Datum) 0);
 	CacheRegisterRelcacheCallback(at_relation_change, (Datum) 0);

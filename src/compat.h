@@ -13,16 +13,12 @@
 #include "varatt.h"
 #define bloomx_map_columns(from, to) build_attrmap_by_name(from, to, false)
 #define bloomx_redirect_checked_table(query, entry, table)                               \
-	(*getRTEPermissionInfo((query)->rteperminfos, entry) =                               \
-		 (RTEPermissionInfo){.type = T_RTEPermissionInfo, .relid = (table)},             \
-	 (entry)->relid = (table))
+	((query)->rteperminfos = NIL, (entry)->perminfoindex = 0, (entry)->relid = (table))
 #define bloomx_take_permissions(query, parser)                                           \
 	((query)->rteperminfos = (parser)->p_rteperminfos)
 #define bloomx_mark_nullable(var, join) ((var)->varnullingrels = bms_make_singleton(join))
 #define bloomx_function_aclcheck(function, role)                                         \
 	object_aclcheck(ProcedureRelationId, function, role, ACL_EXECUTE)
-#define bloomx_owns_function(function, role)                                             \
-	object_ownercheck(ProcedureRelationId, function, role)
 #define bloomx_enable_trigger_always(rel, name)                                          \
 	EnableDisableTrigger(rel, name, InvalidOid, TRIGGER_FIRES_ALWAYS, false, false,      \
 						 ShareRowExclusiveLock)
@@ -42,7 +38,6 @@
 	} while (0)
 #define bloomx_function_aclcheck(function, role)                                         \
 	pg_proc_aclcheck(function, role, ACL_EXECUTE)
-#define bloomx_owns_function(function, role) pg_proc_ownercheck(function, role)
 #define object_ownercheck(class, relid, role) pg_class_ownercheck(relid, role)
 #define bloomx_enable_trigger_always(rel, name)                                          \
 	EnableDisableTriggerNew(rel, name, TRIGGER_FIRES_ALWAYS, false, false,               \
@@ -50,14 +45,18 @@
 #endif
 
 #if PG_VERSION_NUM >= 170000
+#include "storage/dsm_registry.h"
 #define bloomx_is_set_expression(subtype) ((subtype) == AT_SetExpression)
 #define bloomx_lock_is_held(tag, mode) LockHeldByMe(tag, mode, false)
 #define bloomx_process_number() MyProcNumber
+#define bloomx_check_snapshot_age(snapshot, rel) ((void) 0)
 #else
 #include "storage/backendid.h"
 #define bloomx_is_set_expression(subtype) false
 #define bloomx_lock_is_held(tag, mode) LockHeldByMe(tag, mode)
 #define bloomx_process_number() (MyBackendId - 1)
+#define bloomx_check_snapshot_age(snapshot, rel)                                         \
+	(old_snapshot_threshold >= 0 ? TestForOldSnapshot_impl(snapshot, rel) : (void) 0)
 #endif
 
 #if PG_VERSION_NUM >= 180000
@@ -97,6 +96,9 @@ typedef SysCacheIdentifier BloomxCacheId;
 
 #define bloomx_plan_query(query, text, parameters)                                       \
 	pg_plan_query(query, text, 0, parameters, NULL)
+#define BLOOMX_SEGMENT_INIT_PARAMETERS(memory) void *(memory), void *arg
+#define bloomx_named_segment(name, size, fill)                                           \
+	GetNamedDSMSegment(name, size, fill, &(bool){false}, NULL)
 #define bloomx_new_tranche(name) LWLockNewTrancheId(name)
 #define bloomx_name_tranche(tranche, name) ((void) 0)
 #define bloomx_drop_early_aggregation(rel) ((rel)->grouped_rel = NULL)
@@ -129,6 +131,11 @@ typedef int BloomxCacheId;
 
 #define bloomx_plan_query(query, text, parameters)                                       \
 	pg_plan_query(query, text, 0, parameters)
+#define BLOOMX_SEGMENT_INIT_PARAMETERS(memory) void *(memory)
+#if PG_VERSION_NUM >= 170000
+#define bloomx_named_segment(name, size, fill)                                           \
+	GetNamedDSMSegment(name, size, fill, &(bool){false})
+#endif
 #define bloomx_new_tranche(name) LWLockNewTrancheId()
 #define bloomx_name_tranche(tranche, name) LWLockRegisterTranche(tranche, name)
 #define bloomx_drop_early_aggregation(rel) ((void) 0)

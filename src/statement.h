@@ -1,22 +1,31 @@
 /*
  * statement.h
- *	  The one meaning of "this statement" for everything that bloomx remembers.
+ *	  The one meaning of "this statement" and "this snapshot" for all that bloomx keeps.
  */
 #ifndef BLOOMX_STATEMENT_H
 #define BLOOMX_STATEMENT_H
 
-/* Registers the transaction callbacks.  Called once, when the module is loaded. */
-extern void bloomx_statement_init(void);
+#include "utils/snapshot.h"
 
-/*
- * A number, never 0, that stays the same while what was read from storage can be
- * trusted.  It rises with each statement of the client, each command that follows a
- * write, each commit or rollback (also a rollback to a savepoint), and whenever a new
- * snapshot has a different xmin.
- */
+/* Which other transactions a snapshot sees.  Unlike the snapshot, this holds no xmin. */
+typedef struct BloomxSnapshotId
+{
+	TransactionId xmax;
+	int count;
+	TransactionId *running;
+} BloomxSnapshotId;
+
+/* Rises with each invalidation of a relation, a function or an enum. */
+extern uint64 bloomx_invalidations;
+
 extern uint64 bloomx_statement(void);
-
-/* The same, but it stays while one message of the client runs command after command. */
 extern uint64 bloomx_client_statement(void);
+extern void bloomx_end_statement(void);
+
+extern Snapshot bloomx_latest_snapshot(void);
+extern void bloomx_identify_snapshot(BloomxSnapshotId *id, Snapshot snapshot,
+									 MemoryContext memory);
+extern bool bloomx_is_same_snapshot(const BloomxSnapshotId *id, Snapshot snapshot);
+extern bool bloomx_sees_as_much(Snapshot snapshot, const BloomxSnapshotId *id);
 
 #endif

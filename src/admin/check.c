@@ -4,26 +4,22 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
-#include "access/xact.h"
 #include "catalog/pg_inherits.h"
 #include "funcapi.h"
-#include "utils/snapmgr.h"
 
-#include "admin/maintain.h"
-#include "table/progress.h"
-#include "table/rights.h"
-#include "table/verify.h"
-#include "track/source.h"
-#include "track/state.h"
+#include "admin/admin.h"
+#include "monitor/progress.h"
+#include "rights.h"
+#include "upkeep/bulk.h"
+#include "value/errors.h"
 
 static BloomxDifference
 compare_with_source(const BloomxTracker *source, List *tables, const BloomxTable *filter,
-					Snapshot snapshot, const BloomxHead *head)
+					const BloomxHead *head)
 {
 	BloomxLayout layout =
 		head->has_metadata ? head->layout : bloomx_tracked_layout(source, 0);
-	List *stamps = bloomx_read_stamps(filter, snapshot, InvalidOid);
+	List *stamps = bloomx_read_stamps(filter, InvalidOid);
 	BloomxLoad load;
 	ListCell *cell;
 
@@ -32,23 +28,21 @@ compare_with_source(const BloomxTracker *source, List *tables, const BloomxTable
 	{
 		const BloomxTracker *tracker =
 			bloomx_tracker_for(lfirst_oid(cell), source->filter);
-		const BloomxStamp *stamp =
-			bloomx_find_stamp(stamps, source->filter, lfirst_oid(cell));
+		uint64 number = bloomx_number_to_keep(bloomx_stamp_of(stamps, lfirst_oid(cell)));
 
 		if (tracker == NULL)
 			continue;
 		bloomx_require_key(tracker);
 		if (tracker->mode == BLOOMX_COUNTS_ROWS)
-			bloomx_load_count_as(&load,
-								 bloomx_partition_number(tracker,
-														 stamp ? stamp->number
-															   : bloomx_random_number()));
-		bloomx_scan_keys(tracker, snapshot, layout.seed, bloomx_load_keys, &load);
+			bloomx_collector_count_as(&load.routes,
+									  bloomx_partition_number(tracker, number));
+		bloomx_scan_keys(tracker, filter->snapshot, layout.seed, bloomx_load_hashes,
+						 &load);
 	}
 
 	BloomxDifference difference =
-		bloomx_compare(filter, snapshot, head, &load,
-					   bloomx_live_numbers(source->filter, stamps, tables));
+		bloomx_compare(filter, head, &load,
+					   bloomx_live_partitions(source->filter, stamps, tables).set);
 
 	bloomx_load_end(&load);
 	return difference;
@@ -84,17 +78,13 @@ bloomx_sql_check(PG_FUNCTION_ARGS)
 		tables = find_all_inheritors(source->table, AccessShareLock, NULL);
 		bloomx_check_not_writing(source->table);
 	}
-	bloomx_table_open(&table, filter, AccessShareLock);
-	CommandCounterIncrement();
-
-	Snapshot latest = bloomx_latest_snapshot(filter, CurrentResourceOwner);
-
+	bloomx_table_open(&table, filter, AccessShareLock, NULL);
+	bloomx_table_refresh(&table);
 	bloomx_progress_begin("check", filter);
-	bloomx_verify_rows(&head, &table, latest);
+	bloomx_verify_rows(&head, &table);
 	if (source)
-		difference = compare_with_source(source, tables, &table, latest, &head);
+		difference = compare_with_source(source, tables, &table, &head);
 	bloomx_progress_end();
-	UnregisterSnapshot(latest);
 	bloomx_table_close(&table);
 
 	bool is_unknown = source == NULL && bloomx_read_mode(filter) != BLOOMX_STANDS_ALONE;

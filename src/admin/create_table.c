@@ -5,12 +5,10 @@
 #include "postgres.h"
 
 #include "catalog/namespace.h"
-#include "fmgr.h"
 #include "utils/lsyscache.h"
 #include "utils/varlena.h"
 
-#include "admin/install.h"
-#include "table/relation.h"
+#include "admin/admin.h"
 #include "value/errors.h"
 
 PG_FUNCTION_INFO_V1(bloomx_sql_create_table);
@@ -37,7 +35,7 @@ bloomx_sql_create_table(PG_FUNCTION_ARGS)
 	{
 		BloomxTable table;
 
-		bloomx_table_open(&table, relid, AccessShareLock);
+		bloomx_table_open(&table, relid, AccessShareLock, NULL);
 		bloomx_table_close(&table);
 		ereport(NOTICE, errcode(ERRCODE_DUPLICATE_TABLE),
 				errmsg("filter table \"%s\" already exists, skipping", name->relname));

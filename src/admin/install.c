@@ -22,11 +22,10 @@
 #include "utils/acl.h"
 #include "utils/lsyscache.h"
 
-#include "admin/install.h"
+#include "admin/admin.h"
+#include "catalog.h"
 #include "compat.h"
-#include "symbols.h"
-#include "table/relation.h"
-#include "track/source.h"
+#include "rights.h"
 #include "value/errors.h"
 
 static ObjectAddress
@@ -40,32 +39,28 @@ void
 bloomx_enable_trigger(Oid table, const BloomxTrigger *trigger, BloomxEnabling enabling)
 {
 	if (trigger == NULL || trigger->enabled == TRIGGER_FIRES_ALWAYS ||
-		(trigger->enabled == TRIGGER_DISABLED && enabling != BLOOMX_ENABLE_ALL))
+		(trigger->enabled != TRIGGER_FIRES_ON_ORIGIN && enabling != BLOOMX_ENABLE_ALL))
 		return;
 
 	Relation relation = relation_open(table, ShareRowExclusiveLock);
 
 	bloomx_enable_trigger_always(relation, trigger->name);
 	relation_close(relation, NoLock);
+
+	/* Here and below, the next step reads the triggers from the catalog again. */
 	CommandCounterIncrement();
 }
 
-void
-bloomx_enable_statement_triggers(Oid table, BloomxEnabling enabling)
-{
-	ListCell *cell;
-
-	foreach (cell, bloomx_statement_triggers(table))
-		bloomx_enable_trigger(table, lfirst(cell), enabling);
-}
-
-/* Enables a tracker's triggers on a table and on its partitions. */
+/* Enables a tracker's triggers on a table and on its partitions, and the statement
+ * triggers. */
 void
 bloomx_enable_tracker(Oid table, Oid filter, BloomxEnabling enabling)
 {
 	ListCell *cell;
 
-	foreach (cell, bloomx_tables_of(table))
+	foreach (cell, bloomx_statement_triggers(table))
+		bloomx_enable_trigger(table, lfirst(cell), enabling);
+	foreach (cell, OidIsValid(filter) ? bloomx_tables_of(table) : NIL)
 	{
 		const BloomxTracker *tracker = bloomx_tracker_for(lfirst_oid(cell), filter);
 
@@ -154,9 +149,7 @@ own_function(Oid filter, const char *name, const Oid *types, int count)
 							 psprintf("bloomx_%s", name), types, count);
 
 	if (!OidIsValid(function))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("extension \"bloomx\" is older than its library"),
-				errhint("Run ALTER EXTENSION bloomx UPDATE."));
+		bloomx_report_old_extension();
 	return function;
 }
 
@@ -284,9 +277,8 @@ bloomx_install_truncate_triggers(Oid table, Oid filter)
 	{
 		const BloomxTracker *tracker = bloomx_tracker_for(lfirst_oid(cell), filter);
 
-		if (!bloomx_tracker_fires(tracker) || tracker->triggers[BLOOMX_ON_TRUNCATE] ||
-			(tracker->is_inherited &&
-			 get_rel_relkind(tracker->table) != RELKIND_RELATION))
+		if (tracker == NULL || !tracker->fires || tracker->triggers[BLOOMX_ON_TRUNCATE] ||
+			(tracker->is_inherited && !tracker->holds_rows))
 			continue;
 		create_truncate_trigger(tracker, "zz_bloomx_truncate", TRIGGER_TYPE_BEFORE);
 		create_truncate_trigger(tracker, "00_bloomx_truncate", TRIGGER_TYPE_AFTER);
@@ -304,7 +296,7 @@ bloomx_install_guard(Oid filter)
 		tie(address_of(guard), NULL);
 		bloomx_enable_trigger(filter, guard, BLOOMX_ENABLE_ALL);
 	}
-	else if (bloomx_can_install(bloomx_extension_schema(filter)))
+	else
 		create_trigger((NewTrigger){filter, filter, pstrdup("bloomx_guard"),
 									"track_guard",
 									.type = TRIGGER_TYPE_ROW | TRIGGER_TYPE_BEFORE |
@@ -320,21 +312,22 @@ bloomx_install_guard(Oid filter)
 void
 bloomx_copy_owner(const BloomxTracker *tracker)
 {
-	Relation source = relation_open(tracker->table, AccessShareLock);
-	Oid owner = source->rd_rel->relowner;
-
-	relation_close(source, NoLock);
 	if (object_ownercheck(RelationRelationId, tracker->filter, GetUserId()))
-		ATExecChangeOwner(tracker->filter, owner, true, AccessExclusiveLock);
+		ATExecChangeOwner(tracker->filter, bloomx_owner_of(tracker->table), true,
+						  AccessExclusiveLock);
 	CommandCounterIncrement();
 }
 
-/* Is the extension's SQL new enough for the triggers that bloomx_install() makes? */
-bool
-bloomx_can_install(Oid extension_schema)
+/* A crash must empty the filter if, and only if, it empties one of the source's tables. */
+void
+bloomx_copy_persistence(const BloomxTracker *tracker)
 {
-	return OidIsValid(bloomx_find_function(extension_schema, "bloom_track_guard",
-										   "bloomx_track_guard", NULL, 0));
+	bool is_unlogged = bloomx_needs_unlogged_filter(tracker);
+
+	if (is_unlogged !=
+		(bloomx_persistence_of(tracker->filter) == RELPERSISTENCE_UNLOGGED))
+		bloomx_run_ddl("ALTER TABLE %s SET %s", bloomx_qualified_name(tracker->filter),
+					   is_unlogged ? "UNLOGGED" : "LOGGED");
 }
 
 /*
@@ -344,6 +337,7 @@ bloomx_can_install(Oid extension_schema)
 BloomxTracker *
 bloomx_install(const BloomxTracker *definition)
 {
+	bloomx_check_no_pending_detach(definition->table);
 	create_source_triggers(definition);
 	bloomx_store_mode(definition->filter, definition->mode);
 	bloomx_install_guard(definition->filter);
@@ -368,14 +362,14 @@ drop_triggers(List *triggers)
 
 		add_exact_object_address(&address, doomed);
 	}
+
+	/* The dependencies that our caller has just removed must not be followed. */
 	CommandCounterIncrement();
 	performMultipleDeletions(doomed, DROP_RESTRICT, PERFORM_DELETION_INTERNAL);
 	CommandCounterIncrement();
 }
 
-/*
- * Drops all the triggers of a source's tracker.  The filter keeps its mode and its guard.
- */
+/* Drops all the triggers of a source's tracker.  The filter keeps its mode and guard. */
 void
 bloomx_uninstall(const BloomxTracker *tracker)
 {
@@ -393,14 +387,6 @@ bloomx_is_installed(const BloomxTracker *tracker)
 		   (tracker->triggers[BLOOMX_ON_DELETE] != NULL) ==
 			   (tracker->mode == BLOOMX_COUNTS_ROWS) &&
 		   bloomx_statement_triggers_of(tracker) != NIL;
-}
-
-/* Replaces a source's triggers by those that bloomx_install() makes. */
-BloomxTracker *
-bloomx_reinstall(const BloomxTracker *tracker)
-{
-	bloomx_uninstall(tracker);
-	return bloomx_install(tracker);
 }
 
 /*

@@ -4,9 +4,6 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
-#include "access/htup_details.h"
-#include "access/table.h"
 #include "access/xact.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_class.h"
@@ -16,16 +13,13 @@
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
-#include "admin/install.h"
-#include "admin/maintain.h"
+#include "admin/admin.h"
+#include "calls/calls.h"
 #include "compat.h"
-#include "table/locks.h"
-#include "table/progress.h"
-#include "table/refill.h"
-#include "table/rights.h"
-#include "track/source.h"
-#include "track/state.h"
-#include "track/trackable.h"
+#include "monitor/progress.h"
+#include "rights.h"
+#include "upkeep/bulk.h"
+#include "value/errors.h"
 
 /* The tracker on the filter's source, which it locks and the user must own; or NULL. */
 BloomxTracker *
@@ -77,12 +71,14 @@ bloomx_mode_argument(FunctionCallInfo fcinfo, int argno, double p, BloomxMode ot
 }
 
 /*
- * Mends the triggers and then reads the source, so that one call ends every refusal.  New
- * triggers, as for another mode, first wait out the source's writers.
+ * Restores the triggers and then reads the source, so that one call ends every refusal.
+ * New triggers, as for another mode, first wait out the source's writers.
  */
 void
-bloomx_mend(BloomxTracker *tracker, BloomxMode mode, BloomxRepair kind)
+bloomx_make_current(BloomxTracker *tracker, BloomxMode mode, BloomxFilling kind)
 {
+	ListCell *cell;
+
 	if (mode != BLOOMX_COUNTS_ROWS && bloomx_is_unique(tracker->filter))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("unique filter table \"%s\" cannot keep deleted keys",
@@ -91,18 +87,20 @@ bloomx_mend(BloomxTracker *tracker, BloomxMode mode, BloomxRepair kind)
 	bloomx_check_trackable(tracker->table);
 	bloomx_require_key(tracker);
 	bloomx_check_not_writing(tracker->table);
-	if (mode != tracker->mode ||
-		(!bloomx_is_installed(tracker) &&
-		 bloomx_can_install(bloomx_extension_schema(tracker->filter))))
+	if (mode != tracker->mode || !bloomx_is_installed(tracker))
 	{
 		tracker->mode = mode;
-		tracker = bloomx_reinstall(tracker);
+		bloomx_uninstall(tracker);
+		tracker = bloomx_install(tracker);
 	}
+
+	/* A partition that was being detached when the triggers were made has none. */
+	foreach (cell, bloomx_leaving_tables_of(tracker->table))
+		if (bloomx_tracker_for(lfirst_oid(cell), tracker->filter) == NULL)
+			bloomx_check_no_pending_detach(tracker->table);
 	bloomx_enable_tracker(tracker->table, tracker->filter, BLOOMX_ENABLE_ALL);
-	bloomx_enable_statement_triggers(tracker->table, BLOOMX_ENABLE_ALL);
 	bloomx_install_guard(tracker->filter);
-	if (!tracker->lists_columns)
-		bloomx_install_truncate_triggers(tracker->table, tracker->filter);
+	bloomx_install_truncate_triggers(tracker->table, tracker->filter);
 	bloomx_read_source(tracker, kind);
 }
 
@@ -138,8 +136,9 @@ bloomx_sql_rebuild(PG_FUNCTION_ARGS)
 	BloomxTracker *tracker = bloomx_owned_tracker(filter, AccessShareLock);
 
 	if (tracker)
-		bloomx_mend(tracker, bloomx_mode_argument(fcinfo, 1, tracker->p, tracker->mode),
-					BLOOMX_REBUILD);
+		bloomx_make_current(tracker,
+							bloomx_mode_argument(fcinfo, 1, tracker->p, tracker->mode),
+							BLOOMX_REBUILD);
 	else if (bloomx_read_mode(filter) != BLOOMX_STANDS_ALONE ||
 			 (PG_NARGS() > 1 && !PG_ARGISNULL(1)))
 		report_untracked(filter);
@@ -153,7 +152,7 @@ bloomx_sql_rebuild(PG_FUNCTION_ARGS)
 	PG_RETURN_VOID();
 }
 
-/* A tracker that no call could mend does not keep the others from being repaired. */
+/* A tracker that no call could repair does not keep the others from being repaired. */
 static void
 repair_all_stale(void)
 {
@@ -171,10 +170,10 @@ repair_all_stale(void)
 
 		BloomxTracker *tracker = bloomx_owned_tracker(found->filter, AccessShareLock);
 
-		if (tracker == NULL || bloomx_why_stale(tracker->filter) == NULL)
+		if (tracker == NULL || bloomx_why_stale(bloomx_describe(tracker->filter)) == NULL)
 			continue;
 		if (tracker->key)
-			bloomx_mend(tracker, tracker->mode, BLOOMX_REPAIR);
+			bloomx_make_current(tracker, tracker->mode, BLOOMX_REPAIR);
 		else
 			ereport(WARNING,
 					errmsg("filter table \"%s\" stays stale, since its triggers do not name one key",
@@ -198,7 +197,7 @@ bloomx_sql_repair(PG_FUNCTION_ARGS)
 
 	if (tracker == NULL)
 		report_untracked(filter);
-	bloomx_mend(tracker, tracker->mode, BLOOMX_REPAIR);
+	bloomx_make_current(tracker, tracker->mode, BLOOMX_REPAIR);
 	PG_RETURN_VOID();
 }
 
@@ -215,13 +214,13 @@ drop_stamps(Oid filter, Oid source)
 	ListCell *cell;
 
 	foreach (cell, OidIsValid(source) ? NIL : stamps)
-		tables = list_append_unique_oid(tables, ((BloomxStamp *) lfirst(cell))->table);
+		tables = lappend_oid(tables, ((BloomxStamp *) lfirst(cell))->table);
 	if (bloomx_read_mode(filter) == BLOOMX_COUNTS_ROWS &&
 		!(OidIsValid(source) && get_rel_relkind(source) == RELKIND_RELATION))
-		bloomx_compact(filter, bloomx_numbers_of(filter, stamps, tables));
+		bloomx_compact(filter, bloomx_numbers_of(stamps, tables).set);
 	bloomx_lock(filter, BLOOMX_LOCK_REPAIR, ExclusiveLock);
-	bloomx_delete_stamps(filter, stamps);
-	bloomx_table_open(&table, filter, RowExclusiveLock);
+	bloomx_table_open(&table, filter, RowExclusiveLock, NULL);
+	bloomx_delete_stamps(&table, InvalidOid);
 	bloomx_delete_markers(&table);
 	bloomx_table_close(&table);
 }
@@ -230,16 +229,13 @@ drop_stamps(Oid filter, Oid source)
 static void
 check_stamps_are_seen(Oid filter)
 {
-	Snapshot snapshot = RegisterSnapshot(GetTransactionSnapshot());
-	BloomxHead seen, latest;
 	BloomxTable table;
+	BloomxHead seen;
 
-	bloomx_table_open(&table, filter, AccessShareLock);
-	bloomx_read_head(&seen, &table, snapshot, BLOOMX_NO_LOG);
-	bloomx_peek_head(&latest, &table);
+	bloomx_table_open(&table, filter, AccessShareLock, GetTransactionSnapshot());
+	bloomx_read_head(&seen, &table, BLOOMX_NO_LOG);
 	bloomx_table_close(&table);
-	UnregisterSnapshot(snapshot);
-	if (seen.stamps_version != latest.stamps_version)
+	if (seen.stamps_version != bloomx_latest_head(filter).stamps_version)
 		bloomx_report_concurrent_change(filter);
 }
 
@@ -260,8 +256,8 @@ bloomx_sql_untrack(PG_FUNCTION_ARGS)
 	bloomx_store_unique(filter, false);
 
 	/* Standing alone, a stale filter would answer again, and be wrong. */
-	if (tracker && bloomx_why_stale(filter))
-		bloomx_mend(tracker, tracker->mode, BLOOMX_REPAIR);
+	if (tracker && bloomx_why_stale(bloomx_describe(filter)))
+		bloomx_make_current(tracker, tracker->mode, BLOOMX_REPAIR);
 
 	/* Other extensions copy a table's triggers to tables of their own. */
 	for (Oid source; OidIsValid(source = bloomx_source_of(filter));)

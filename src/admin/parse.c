@@ -15,8 +15,8 @@
 #include "utils/rel.h"
 #include "utils/varlena.h"
 
-#include "admin/parse.h"
-#include "table/rights.h"
+#include "admin/admin.h"
+#include "rights.h"
 #include "track/key.h"
 
 #define STATEMENT_START "CREATE INDEX ON source ("
@@ -111,10 +111,7 @@ parse_expressions(Relation source, const char *text)
 	return fields;
 }
 
-/*
- * Columns by themselves need no quotes for a name such as "order".  NIL for anything
- * else.
- */
+/* Columns by themselves need no quotes for a name such as "order".  Otherwise NIL. */
 static List *
 parse_columns(Relation source, const char *text)
 {

@@ -22,15 +22,12 @@
 #include "utils/syscache.h"
 #include "utils/varlena.h"
 
-#include "admin/install.h"
-#include "admin/maintain.h"
-#include "admin/parse.h"
-#include "table/refill.h"
-#include "table/rights.h"
+#include "admin/admin.h"
+#include "catalog.h"
+#include "rights.h"
 #include "track/key.h"
-#include "track/source.h"
-#include "track/state.h"
-#include "track/trackable.h"
+#include "value/errors.h"
+#include "xact/handle.h"
 
 /* The arguments of bloom_track.  bloom_unique lacks p and keep_deleted. */
 enum
@@ -91,7 +88,8 @@ awaits_source(Oid relid, Oid source)
 
 	return tracker
 			   ? tracker->table == source && tracker->key == NULL && !tracker->has_rival
-			   : bloomx_read_mode(relid) != BLOOMX_STANDS_ALONE;
+			   : bloomx_read_mode(relid) != BLOOMX_STANDS_ALONE &&
+					 bloomx_is_filter_table(relid);
 }
 
 /* Different expressions can have the same words, so their names get numbers. */
@@ -174,14 +172,41 @@ find_equal_tracker(const Request *request, FunctionCallInfo fcinfo, Oid named)
 	return NULL;
 }
 
+/* Names the remedy that keeps the name, since a job that uses it would go on doing so. */
+static void
+report_name_taken(const Request *request, Oid holder)
+{
+	const BloomxTracker *tracker = bloomx_source_tracker(holder);
+	char *name = bloomx_qualified_name(holder), *detail = NULL;
+	char *hint = "Give the filter another name, or drop or rename that relation.";
+
+	if (tracker)
+		detail =
+			psprintf("It is a filter that tracks %s%s.",
+					 bloomx_qualified_name(tracker->table),
+					 tracker->mode == BLOOMX_KEEPS_DELETED ? " with keep_deleted" : "");
+	else if (bloomx_read_mode(holder) != BLOOMX_STANDS_ALONE)
+		detail = "It is what DROP EXTENSION has left of a filter table.";
+	if (tracker && tracker->table == request->definition.table && tracker->p == 0 &&
+		request->is_unique && tracker->mode == BLOOMX_KEEPS_DELETED)
+		hint =
+			psprintf("To give up its kept keys, first call bloom_rebuild(%s, keep_deleted => false). Otherwise give the new filter another name.",
+					 quote_literal_cstr(name));
+	else if (detail)
+		hint =
+			psprintf("If the new filter is to replace it, first run: DROP TABLE %s; Otherwise give the new filter another name.",
+					 name);
+	ereport(ERROR, errcode(ERRCODE_DUPLICATE_TABLE),
+			errmsg("relation \"%s\" already exists", request->name),
+			detail ? errdetail("%s", detail) : 0, errhint("%s", hint));
+}
+
 /* Locks the source, and the filter that is to be taken over, if any. */
 static Request
 read_request(FunctionCallInfo fcinfo, const char *command, bool is_unique)
 {
 	if (!is_unique && PG_NARGS() < TRACK_ARGUMENTS)
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("extension \"bloomx\" is older than its library"),
-				errhint("Run ALTER EXTENSION bloomx UPDATE."));
+		bloomx_report_old_extension();
 	bloomx_require_argument(fcinfo, ARG_SOURCE, "source");
 	bloomx_require_argument(fcinfo, ARG_KEY_COLUMNS, "key_columns");
 	if (!is_unique)
@@ -223,10 +248,7 @@ read_request(FunctionCallInfo fcinfo, const char *command, bool is_unique)
 		LockRelationOid(named, AccessExclusiveLock);
 	}
 	if (!awaits_source(named, definition->table))
-		ereport(ERROR, errcode(ERRCODE_DUPLICATE_TABLE),
-				errmsg("relation \"%s\" already exists", request.name),
-				errhint(
-					"Give the filter another name, or drop or rename that relation."));
+		report_name_taken(&request, named);
 	if (!is_unique && bloomx_is_unique(named))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("filter table \"%s\" keeps its key unique", request.name),
@@ -246,43 +268,38 @@ revoke_default_privileges(Oid filter)
 {
 	HeapTuple row = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(filter));
 	bool has_none;
-	Datum privileges = SysCacheGetAttr(RELOID, row, Anum_pg_class_relacl, &has_none);
-	Oid *roles;
+	Datum value = SysCacheGetAttr(RELOID, row, Anum_pg_class_relacl, &has_none);
+	const Acl *privileges = has_none ? NULL : DatumGetAclP(value);
+	char *roles = NULL;
 
-	if (has_none)
+	for (int i = 0; privileges && i < ACL_NUM(privileges); i++)
+	{
+		Oid role = ACL_DAT(privileges)[i].ai_grantee;
+		const char *name = role == ACL_ID_PUBLIC
+							   ? "PUBLIC"
+							   : quote_identifier(GetUserNameFromId(role, false));
+
+		if (role != GetUserId())
+			roles = psprintf("%s%s%s", roles ? roles : "", roles ? ", " : "", name);
+	}
+	if (roles == NULL)
 		return;
-	bloomx_run_ddl("REVOKE ALL ON %s FROM PUBLIC", bloomx_qualified_name(filter));
-	for (int i = aclmembers(DatumGetAclP(privileges), &roles) - 1; i >= 0; i--)
-		if (roles[i] != GetUserId())
-			bloomx_run_ddl("REVOKE ALL ON %s FROM %s CASCADE",
-						   bloomx_qualified_name(filter),
-						   quote_identifier(GetUserNameFromId(roles[i], false)));
-}
-
-/* A crash empties an unlogged table, and must then empty a filter that has its keys. */
-static bool
-needs_unlogged_filter(const BloomxTracker *definition)
-{
-	ListCell *cell;
-
-	foreach (cell, definition->mode == BLOOMX_COUNTS_ROWS
-					   ? bloomx_tables_of(definition->table)
-					   : list_make1_oid(definition->table))
-		if (get_rel_persistence(lfirst_oid(cell)) == RELPERSISTENCE_UNLOGGED)
-			return true;
-	return false;
+	bloomx_run_ddl("REVOKE ALL ON %s FROM %s CASCADE", bloomx_qualified_name(filter),
+				   roles);
+	ereport(NOTICE,
+			errmsg("default privileges on filter table \"%s\" are not given to %s",
+				   get_rel_name(filter), roles),
+			errdetail("Whoever can read the filter can test any key of its source."),
+			errhint("To let them probe and dump it, run: GRANT SELECT ON %s TO %s;",
+					bloomx_qualified_name(filter), roles));
 }
 
 /* Kept keys are of no use as another type, and cannot be had back from Bloom bits. */
 static void
 check_can_keep_keys(Oid filter, const BloomxLayout *wanted)
 {
-	BloomxTable table;
-	BloomxHead head;
+	BloomxHead head = bloomx_latest_head(filter);
 
-	bloomx_table_open(&table, filter, AccessShareLock);
-	bloomx_peek_head(&head, &table);
-	bloomx_table_close(&table);
 	if (head.layout.key_type != BLOOMX_KEY_NONE &&
 		(head.layout.key_type != wanted->key_type ||
 		 head.layout.shape.p != wanted->shape.p))
@@ -296,7 +313,7 @@ check_can_keep_keys(Oid filter, const BloomxLayout *wanted)
 }
 
 /* Returns how the filter is to be filled. */
-static BloomxRepair
+static BloomxFilling
 take_over(const BloomxTracker *definition, const BloomxLayout *layout)
 {
 	const BloomxTracker *remains = bloomx_source_tracker(definition->filter);
@@ -307,10 +324,7 @@ take_over(const BloomxTracker *definition, const BloomxLayout *layout)
 		check_can_keep_keys(definition->filter, layout);
 	if (remains)
 		bloomx_uninstall(remains);
-	if (needs_unlogged_filter(definition) !=
-		(get_rel_persistence(definition->filter) == RELPERSISTENCE_UNLOGGED))
-		bloomx_run_ddl("ALTER TABLE %s SET %s", bloomx_qualified_name(definition->filter),
-					   needs_unlogged_filter(definition) ? "UNLOGGED" : "LOGGED");
+	bloomx_copy_persistence(definition);
 	if (!keeps_keys)
 		bloomx_run_ddl("TRUNCATE %s", bloomx_qualified_name(definition->filter));
 	bloomx_store_definition(definition->filter, layout);
@@ -319,7 +333,7 @@ take_over(const BloomxTracker *definition, const BloomxLayout *layout)
 
 /* Creates the triggers, and unless a filter is taken over, one without rows. */
 static BloomxTracker *
-create_tracker(Request *request, BloomxRepair *kind)
+create_tracker(Request *request, BloomxFilling *kind)
 {
 	BloomxTracker *definition = &request->definition;
 	BloomxLayout layout = bloomx_tracked_layout(definition, 0);
@@ -331,8 +345,8 @@ create_tracker(Request *request, BloomxRepair *kind)
 	{
 		definition->filter =
 			bloomx_create_relation(request->extension_schema, request->schema,
-								   request->name, needs_unlogged_filter(definition),
-								   &layout);
+								   request->name,
+								   bloomx_needs_unlogged_filter(definition), &layout);
 		revoke_default_privileges(definition->filter);
 	}
 	bloomx_store_unique(definition->filter, request->is_unique);
@@ -354,9 +368,7 @@ Datum
 bloomx_sql_track(PG_FUNCTION_ARGS)
 {
 	Request request = read_request(fcinfo, "bloom_track()", false);
-	BloomxRepair kind;
-	BloomxTable table;
-	BloomxHead head;
+	BloomxFilling kind;
 
 	if (request.earlier)
 	{
@@ -367,12 +379,20 @@ bloomx_sql_track(PG_FUNCTION_ARGS)
 	const BloomxTracker *tracker = create_tracker(&request, &kind);
 
 	bloomx_read_source(tracker, kind);
-	bloomx_table_open(&table, tracker->filter, AccessShareLock);
-	bloomx_peek_head(&head, &table);
-	bloomx_table_close(&table);
+
+	BloomxHead head = bloomx_latest_head(tracker->filter);
+
 	if (!bloomx_has_whole_hashes(&head.layout))
 		bloomx_store_definition(tracker->filter, &head.layout);
 	PG_RETURN_OID(tracker->filter);
+}
+
+static void
+commit(void)
+{
+	SPI_connect_ext(SPI_OPT_NONATOMIC);
+	SPI_commit();
+	SPI_finish();
 }
 
 /*
@@ -392,9 +412,9 @@ bloomx_sql_track_concurrently(PG_FUNCTION_ARGS)
 
 	Request request = read_request(fcinfo, "bloom_track_concurrently()", false);
 	const BloomxTracker *tracker = request.earlier;
-	BloomxRepair kind = BLOOMX_REPAIR;
+	BloomxFilling kind = BLOOMX_REPAIR;
 
-	if (tracker && bloomx_why_stale(tracker->filter) == NULL)
+	if (tracker && bloomx_why_stale(bloomx_describe(tracker->filter)) == NULL)
 	{
 		report_earlier(tracker, true);
 		PG_RETURN_VOID();
@@ -407,9 +427,7 @@ bloomx_sql_track_concurrently(PG_FUNCTION_ARGS)
 
 	Oid filter = tracker->filter;
 
-	SPI_connect_ext(SPI_OPT_NONATOMIC);
-	SPI_commit();
-	SPI_finish();
+	commit();
 
 	/* The transaction probes nothing, so it has no use for a snapshot of its own. */
 	SetConfigOption("transaction_isolation", "read committed", PGC_USERSET,
@@ -421,22 +439,24 @@ bloomx_sql_track_concurrently(PG_FUNCTION_ARGS)
 
 	if (committed == NULL)
 		bloomx_report_concurrent_change(filter);
-	bloomx_mend(committed, committed->mode, kind);
+	bloomx_make_current(committed, committed->mode, kind);
+
+	/* The rest of the caller's block must not run at our isolation level. */
+	commit();
 	PG_RETURN_VOID();
 }
 
-/*
- * The filter's counts show whether its keys are distinct, so the source need not be read.
- */
+/* The filter's counts show whether its keys are distinct, without the source. */
 static void
 make_unique(const BloomxTracker *earlier)
 {
 	BloomxTracker *tracker = bloomx_owned_tracker(earlier->filter, ShareRowExclusiveLock);
 
 	bloomx_check_owner(tracker->filter);
+	bloomx_check_no_pending_detach(tracker->table);
 	find_all_inheritors(tracker->table, ShareRowExclusiveLock, NULL);
-	if (bloomx_why_stale(tracker->filter))
-		bloomx_mend(tracker, tracker->mode, BLOOMX_REPAIR);
+	if (bloomx_why_stale(bloomx_describe(tracker->filter)))
+		bloomx_make_current(tracker, tracker->mode, BLOOMX_REPAIR);
 	bloomx_require_distinct_keys(tracker);
 	bloomx_store_unique(tracker->filter, true);
 }
@@ -446,7 +466,7 @@ Datum
 bloomx_sql_unique(PG_FUNCTION_ARGS)
 {
 	Request request = read_request(fcinfo, "bloom_unique()", true);
-	BloomxRepair kind;
+	BloomxFilling kind;
 
 	if (request.earlier == NULL)
 	{

@@ -9,12 +9,8 @@
  */
 #include "postgres.h"
 
-#include "utils/builtins.h"
-
-#include "calls/call_site.h"
-#include "calls/viewpoint.h"
+#include "calls/calls.h"
 #include "keys/fields.h"
-#include "track/state.h"
 
 /* The state of a function whose last argument is a key or an array.  Takes fn_extra. */
 BloomxCallSite *
@@ -39,11 +35,13 @@ bloomx_call_site(FunctionCallInfo fcinfo)
 static pg_noinline void
 find_field_types(BloomxCallSite *site, Oid filter)
 {
-	List *types = bloomx_tracked_field_types(filter);
+	uint64 invalidations = bloomx_invalidations;
+	const BloomxDescription *description = bloomx_describe(filter);
+	List *types = description->field_types;
 	BloomxFieldMatch match =
 		types != NIL ? bloomx_match_fields(site->key, types) : BLOOMX_ALIKE;
 
-	if (types == NIL && OidIsValid(bloomx_tracked_source(filter)))
+	if (types == NIL && OidIsValid(description->source))
 		bloomx_check_not_wrapped(site->key);
 	if (match == BLOOMX_ALIKE)
 		types = NIL;
@@ -54,7 +52,7 @@ find_field_types(BloomxCallSite *site, Oid filter)
 	site->field_types = copyObjectImpl(types);
 	site->only_if_padded = match == BLOOMX_ALIKE_UNLESS_PADDED;
 	site->filter = filter;
-	site->statement = bloomx_checks_version();
+	site->invalidations = invalidations;
 	MemoryContextSwitchTo(caller);
 }
 
@@ -62,7 +60,7 @@ static inline List *
 field_types(BloomxCallSite *site, Oid filter)
 {
 	if (site->kind->key_type == BLOOMX_KEY_TEXT &&
-		unlikely(site->filter != filter || site->statement != bloomx_checks_version()))
+		unlikely(site->filter != filter || site->invalidations != bloomx_invalidations))
 		find_field_types(site, filter);
 	return site->field_types;
 }

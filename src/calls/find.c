@@ -31,15 +31,12 @@
 #include "utils/rls.h"
 #include "utils/snapmgr.h"
 
-#include "calls/call_site.h"
-#include "calls/lookup.h"
+#include "calls/calls.h"
 #include "compat.h"
 #include "keys/fields.h"
-#include "track/feed.h"
 #include "track/key.h"
-#include "track/state.h"
-#include "track/tracker.h"
 #include "value/errors.h"
+#include "xact/probe.h"
 
 #define QUERY_TEXT "bloom_find"
 
@@ -184,7 +181,7 @@ forget_plans(void)
 										 .entrysize = sizeof(SavedPlan),
 										 .hcxt = plan_memory},
 							  HASH_ELEM | HASH_BLOBS | HASH_CONTEXT);
-	saved_generation = bloomx_feed_generation;
+	saved_generation = bloomx_invalidations;
 }
 
 /* The table must be locked.  A transient plan leaves out an index that is too new. */
@@ -193,7 +190,7 @@ saved_plan(const Search *search, Relation table)
 {
 	bool found;
 
-	if (saved_plans == NULL || saved_generation != bloomx_feed_generation)
+	if (saved_plans == NULL || saved_generation != bloomx_invalidations)
 		forget_plans();
 
 	SavedPlan *saved =
@@ -247,7 +244,7 @@ open_source(FunctionCallInfo fcinfo)
 	bloomx_require_argument(fcinfo, 1, "filter");
 	if (OidIsValid(source))
 		LockRelationOid(source, AccessShareLock);
-	if (!OidIsValid(source) || bloomx_tracked_source(PG_GETARG_OID(1)) != source)
+	if (!OidIsValid(source) || bloomx_describe(PG_GETARG_OID(1))->source != source)
 		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
 				errmsg("\"%s\" does not track a table with rows of type %s",
 					   DatumGetCString(
@@ -265,7 +262,7 @@ open_source(FunctionCallInfo fcinfo)
 static ParamListInfo
 fields_of_key(FunctionCallInfo fcinfo)
 {
-	List *types = bloomx_tracked_field_types(PG_GETARG_OID(1));
+	List *types = copyObjectImpl(bloomx_describe(PG_GETARG_OID(1))->field_types);
 	const Datum *values = types != NIL ? bloomx_read_fields(PG_GETARG_DATUM(2), types)
 									   : &PG_GETARG_DATUM(2);
 	ParamListInfo fields = makeParamList(Max(list_length(types), 1));
@@ -288,25 +285,31 @@ fields_of_key(FunctionCallInfo fcinfo)
 static List *
 lock_tables_with_key(FunctionCallInfo fcinfo)
 {
+	BloomxHandle *handle = bloomx_handle(PG_GETARG_OID(1));
 	List *locked = NIL;
+	ListCell *cell;
 
 	for (;;)
 	{
-		uint64 generation = bloomx_feed_generation;
-		List *tables = bloomx_tables_with_key(fcinfo, BLOOMX_FOR_FINDS);
-		BloomxView *view = &bloomx_handle(PG_GETARG_OID(1))->views[BLOOMX_FOR_FINDS];
-		ListCell *cell;
+		uint64 invalidations = bloomx_invalidations;
+		BloomxView *view = bloomx_begin_probes(handle, ACL_NO_RIGHTS);
 
+		/* The rows must be read under the same snapshot as the counts. */
+		Snapshot snapshot =
+			view->is_latest
+				? bloomx_move_snapshot_view(handle, GetActiveSnapshot()->curcid)
+				: RegisterSnapshot(GetActiveSnapshot());
+		List *tables = bloomx_tables_with_key(fcinfo, view);
+
+		PushActiveSnapshot(snapshot);
+		UnregisterSnapshot(snapshot);
 		foreach (cell, tables)
 			LockRelationOid(lfirst_oid(cell), AccessShareLock);
-		if (generation == bloomx_feed_generation ||
+		if (invalidations == bloomx_invalidations ||
 			list_difference_oid(tables, locked) == NIL)
-		{
-			PushActiveSnapshot(view->snapshot);
 			return tables;
-		}
+		PopActiveSnapshot();
 		locked = list_concat(locked, tables);
-		view->viewpoint.statement = 0;
 		CHECK_FOR_INTERRUPTS();
 	}
 }

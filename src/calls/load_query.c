@@ -15,13 +15,11 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 
-#include "keys/keys.h"
-#include "table/load.h"
-#include "table/locks.h"
-#include "table/progress.h"
-#include "table/rights.h"
-#include "track/feed.h"
-#include "track/state.h"
+#include "calls/calls.h"
+#include "monitor/progress.h"
+#include "rights.h"
+#include "upkeep/bulk.h"
+#include "value/errors.h"
 
 /* Takes a query's rows as they are produced, so that none is stored. */
 typedef struct Receiver
@@ -50,9 +48,10 @@ start_receiving(DestReceiver *self, int operation, TupleDesc columns)
 	MemoryContext caller = MemoryContextSwitchTo(receiver->memory);
 
 	bloomx_prepare_filter(receiver->handle, receiver->kind->key_type);
-	bloomx_require_key_type(receiver->handle, receiver->kind->key_type);
+	bloomx_check_key_type(receiver->handle->description.layout.key_type,
+						  receiver->kind->key_type);
 	bloomx_load_begin(&receiver->load, receiver->handle->relid,
-					  &receiver->handle->layout);
+					  &receiver->handle->description.layout);
 	receiver->load.owner = receiver->owner;
 	MemoryContextSwitchTo(caller);
 }
@@ -71,7 +70,7 @@ receive_row(TupleTableSlot *slot, DestReceiver *self)
 
 		MemoryContextSwitchTo(caller);
 		MemoryContextReset(receiver->load.scratch_memory);
-		bloomx_load_hashes(&receiver->load, &hash, 1);
+		bloomx_load_hashes(&hash, 1, &receiver->load);
 	}
 	return true;
 }
@@ -112,7 +111,7 @@ filter_argument(FunctionCallInfo fcinfo)
 static void
 check_takes_keys(Oid relid)
 {
-	if (bloomx_mode_of(relid) == BLOOMX_COUNTS_ROWS)
+	if (bloomx_describe(relid)->mode == BLOOMX_COUNTS_ROWS)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("filter table \"%s\" has exactly the keys of its source, and cannot be loaded",
 					   get_rel_name(relid)),
@@ -137,17 +136,16 @@ bloomx_sql_load(PG_FUNCTION_ARGS)
 	/* UPDATE is the right that LOCK TABLE asks for a lock this strong. */
 	bloomx_check_access(relid, ACL_INSERT | ACL_UPDATE);
 	PreventCommandIfReadOnly("bloom_load()");
-	bloomx_lock_source(relid);
-	bloomx_handle_lock(receiver.handle, AccessShareLock);
+	bloomx_open_handle(receiver.handle, ACL_NO_RIGHTS, true);
 	check_takes_keys(relid);
 	bloomx_progress_begin("load", relid);
 	run_query(TextDatumGetCString(PG_GETARG_DATUM(1)), &receiver);
 	if (receiver.load.keys > 0)
 	{
-		bloomx_table_open(&table, relid, ExclusiveLock);
+		bloomx_table_open(&table, relid, ExclusiveLock, NULL);
 		check_takes_keys(relid);
 		bloomx_lock(relid, BLOOMX_LOCK_FOLD, ExclusiveLock);
-		bloomx_load_write(&receiver.load, receiver.handle, &table);
+		bloomx_load_write(&receiver.load, &table);
 		bloomx_table_close(&table);
 	}
 	bloomx_load_end(&receiver.load);

@@ -20,7 +20,7 @@
 #include "compat.h"
 #include "keys/composite_key.h"
 #include "keys/fields.h"
-#include "symbols.h"
+#include "catalog.h"
 
 static void report_mismatch(List *types, const char *detail) __attribute__((noreturn));
 

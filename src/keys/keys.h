@@ -6,6 +6,7 @@
 #define BLOOMX_KEYS_H
 
 #include "fmgr.h"
+#include "nodes/nodes.h"
 #include "utils/array.h"
 
 #include "core/filter.h"

@@ -24,16 +24,13 @@
 #include "utils/memutils.h"
 #include "utils/rel.h"
 #include "utils/ruleutils.h"
-#include "utils/snapmgr.h"
 
-#include "calls/call_site.h"
-#include "calls/claim.h"
-#include "calls/probe.h"
+#include "calls/calls.h"
 #include "compat.h"
 #include "plan/batch.h"
 #include "plan/calls.h"
 #include "value/errors.h"
-#include "value/reader.h"
+#include "xact/probe.h"
 
 #define BATCH_ROWS BLOOMX_CLAIM_STEP
 
@@ -130,8 +127,7 @@ probe_keys(NodeState *node)
 		bloomx_probe_value(node->filter, node->kind->key_type, hashes, count, found);
 	else if (node->probe.kind == BLOOMX_CALL_SEEN)
 		bloomx_probe_table(table_of(node),
-						   bloomx_view_for(table_of(node), BLOOMX_FOR_PROBES,
-										   GetActiveSnapshot()),
+						   bloomx_begin_probes(table_of(node), ACL_SELECT),
 						   node->kind->key_type, hashes, count, found);
 	else
 	{
@@ -154,8 +150,7 @@ begin_keys(NodeState *node)
 	if (node->probe.kind == BLOOMX_CALL_SEEN)
 	{
 		node->seed = bloomx_seed_of(table_of(node),
-									bloomx_view_for(table_of(node), BLOOMX_FOR_PROBES,
-													GetActiveSnapshot()));
+									bloomx_begin_probes(table_of(node), ACL_SELECT));
 		return;
 	}
 	open_scope(node);
@@ -163,7 +158,7 @@ begin_keys(NodeState *node)
 	BloomxClaimant claimant = claimant_of(node);
 
 	bloomx_begin_claims(&claimant, node->kind->key_type);
-	node->seed = claimant.handle->layout.seed;
+	node->seed = claimant.handle->description.layout.seed;
 }
 
 /* A filter that comes with the row outlasts it only as a pointer to a stored value. */
@@ -307,11 +302,12 @@ claim(NodeState *node, int place)
 	bloomx_begin_claims(&claimant, node->kind->key_type);
 
 	/* A trigger of an earlier row may have truncated the filter. */
-	if (unlikely(claimant.handle->layout.seed != node->seed))
+	if (unlikely(claimant.handle->description.layout.seed != node->seed))
 		bloomx_report_concurrent_change(claimant.handle->relid);
 
-	bool changed = bloomx_claim_one(&claimant, &batch->claims, place);
+	bool changed;
 
+	bloomx_claim_keys(&claimant, &batch->claims, place, 1, &changed);
 	MemoryContextSwitchTo(caller);
 	return changed;
 }

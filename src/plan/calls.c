@@ -7,7 +7,17 @@
 #include "nodes/nodeFuncs.h"
 
 #include "plan/calls.h"
-#include "symbols.h"
+#include "catalog.h"
+
+/* Is it bloom_remember or bloom_forget, for one key or for an array? */
+bool
+bloomx_function_claims(Oid function)
+{
+	const char *symbol = bloomx_symbol_of(function);
+
+	return symbol && (strstr(symbol, "bloomx_sql_remember") == symbol ||
+					  strstr(symbol, "bloomx_sql_forget") == symbol);
+}
 
 /* False if the function is no probe of one key.  Leaves `call` unset. */
 bool

@@ -33,6 +33,7 @@ bloomx_is_claim(const BloomxProbe *probe)
 	return probe->kind == BLOOMX_CALL_REMEMBER || probe->kind == BLOOMX_CALL_FORGET;
 }
 
+extern bool bloomx_function_claims(Oid function);
 extern bool bloomx_parse_call(Oid function, List *arguments, BloomxProbe *probe);
 extern bool bloomx_parse_condition(Node *condition, BloomxProbe *probe);
 

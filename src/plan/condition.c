@@ -46,12 +46,10 @@ is_claim(const PlannerInfo *root, Node *node)
 	const SubPlan *subquery = subquery_of(root, node);
 	const BloomxLevel *level =
 		subquery ? bloomx_level_of_subplan(root, subquery->plan_id) : NULL;
-	BloomxProbe probe;
 
 	if (subquery)
 		return level && level->has_claims;
-	return IsA(node, FuncExpr) && bloomx_parse_condition(node, &probe) &&
-		   bloomx_is_claim(&probe);
+	return IsA(node, FuncExpr) && bloomx_function_claims(((FuncExpr *) node)->funcid);
 }
 
 static bool

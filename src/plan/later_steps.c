@@ -16,7 +16,7 @@
 #include "utils/lsyscache.h"
 
 #include "plan/conditions.h"
-#include "symbols.h"
+#include "catalog.h"
 
 #define LATE_LIMIT                                                                       \
 	"LIMIT after grouping, DISTINCT, a window function or a sort in a query around it"

@@ -4,10 +4,49 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_proc.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
+#include "utils/builtins.h"
+#include "utils/lsyscache.h"
+#include "utils/syscache.h"
 
+#include "plan/calls.h"
 #include "plan/conditions.h"
+#include "track/tracker.h"
+
+static bool calls_claiming_function(Node *node, void *context);
+
+/* Is it a claim, or a function whose body names one?  A body is either a tree or text. */
+static bool
+names_claim(Oid function, void *context)
+{
+	if (function < FirstNormalObjectId || func_volatile(function) != PROVOLATILE_VOLATILE)
+		return false;
+
+	HeapTuple row = SearchSysCacheCopy1(PROCOID, ObjectIdGetDatum(function));
+	bool is_text;
+	Datum tree = SysCacheGetAttr(PROCOID, row, Anum_pg_proc_prosqlbody, &is_text);
+
+	if (!is_text)
+		return context == NULL &&
+			   calls_claiming_function(stringToNode(TextDatumGetCString(tree)), row);
+
+	char *body =
+		TextDatumGetCString(SysCacheGetAttr(PROCOID, row, Anum_pg_proc_prosrc, &is_text));
+
+	return bloomx_function_claims(function) || strcasestr(body, "bloom_remember") ||
+		   strcasestr(body, "bloom_forget");
+}
+
+static bool
+calls_claiming_function(Node *node, void *context)
+{
+	if (node && IsA(node, Query))
+		return query_tree_walker((Query *) node, calls_claiming_function, context, 0);
+	return node && (check_functions_in_node(node, names_claim, context) ||
+					expression_tree_walker(node, calls_claiming_function, context));
+}
 
 static bool
 is_volatile(Node *node, void *context)
@@ -15,16 +54,33 @@ is_volatile(Node *node, void *context)
 	return contain_volatile_functions(node);
 }
 
+static bool
+names_tracked_table(const PlannerInfo *root)
+{
+	ListCell *cell;
+
+	for (; root; root = root->parent_root)
+		foreach (cell, root->parse->rtable)
+			if (lfirst_node(RangeTblEntry, cell)->rtekind == RTE_RELATION &&
+				bloomx_trackers_on(lfirst_node(RangeTblEntry, cell)->relid) != NIL)
+				return true;
+	return false;
+}
+
 /*
  * Memoize keeps the rows of a LATERAL subquery or function for each value of its
- * parameters.  The planner leaves it out for a relation whose columns are volatile, but
- * does not look inside those two.  Any volatile function may make a claim.  So may a
- * subquery that has been planned already, but its claims have been noted.
+ * parameters. The planner leaves it out for a relation whose columns are volatile, but
+ * does not look inside those two.  A statement that has nothing to do with bloomx must
+ * keep its plan.  In one that names a tracked table, any volatile function is taken to
+ * make claims.
  */
 void
 bloomx_prevent_memoize(const PlannerInfo *root, RelOptInfo *rel, RangeTblEntry *entry)
 {
-	if (entry->lateral && (bloomx_any_level(root->glob) ||
-						   range_table_entry_walker(entry, is_volatile, NULL, 0)))
+	if (entry->lateral &&
+		(bloomx_any_level(root->glob) ||
+		 (range_table_entry_walker(entry, is_volatile, NULL, 0) &&
+		  (range_table_entry_walker(entry, calls_claiming_function, NULL, 0) ||
+		   names_tracked_table(root)))))
 		rel->reltarget->has_volatile_expr = VOLATILITY_VOLATILE;
 }

@@ -21,7 +21,7 @@
 
 #include "keys/composite_key.h"
 #include "keys/fields.h"
-#include "symbols.h"
+#include "catalog.h"
 #include "track/key.h"
 
 Node *

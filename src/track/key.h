@@ -17,6 +17,7 @@ typedef struct BloomxKeyReader
 	ExprContext *context;
 } BloomxKeyReader;
 
+/* key.c */
 extern Node *bloomx_column_field(Oid table, AttrNumber column);
 extern Node *bloomx_key_of_fields(List *fields, Oid extension_schema);
 extern List *bloomx_fields_of(Node *key);
@@ -28,5 +29,9 @@ extern Datum bloomx_key_of_row(const BloomxKeyReader *reader, TupleTableSlot *ro
 							   bool *is_null);
 extern bool bloomx_hash_row(const BloomxKeyReader *reader, TupleTableSlot *row,
 							uint64 seed, uint64 *hash);
+
+/* key_version.c */
+extern uint64 bloomx_key_version(Oid table, Node *key);
+extern List *bloomx_enums_in(Node *key);
 
 #endif

@@ -3,7 +3,8 @@
  *	  What else, beside a row's columns, decides its key.
  *
  * Three commands change the keys of stored rows, and fire no trigger: a new expression
- * for a generated column, a new body for a function, and a new label in an enum.
+ * for a generated column, a new body or setting for a function, and a new label in an
+ *enum.
  */
 #include "postgres.h"
 
@@ -15,13 +16,14 @@
 #include "nodes/nodeFuncs.h"
 #include "utils/builtins.h"
 #include "utils/catcache.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
 #include "core/block.h"
 #include "core/hash.h"
 #include "keys/fields.h"
-#include "track/key_version.h"
+#include "track/key.h"
 
 typedef struct KeyVersion
 {
@@ -102,16 +104,22 @@ add_function(Oid function, void *context)
 	HeapTuple row = function >= FirstNormalObjectId
 						? SearchSysCache1(PROCOID, ObjectIdGetDatum(function))
 						: NULL;
+	bool has_no_settings;
 
-	if (HeapTupleIsValid(row))
-	{
-		((KeyVersion *) context)->hash +=
-			bloomx_mix(function + hash_of_text(column_text(row, Anum_pg_proc_prosrc)) +
-					   hash_of_tree(row, Anum_pg_proc_prosqlbody) +
-					   hash_of_tree(row, Anum_pg_proc_proargdefaults) +
-					   ((Form_pg_proc) GETSTRUCT(row))->proisstrict);
-		ReleaseSysCache(row);
-	}
+	if (!HeapTupleIsValid(row))
+		return false;
+
+	Form_pg_proc form = (Form_pg_proc) GETSTRUCT(row);
+	Datum settings =
+		SysCacheGetAttr(PROCOID, row, Anum_pg_proc_proconfig, &has_no_settings);
+
+	((KeyVersion *) context)->hash += bloomx_mix(
+		function + hash_of_text(column_text(row, Anum_pg_proc_prosrc)) +
+		hash_of_tree(row, Anum_pg_proc_prosqlbody) +
+		hash_of_tree(row, Anum_pg_proc_proargdefaults) + form->proisstrict +
+		(has_no_settings ? 0
+						 : hash_of_text(OidOutputFunctionCall(F_ARRAY_OUT, settings))));
+	ReleaseSysCache(row);
 	return false;
 }
 

@@ -4,8 +4,6 @@
  */
 #include "postgres.h"
 
-#include "access/genam.h"
-#include "access/htup_details.h"
 #include "access/relation.h"
 #include "access/table.h"
 #include "access/tableam.h"
@@ -16,21 +14,20 @@
 #include "storage/lmgr.h"
 #include "storage/lock.h"
 #include "utils/datum.h"
-#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 #include "compat.h"
-#include "table/load.h"
-#include "table/rights.h"
+#include "rights.h"
+#include "statement.h"
 #include "track/key.h"
 #include "track/source.h"
 
 #define KEYS_AT_ONCE 1024
 
 static List *
-list_tables(Oid table, bool omits_detached, bool *has_detached)
+list_tables(Oid table, bool omits_detached)
 {
 	List *tables = list_make1_oid(table);
 
@@ -40,7 +37,7 @@ list_tables(Oid table, bool omits_detached, bool *has_detached)
 				list_concat(tables,
 							find_inheritance_children_extended(list_nth_oid(tables, i),
 															   omits_detached, NoLock,
-															   has_detached, NULL));
+															   NULL, NULL));
 	return tables;
 }
 
@@ -48,47 +45,48 @@ list_tables(Oid table, bool omits_detached, bool *has_detached)
 List *
 bloomx_tables_of(Oid table)
 {
-	return list_tables(table, false, NULL);
+	return list_tables(table, false);
 }
 
-/* Those of them that a query under the active snapshot scans. */
+/* Those of them that a query under the snapshot scans. */
 List *
-bloomx_queried_tables_of(Oid table, bool *depends_on_snapshot)
+bloomx_queried_tables_of(Oid table, Snapshot snapshot)
 {
-	*depends_on_snapshot = false;
-	return list_tables(table, true, depends_on_snapshot);
+	PushActiveSnapshot(snapshot);
+
+	List *tables = list_tables(table, true);
+
+	PopActiveSnapshot();
+	return tables;
 }
 
-/* Does the snapshot see a partition of the source that has since been dropped or
- * detached? */
-bool
-bloomx_sees_former_partition(Oid source, Snapshot snapshot)
+/* Those that no new query scans, since DETACH CONCURRENTLY has begun on them. */
+List *
+bloomx_leaving_tables_of(Oid table)
 {
-	Relation catalog = table_open(InheritsRelationId, AccessShareLock);
-	List *tables = bloomx_tables_of(source);
-	bool found = false;
+	Snapshot latest = bloomx_latest_snapshot();
+	List *all = bloomx_tables_of(table),
+		 *queried = bloomx_queried_tables_of(table, latest);
+
+	UnregisterSnapshot(latest);
+	return equal(all, queried) ? NIL : list_difference_oid(all, queried);
+}
+
+/* The trackers whose triggers all fire, among a table and its partitions. */
+List *
+bloomx_complete_trackers(Oid table, Oid filter)
+{
+	List *trackers = NIL;
 	ListCell *cell;
 
-	foreach (cell, tables)
+	foreach (cell, bloomx_tables_of(table))
 	{
-		ScanKeyData key;
-		HeapTuple row;
+		BloomxTracker *tracker = bloomx_tracker_for(lfirst_oid(cell), filter);
 
-		if (get_rel_relkind(lfirst_oid(cell)) != RELKIND_PARTITIONED_TABLE)
-			continue;
-		ScanKeyInit(&key, Anum_pg_inherits_inhparent, BTEqualStrategyNumber, F_OIDEQ,
-					ObjectIdGetDatum(lfirst_oid(cell)));
-
-		SysScanDesc scan =
-			systable_beginscan(catalog, InheritsParentIndexId, true, snapshot, 1, &key);
-
-		while (!found && (row = systable_getnext(scan)) != NULL)
-			found =
-				!list_member_oid(tables, ((Form_pg_inherits) GETSTRUCT(row))->inhrelid);
-		systable_endscan(scan);
+		if (tracker && tracker->is_complete)
+			trackers = lappend(trackers, tracker);
 	}
-	table_close(catalog, AccessShareLock);
-	return found;
+	return trackers;
 }
 
 /* Does the table itself have a row?  It need not be locked, or still exist. */
@@ -173,7 +171,7 @@ bloomx_scan_keys(const BloomxTracker *tracker, Snapshot snapshot, uint64 seed,
 	uint64 hashes[KEYS_AT_ONCE];
 	size_t count = 0;
 
-	if (get_rel_relkind(tracker->table) != RELKIND_RELATION)
+	if (!tracker->holds_rows)
 		return;
 
 	KeyScan scan = begin_scan(tracker, snapshot);
@@ -201,7 +199,7 @@ bloomx_find_key(const BloomxTracker *tracker, Snapshot snapshot, uint64 seed,
 	bool found = false;
 	uint64 hash;
 
-	if (get_rel_relkind(tracker->table) != RELKIND_RELATION)
+	if (!tracker->holds_rows)
 		return false;
 
 	KeyScan scan = begin_scan(tracker, snapshot);
@@ -221,16 +219,10 @@ bloomx_find_key(const BloomxTracker *tracker, Snapshot snapshot, uint64 seed,
 	return found;
 }
 
-/* A sink whose argument is a BloomxLoad. */
-void
-bloomx_load_keys(const uint64_t *hashes, size_t count, void *load)
-{
-	bloomx_load_hashes(load, hashes, count);
-}
-
 /*
  * A statement can store rows before it shows them to the triggers, as COPY does.  A scan
- * in between would count them a first time.
+ * in between would count them a first time.  And one that began before the table had
+ * its triggers would store rows after the scan, and never fire them.
  */
 void
 bloomx_check_not_writing(Oid source)

@@ -12,79 +12,82 @@
 #include "access/xact.h"
 #include "access/xlog.h"
 #include "utils/inval.h"
-#include "utils/snapmgr.h"
+#include "utils/lsyscache.h"
 
 #include "core/sort.h"
-#include "table/verify.h"
 #include "track/stamps.h"
 
 enum
 {
-	AT_TRIGGERS = 0,
+	AT_VERSION = 0,
 	AT_CLUSTER = 8,
 	AT_FILTER = 16,
 	STAMP_BYTES = 24 /* any further bytes are ignored */
 };
 
-/* In place of a hash.  A doubt is a second stamp, and outdates the table's own. */
-#define DOUBT 1
+/* In place of a version.  It is a second row, so that writers need not wait to delete
+ * one. */
+#define REVOCATION 1
 
-static uint64
-add_trigger(uint64 hash, const BloomxTrigger *trigger)
+static void
+begin_scan(BloomxScan *scan, const BloomxTable *filter, Oid only_table)
 {
-	return bloomx_mix(hash +
-					  (trigger ? (uint64) trigger->oid << 32 | trigger->version : 0));
+	bloomx_scan_begin(scan, filter, BLOOMX_STAMPS);
+	if (OidIsValid(only_table))
+		bloomx_scan_from(scan, (int32) only_table, PG_INT64_MAX);
 }
 
-static uint64
-hash_of_triggers(const BloomxTracker *tracker)
+static bool
+next_row(BloomxScan *scan, BloomxRow *row, Oid only_table)
 {
-	int events =
-		tracker->mode == BLOOMX_COUNTS_ROWS ? BLOOMX_BEFORE_TRUNCATE : BLOOMX_ON_DELETE;
-	uint64 hash = 0;
-
-	for (int event = 0; event < events; event++)
-		hash = add_trigger(hash, tracker->triggers[event]);
-	return hash + tracker->key_version;
+	return bloomx_scan_next_visible(scan, row) &&
+		   (!OidIsValid(only_table) || (Oid) row->bucket == only_table);
 }
 
 /*
- * The visible stamps of one table, or of all if that is invalid, in falling order of
- * their tables' OIDs as signed numbers.  A damaged one is passed over, so that its table
- * is found to be stale, and can be repaired.
+ * A restore brings rows of another filter's OID, which mean nothing.  Neither does a
+ * damaged one, so that its table is found to be stale, and can be repaired.
+ */
+static void
+take_row(BloomxStamp *stamp, Oid filter, BloomxRow *row)
+{
+	size_t size = 0;
+	const uint8 *bytes =
+		bloomx_row_is_sound(row) ? bloomx_take_notes(filter, row, &size) : NULL;
+
+	if (size < STAMP_BYTES || (Oid) bloomx_load64(bytes + AT_FILTER) != filter)
+		return;
+	if (bloomx_load64(bytes + AT_VERSION) == REVOCATION)
+	{
+		stamp->is_revoked = true;
+		return;
+	}
+
+	/* Of two numbers, neither can be trusted. */
+	stamp->exists = !ItemPointerIsValid(&stamp->tid);
+	stamp->is_local = bloomx_load64(bytes + AT_CLUSTER) == GetSystemIdentifier();
+	stamp->number = (uint64) row->entry;
+	stamp->version = bloomx_load64(bytes + AT_VERSION);
+	stamp->tid = row->tid;
+}
+
+/*
+ * A BloomxStamp for one table, or for all if that is invalid, as far as the filter has
+ * rows for them.  They are in falling order of the OIDs as signed numbers.
  */
 List *
-bloomx_read_stamps(const BloomxTable *filter, Snapshot snapshot, Oid only_table)
+bloomx_read_stamps(const BloomxTable *filter, Oid only_table)
 {
 	List *stamps = NIL;
 	BloomxScan scan;
 	BloomxRow row;
-	size_t size;
 
-	bloomx_scan_begin(&scan, filter, snapshot, BLOOMX_STAMPS);
-	if (OidIsValid(only_table))
-		bloomx_scan_from(&scan, (int32) only_table, PG_INT64_MAX);
-	while (bloomx_scan_next(&scan, &row) &&
-		   (!OidIsValid(only_table) || (Oid) row.bucket == only_table))
+	for (begin_scan(&scan, filter, only_table); next_row(&scan, &row, only_table);)
 	{
-		if (row.state == BLOOMX_ROW_FOREIGN || !bloomx_row_is_sound(&row))
-			continue;
-
-		const uint8 *bytes =
-			bloomx_take_notes(RelationGetRelid(filter->relation), &row, &size);
-		BloomxStamp *stamp = palloc(sizeof(BloomxStamp));
-
-		*stamp = (BloomxStamp){.table = (Oid) row.bucket,
-							   .number = (uint64) row.entry,
-							   .is_free = row.state == BLOOMX_ROW_FREE,
-							   .tid = row.tid};
-		if (size >= STAMP_BYTES)
-		{
-			stamp->triggers = bloomx_load64(bytes + AT_TRIGGERS);
-			stamp->cluster = bloomx_load64(bytes + AT_CLUSTER);
-			stamp->filter = (Oid) bloomx_load64(bytes + AT_FILTER);
-		}
-		stamps = lappend(stamps, stamp);
+		if (stamps == NIL || ((BloomxStamp *) llast(stamps))->table != (Oid) row.bucket)
+			stamps = lappend(stamps, palloc0(sizeof(BloomxStamp)));
+		((BloomxStamp *) llast(stamps))->table = (Oid) row.bucket;
+		take_row(llast(stamps), filter->relid, &row);
 	}
 	bloomx_scan_end(&scan);
 	return stamps;
@@ -96,116 +99,84 @@ bloomx_latest_stamps(Oid filter, Oid only_table)
 {
 	BloomxTable table;
 
-	bloomx_table_open(&table, filter, AccessShareLock);
+	bloomx_table_open(&table, filter, AccessShareLock, NULL);
 
-	Snapshot latest = bloomx_latest_snapshot(filter, CurrentResourceOwner);
-	List *stamps = bloomx_read_stamps(&table, latest, only_table);
+	List *stamps = bloomx_read_stamps(&table, only_table);
 
-	UnregisterSnapshot(latest);
 	bloomx_table_close(&table);
 	return stamps;
 }
 
-/* Those among the stamps that name the table. */
-List *
-bloomx_stamps_of(List *stamps, Oid table)
+BloomxStamp
+bloomx_stamp_of(List *stamps, Oid table)
 {
-	int first = 0, end = list_length(stamps);
-	List *found = NIL;
+	for (int first = 0, end = list_length(stamps); first < end;)
+	{
+		const BloomxStamp *middle = list_nth(stamps, (first + end) / 2);
 
-	while (first < end)
-		if ((int32) ((BloomxStamp *) list_nth(stamps, (first + end) / 2))->table >
-			(int32) table)
+		if (middle->table == table)
+			return *middle;
+		if ((int32) middle->table > (int32) table)
 			first = (first + end) / 2 + 1;
 		else
 			end = (first + end) / 2;
-	for (; first < list_length(stamps) &&
-		   ((BloomxStamp *) list_nth(stamps, first))->table == table;
-		 first++)
-		found = lappend(found, list_nth(stamps, first));
-	return found;
-}
-
-/*
- * The one stamp that gives the table its number, or NULL.  A restore brings stamps of
- * another filter's OID, which mean nothing.  pg_upgrade keeps the OIDs and the numbers.
- */
-const BloomxStamp *
-bloomx_find_stamp(List *stamps, Oid filter, Oid table)
-{
-	const BloomxStamp *found = NULL;
-	ListCell *cell;
-
-	foreach (cell, bloomx_stamps_of(stamps, table))
-	{
-		const BloomxStamp *stamp = lfirst(cell);
-
-		if (stamp->filter != filter || stamp->triggers == DOUBT)
-			continue;
-		if (found)
-			return NULL;
-		found = stamp;
 	}
-	return found;
+	return (BloomxStamp){.table = table};
 }
 
-bool
-bloomx_is_in_doubt(List *stamps, Oid filter, Oid table)
+/* A table that is still to be read has the complement of the version. */
+BloomxStampState
+bloomx_stamp_state(BloomxStamp stamp, const BloomxTracker *tracker)
 {
-	ListCell *cell;
-
-	foreach (cell, bloomx_stamps_of(stamps, table))
-		if (((BloomxStamp *) lfirst(cell))->filter == filter &&
-			((BloomxStamp *) lfirst(cell))->triggers == DOUBT)
-			return true;
-	return false;
-}
-
-/* Was the stamp written in this cluster, for these very triggers and this key? */
-bool
-bloomx_stamp_matches(const BloomxStamp *stamp, const BloomxTracker *tracker)
-{
-	return stamp && stamp->cluster == GetSystemIdentifier() &&
-		   stamp->triggers == hash_of_triggers(tracker);
-}
-
-BloomxStanding
-bloomx_standing(List *stamps, const BloomxTracker *tracker)
-{
-	const BloomxStamp *stamp = bloomx_find_stamp(stamps, tracker->filter, tracker->table);
-
-	if (stamp == NULL)
+	if (!stamp.exists)
 		return BLOOMX_UNSTAMPED;
-	if (bloomx_is_in_doubt(stamps, tracker->filter, tracker->table))
+	if (stamp.is_revoked || !stamp.is_local || !tracker->is_complete)
 		return BLOOMX_OUTDATED;
-	if (!bloomx_tracker_is_complete(tracker) || stamp->cluster != GetSystemIdentifier())
-		return BLOOMX_OUTDATED;
-
-	/* A table that is still to be read has the complement of the hash. */
-	if (stamp->triggers == ~hash_of_triggers(tracker))
-		return BLOOMX_UNREAD;
-	return bloomx_stamp_matches(stamp, tracker) ? BLOOMX_CURRENT : BLOOMX_OUTDATED;
+	return stamp.version == tracker->version    ? BLOOMX_CURRENT
+		   : stamp.version == ~tracker->version ? BLOOMX_UNREAD
+												: BLOOMX_OUTDATED;
 }
 
 /* The numbers that the stamps give to some tables. */
-BloomxLiveSet *
-bloomx_numbers_of(Oid filter, List *stamps, List *tables)
+BloomxLiveness
+bloomx_numbers_of(List *stamps, List *tables)
 {
-	BloomxLiveSet *set =
-		palloc(sizeof(BloomxLiveSet) + list_length(tables) * sizeof(uint64));
-	uint64_t *numbers = (uint64_t *) (set + 1);
+	BloomxLiveSet *set = palloc(sizeof(BloomxLiveSet));
+	uint64_t *numbers = palloc(list_length(tables) * sizeof(uint64));
+	Oid *numbered = palloc(list_length(tables) * sizeof(Oid));
 	size_t count = 0;
+	uint64 sum = 0;
 	ListCell *cell;
 
 	foreach (cell, tables)
-	{
-		const BloomxStamp *stamp = bloomx_find_stamp(stamps, filter, lfirst_oid(cell));
-
-		if (stamp)
-			numbers[count++] = stamp->number;
-	}
+		if (bloomx_stamp_of(stamps, lfirst_oid(cell)).exists)
+			sum += numbers[count++] = bloomx_stamp_of(stamps, lfirst_oid(cell)).number;
 	*set = (BloomxLiveSet){bloomx_sort_unique(numbers, count), numbers};
-	return set;
+	foreach (cell, tables)
+	{
+		BloomxStamp stamp = bloomx_stamp_of(stamps, lfirst_oid(cell));
+
+		if (stamp.exists)
+			numbered[bloomx_lower_bound(numbers, set->size, stamp.number)] = stamp.table;
+	}
+	return (BloomxLiveness){set, sum | 1, numbered};
+}
+
+/* The same for a source and its partitions, unless all the filter's counts are live. */
+BloomxLiveness
+bloomx_live_partitions(Oid filter, List *stamps, List *tables)
+{
+	return bloomx_read_mode(filter) == BLOOMX_COUNTS_ROWS &&
+				   get_rel_relkind(linitial_oid(tables)) == RELKIND_PARTITIONED_TABLE
+			   ? bloomx_numbers_of(stamps, tables)
+			   : (BloomxLiveness){0};
+}
+
+/* The stamp's number, or a new one that no count has. */
+uint64
+bloomx_number_to_keep(BloomxStamp stamp)
+{
+	return stamp.exists ? stamp.number : bloomx_random_number();
 }
 
 /* Only keys that can leave all at once, without the source's other keys, need a number. */
@@ -217,64 +188,83 @@ bloomx_partition_number(const BloomxTracker *tracker, uint64 stamp_number)
 			   : BLOOMX_NO_PARTITION;
 }
 
-/* BLOOMX_OUTDATED adds a doubt.  Call bloomx_stamps_changed() after the last change. */
+/* Of one table, or of all.  A row that another transaction is deleting is left to it. */
 void
-bloomx_write_stamp(const BloomxTracker *tracker, uint64 number, BloomxStanding standing)
+bloomx_delete_stamps(const BloomxTable *filter, Oid only_table)
 {
-	BloomxRow row = {.segment = BLOOMX_STAMPS,
-					 .bucket = (int32) tracker->table,
-					 .entry = (int64) number};
-	uint8 bytes[STAMP_BYTES];
-	BloomxTable filter;
+	BloomxScan scan;
+	BloomxRow row;
 
-	Assert(standing != BLOOMX_UNSTAMPED);
-	bloomx_store64(bytes + AT_TRIGGERS,
-				   standing == BLOOMX_CURRENT  ? hash_of_triggers(tracker)
-				   : standing == BLOOMX_UNREAD ? ~hash_of_triggers(tracker)
-											   : DOUBT);
-	bloomx_store64(bytes + AT_CLUSTER, GetSystemIdentifier());
-	bloomx_store64(bytes + AT_FILTER, tracker->filter);
-	bloomx_set_row_notes(&row, bytes, sizeof(bytes));
-	bloomx_table_open(&filter, tracker->filter, RowExclusiveLock);
-	bloomx_insert_row(&filter, &row);
-	bloomx_table_close(&filter);
+	for (begin_scan(&scan, filter, only_table); next_row(&scan, &row, only_table);)
+		if (row.state == BLOOMX_ROW_FREE)
+			bloomx_delete_row(filter, row.tid);
+	bloomx_scan_end(&scan);
 }
 
-/* Says whether there were any.  One that another transaction is deleting is left to it. */
-bool
-bloomx_delete_stamps(Oid filter, List *stamps)
+static void
+insert_row(const BloomxTable *filter, Oid table, uint64 number, uint64 version)
 {
-	BloomxTable table;
-	ListCell *cell;
+	BloomxRow row = {.segment = BLOOMX_STAMPS,
+					 .bucket = (int32) table,
+					 .entry = (int64) number};
+	uint8 bytes[STAMP_BYTES];
 
-	if (stamps == NIL)
-		return false;
-	bloomx_table_open(&table, filter, RowExclusiveLock);
-	foreach (cell, stamps)
-	{
-		BloomxStamp *stamp = lfirst(cell);
+	bloomx_store64(bytes + AT_VERSION, version);
+	bloomx_store64(bytes + AT_CLUSTER, GetSystemIdentifier());
+	bloomx_store64(bytes + AT_FILTER, filter->relid);
+	bloomx_set_row_notes(&row, bytes, sizeof(bytes));
+	bloomx_insert_row(filter, &row, GetCurrentCommandId(true));
+}
 
-		if (stamp->is_free)
-			bloomx_delete_row(&table, stamp->tid);
-		stamp->is_free = false;
-	}
-	bloomx_table_close(&table);
-	return true;
+/* Replaces the table's stamp.  Call bloomx_publish_stamps() after the last change. */
+void
+bloomx_write_stamp(const BloomxTable *filter, const BloomxTracker *tracker, uint64 number,
+				   BloomxStampState state)
+{
+	Assert(state == BLOOMX_CURRENT || state == BLOOMX_UNREAD);
+	bloomx_delete_stamps(filter, tracker->table);
+	insert_row(filter, tracker->table, number,
+			   state == BLOOMX_CURRENT ? tracker->version : ~tracker->version);
 }
 
 /*
  * Makes everybody read the stamps anew.  Writers of the tables concerned learn of it by
- * the invalidation, before they get their locks.  Probes take no such locks, and go by
- * the marker that their snapshot sees.
+ * the invalidation, before they get their locks.  Probes take no such locks, and could
+ * see our commit before the invalidation is sent.  So they go by the marker.
  */
 void
-bloomx_stamps_changed(Oid filter)
+bloomx_publish_stamps(BloomxTable *filter)
 {
-	BloomxTable table;
+	bloomx_write_marker(filter);
+	CacheInvalidateRelcache(filter->relation);
 
-	bloomx_table_open(&table, filter, RowExclusiveLock);
-	bloomx_write_marker(&table);
-	CacheInvalidateRelcache(table.relation);
-	bloomx_table_close(&table);
-	bloomx_handle_written(bloomx_handle(filter));
+	/* This sends the invalidation to ourselves. */
+	bloomx_table_refresh(filter);
+}
+
+/* Call in any transaction that lets a row past the tracker, with the latest stamp. */
+void
+bloomx_revoke_stamp(const BloomxTracker *tracker, BloomxStamp stamp)
+{
+	BloomxTable filter;
+
+	if (!stamp.exists || stamp.is_revoked)
+		return;
+	bloomx_table_open(&filter, tracker->filter, RowExclusiveLock, NULL);
+	insert_row(&filter, tracker->table, bloomx_random_number(), REVOCATION);
+	bloomx_publish_stamps(&filter);
+	bloomx_table_close(&filter);
+}
+
+/* Does a row trigger still have to come to a source that this cluster has never read? */
+bool
+bloomx_awaits_restore(Oid filter)
+{
+	const BloomxTracker *source = bloomx_source_tracker(filter);
+
+	return source &&
+		   !(source->triggers[BLOOMX_ON_INSERT] && source->triggers[BLOOMX_ON_UPDATE] &&
+			 source->triggers[BLOOMX_ON_DELETE]) &&
+		   !bloomx_stamp_of(bloomx_latest_stamps(filter, source->table), source->table)
+				.is_local;
 }

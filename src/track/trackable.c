@@ -14,32 +14,39 @@
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
 #include "utils/snapmgr.h"
-#include "utils/syscache.h"
 
+#include "catalog.h"
 #include "compat.h"
-#include "table/rows.h"
-#include "track/trackable.h"
+#include "statement.h"
+#include "track/source.h"
 
 #define LOAD_HINT "Fill a filter table from it with bloom_load()."
 
-/* The server keeps ON COMMIT to itself, so the event trigger notes it here. */
-static List *emptied_on_commit;
+/* The server keeps ON COMMIT to itself, so the event trigger notes the safe tables here. */
+static List *keeping_rows;
 
 void
-bloomx_note_emptied_on_commit(Oid table)
+bloomx_note_keeps_rows(Oid temporary_table)
 {
 	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
 
-	emptied_on_commit = lappend_oid(emptied_on_commit, table);
+	keeping_rows = lappend_oid(keeping_rows, temporary_table);
 	MemoryContextSwitchTo(caller);
 }
 
 /* Row triggers are not inherited, so rows of such a table would be missed. */
+bool
+bloomx_has_heirs(Oid source)
+{
+	return get_rel_relkind(source) == RELKIND_RELATION &&
+		   bloomx_catalog_rows(InheritsRelationId, InheritsParentIndexId,
+							   Anum_pg_inherits_inhparent, source, NULL) != NIL;
+}
+
 void
 bloomx_check_no_heirs(Oid source)
 {
-	if (get_rel_relkind(source) == RELKIND_RELATION &&
-		find_inheritance_children(source, NoLock) != NIL)
+	if (bloomx_has_heirs(source))
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("\"%s\" cannot be both tracked and inherited from",
 					   get_rel_name(source)),
@@ -66,7 +73,7 @@ bloomx_is_hypertable(Oid source)
 	Oid catalog_id =
 		get_relname_relid("hypertable", get_namespace_oid("_timescaledb_catalog", false));
 	Relation catalog = table_open(catalog_id, AccessShareLock);
-	Snapshot latest = bloomx_latest_snapshot(catalog_id, CurrentResourceOwner);
+	Snapshot latest = bloomx_latest_snapshot();
 	TableScanDesc scan = bloomx_table_beginscan(catalog, latest);
 	TupleTableSlot *row = table_slot_create(catalog, NULL);
 	bool found = false;
@@ -106,34 +113,66 @@ bloomx_check_trackable(Oid source)
 	bloomx_check_no_heirs(source);
 }
 
+/* CREATE TRIGGER passes over such a partition, which older snapshots still see and write.
+ */
+void
+bloomx_check_no_pending_detach(Oid source)
+{
+	List *leaving = bloomx_leaving_tables_of(source);
+
+	if (leaving != NIL)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("cannot change the tracking of \"%s\" while partition \"%s\" is being detached",
+					   get_rel_name(source), get_rel_name(linitial_oid(leaving))),
+				errhint(BLOOMX_FINALIZE_HINT));
+}
+
+/* A crash empties an unlogged table, and must then empty a filter that has its keys. */
+bool
+bloomx_needs_unlogged_filter(const BloomxTracker *source)
+{
+	ListCell *cell;
+
+	foreach (cell, source->mode == BLOOMX_COUNTS_ROWS ? bloomx_tables_of(source->table)
+													  : list_make1_oid(source->table))
+		if (bloomx_persistence_of(lfirst_oid(cell)) == RELPERSISTENCE_UNLOGGED)
+			return true;
+	return false;
+}
+
 /* Would a crash take away rows that the filter goes on counting? */
 bool
 bloomx_outlasts_table(const BloomxTracker *tracker)
 {
-	HeapTuple table = SearchSysCache1(RELOID, ObjectIdGetDatum(tracker->table));
+	return tracker->is_unlogged && tracker->mode == BLOOMX_COUNTS_ROWS &&
+		   bloomx_persistence_of(tracker->filter) == RELPERSISTENCE_PERMANENT;
+}
 
-	if (table == NULL)
-		return false;
+/* A row from before this transaction shows that commits do not empty the table. */
+static bool
+is_known_to_keep_rows(Oid table)
+{
+	Snapshot before = bloomx_latest_snapshot();
 
-	bool is_unlogged =
-		((Form_pg_class) GETSTRUCT(table))->relkind == RELKIND_RELATION &&
-		((Form_pg_class) GETSTRUCT(table))->relpersistence == RELPERSISTENCE_UNLOGGED;
-
-	ReleaseSysCache(table);
-	return is_unlogged && tracker->mode == BLOOMX_COUNTS_ROWS &&
-		   get_rel_persistence(tracker->filter) == RELPERSISTENCE_PERMANENT;
+	before->curcid = FirstCommandId;
+	if (!list_member_oid(keeping_rows, table) && bloomx_has_rows(table, before))
+		bloomx_note_keeps_rows(table);
+	UnregisterSnapshot(before);
+	return list_member_oid(keeping_rows, table);
 }
 
 /* Refuses a source or a partition that can be emptied without a trigger firing. */
 void
 bloomx_check_persistence(const BloomxTracker *tracker)
 {
-	if (list_member_oid(emptied_on_commit, tracker->table))
+	if (tracker->holds_rows &&
+		bloomx_persistence_of(tracker->table) == RELPERSISTENCE_TEMP &&
+		!is_known_to_keep_rows(tracker->table))
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("cannot track \"%s\"", get_rel_name(tracker->table)),
 				errdetail(
-					"ON COMMIT DELETE ROWS would empty the table but not its filter."),
-				errhint("Create it without that clause, and use TRUNCATE."));
+					"It may have ON COMMIT DELETE ROWS, which would empty the table but not its filter."),
+				errhint("Create it again without that clause, and use TRUNCATE."));
 	if (bloomx_outlasts_table(tracker))
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("filter table \"%s\" cannot count the rows of unlogged table \"%s\"",

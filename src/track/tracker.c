@@ -5,7 +5,6 @@
 #include "postgres.h"
 
 #include "access/genam.h"
-#include "access/htup_details.h"
 #include "access/table.h"
 #include "catalog/pg_depend.h"
 #include "catalog/pg_trigger.h"
@@ -15,39 +14,19 @@
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
-#include "utils/rel.h"
-#include "utils/syscache.h"
 
+#include "catalog.h"
 #include "compat.h"
-#include "symbols.h"
+#include "core/block.h"
+#include "rights.h"
 #include "track/key.h"
-#include "track/key_version.h"
 #include "track/tracker.h"
-
-/* Copies of the catalog rows of the triggers that have this OID in that column. */
-static List *
-trigger_rows(Oid index, AttrNumber column, Oid value)
-{
-	Relation catalog = table_open(TriggerRelationId, AccessShareLock);
-	List *rows = NIL;
-	ScanKeyData key;
-	HeapTuple row;
-
-	ScanKeyInit(&key, column, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(value));
-
-	SysScanDesc scan = systable_beginscan(catalog, index, true, NULL, 1, &key);
-
-	while ((row = systable_getnext(scan)) != NULL)
-		rows = lappend(rows, heap_copytuple(row));
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
-	return rows;
-}
 
 static List *
 triggers_on(Oid table)
 {
-	return trigger_rows(TriggerRelidNameIndexId, Anum_pg_trigger_tgrelid, table);
+	return bloomx_catalog_rows(TriggerRelationId, TriggerRelidNameIndexId,
+							   Anum_pg_trigger_tgrelid, table, NULL);
 }
 
 static Form_pg_trigger
@@ -168,6 +147,31 @@ take_truncate_trigger(List *trackers, HeapTuple row)
 			make_trigger(row);
 }
 
+/* Stamps store the version, so the way in which it is worked out must not change. */
+static void
+summarize(BloomxTracker *tracker)
+{
+	BloomxTrigger *const *triggers = tracker->triggers;
+	bool counts = tracker->mode == BLOOMX_COUNTS_ROWS;
+
+	tracker->holds_rows = get_rel_relkind(tracker->table) == RELKIND_RELATION;
+	tracker->is_unlogged = tracker->holds_rows && bloomx_persistence_of(tracker->table) ==
+													  RELPERSISTENCE_UNLOGGED;
+	tracker->fires = tracker->key && bloomx_always_fires(triggers[BLOOMX_ON_INSERT]) &&
+					 bloomx_always_fires(triggers[BLOOMX_ON_UPDATE]) &&
+					 (!counts || bloomx_always_fires(triggers[BLOOMX_ON_DELETE]));
+	tracker->is_complete =
+		tracker->fires && (!counts || !tracker->holds_rows ||
+						   bloomx_always_fires(triggers[BLOOMX_ON_TRUNCATE]));
+	for (int event = 0; event < (counts ? BLOOMX_BEFORE_TRUNCATE : BLOOMX_ON_DELETE);
+		 event++)
+		tracker->version = bloomx_mix(
+			tracker->version + (triggers[event] ? (uint64) triggers[event]->oid << 32 |
+													  triggers[event]->version
+												: 0));
+	tracker->version += tracker->key_version;
+}
+
 /* A BloomxTracker for each filter that the table feeds. */
 List *
 bloomx_trackers_on(Oid table)
@@ -198,6 +202,8 @@ bloomx_trackers_on(Oid table)
 	}
 	foreach (cell, rows)
 		take_truncate_trigger(trackers, lfirst(cell));
+	foreach (cell, trackers)
+		summarize(lfirst(cell));
 	return trackers;
 }
 
@@ -231,7 +237,7 @@ bloomx_all_trackers(void)
 BloomxTracker *
 bloomx_tracker_for(Oid table, Oid filter)
 {
-	return find_tracker(bloomx_trackers_on(table), filter);
+	return OidIsValid(table) ? find_tracker(bloomx_trackers_on(table), filter) : NULL;
 }
 
 static List *
@@ -266,7 +272,8 @@ bloomx_guard_of(Oid filter)
 static Oid
 source_by_trigger(Oid trigger, Oid filter)
 {
-	List *rows = trigger_rows(TriggerOidIndexId, Anum_pg_trigger_oid, trigger);
+	List *rows = bloomx_catalog_rows(TriggerRelationId, TriggerOidIndexId,
+									 Anum_pg_trigger_oid, trigger, NULL);
 	Form_pg_trigger form = rows != NIL ? form_of(linitial(rows)) : NULL;
 
 	return form && form->tgconstrrelid == filter && !OidIsValid(form->tgparentid) &&
@@ -275,9 +282,9 @@ source_by_trigger(Oid trigger, Oid filter)
 			   : InvalidOid;
 }
 
-/* The table that a filter tracks, or InvalidOid. */
-Oid
-bloomx_source_of(Oid filter)
+/* Some table, other than `except`, whose own triggers name the filter; or InvalidOid. */
+static Oid
+find_source(Oid filter, Oid except)
 {
 	Relation catalog = table_open(DependRelationId, AccessShareLock);
 	Oid source = InvalidOid;
@@ -292,21 +299,42 @@ bloomx_source_of(Oid filter)
 	SysScanDesc scan = systable_beginscan(catalog, DependReferenceIndexId, true, NULL,
 										  lengthof(keys), keys);
 
-	while (!OidIsValid(source) && (row = systable_getnext(scan)) != NULL)
+	while ((!OidIsValid(source) || source == except) &&
+		   (row = systable_getnext(scan)) != NULL)
 		if (((Form_pg_depend) GETSTRUCT(row))->classid == TriggerRelationId)
 			source = source_by_trigger(((Form_pg_depend) GETSTRUCT(row))->objid, filter);
 	systable_endscan(scan);
 	table_close(catalog, AccessShareLock);
-	return source;
+	return source != except ? source : InvalidOid;
+}
+
+/* The table that a filter tracks, or InvalidOid. */
+Oid
+bloomx_source_of(Oid filter)
+{
+	return find_source(filter, InvalidOid);
+}
+
+/* A dump of the source that is restored under another name has triggers for its filter. */
+void
+bloomx_check_only_source(const BloomxTracker *tracker)
+{
+	Oid other = find_source(tracker->filter, tracker->table);
+
+	if (OidIsValid(other))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("filter table \"%s\" cannot track both %s and %s",
+					   get_rel_name(tracker->filter), bloomx_qualified_name(other),
+					   bloomx_qualified_name(tracker->table)),
+				errhint(
+					"A copy of a tracked table must not have its triggers. Call bloom_track() to give it a filter of its own."));
 }
 
 /* The tracker on the filter's source, or NULL if it has none. */
 BloomxTracker *
 bloomx_source_tracker(Oid filter)
 {
-	Oid source = bloomx_source_of(filter);
-
-	return OidIsValid(source) ? bloomx_tracker_for(source, filter) : NULL;
+	return bloomx_tracker_for(bloomx_source_of(filter), filter);
 }
 
 /* The trigger may be NULL. */
@@ -316,33 +344,11 @@ bloomx_always_fires(const BloomxTrigger *trigger)
 	return trigger && trigger->enabled == TRIGGER_FIRES_ALWAYS;
 }
 
-/* Does every change to a row now reach the filter?  The tracker may be NULL. */
-bool
-bloomx_tracker_fires(const BloomxTracker *tracker)
+char *
+bloomx_describe_missing_trigger(Oid table)
 {
-	return tracker && tracker->key &&
-		   bloomx_always_fires(tracker->triggers[BLOOMX_ON_INSERT]) &&
-		   bloomx_always_fires(tracker->triggers[BLOOMX_ON_UPDATE]) &&
-		   (tracker->mode != BLOOMX_COUNTS_ROWS ||
-			bloomx_always_fires(tracker->triggers[BLOOMX_ON_DELETE]));
-}
-
-/* The same, and would a filter that counts the table's rows learn of a TRUNCATE too? */
-bool
-bloomx_tracker_is_complete(const BloomxTracker *tracker)
-{
-	return bloomx_tracker_fires(tracker) &&
-		   (tracker->mode != BLOOMX_COUNTS_ROWS ||
-			get_rel_relkind(tracker->table) != RELKIND_RELATION ||
-			bloomx_always_fires(tracker->triggers[BLOOMX_ON_TRUNCATE]));
-}
-
-static Oid
-owner_of(Oid table)
-{
-	HeapTuple row = SearchSysCacheCopy1(RELOID, ObjectIdGetDatum(table));
-
-	return row ? ((Form_pg_class) GETSTRUCT(row))->relowner : InvalidOid;
+	return psprintf("A trigger of bloomx on \"%s\" is missing, or does not always fire.",
+					get_rel_name(table));
 }
 
 /*
@@ -353,7 +359,7 @@ owner_of(Oid table)
 bool
 bloomx_is_owners_tracker(const BloomxTracker *tracker)
 {
-	return bloomx_tracker_fires(tracker) ||
-		   has_privs_of_role(owner_of(tracker->filter),
-							 owner_of(bloomx_source_of(tracker->filter)));
+	return tracker->fires ||
+		   has_privs_of_role(bloomx_owner_of(tracker->filter),
+							 bloomx_owner_of(bloomx_source_of(tracker->filter)));
 }

@@ -9,7 +9,7 @@
 
 #include "nodes/pg_list.h"
 
-#include "table/definition.h"
+#include "storage/table.h"
 
 typedef struct BloomxTrigger
 {
@@ -39,6 +39,11 @@ typedef struct BloomxTracker
 	Oid filter;
 	BloomxMode mode;
 	bool is_inherited;
+	bool holds_rows;  /* since the table is not partitioned */
+	bool is_unlogged; /* and so loses them in a crash */
+	bool fires;       /* so that every change to a row now reaches the filter */
+	bool is_complete; /* and so would a TRUNCATE, if the filter counts rows */
+	uint64 version;   /* changes with whatever could let a row past, or change its key */
 	bool lists_columns; /* as release 1.0 did; see upgrade.c */
 	double p;
 	Node *key;          /* on the table's columns; NULL if a needed trigger is gone */
@@ -54,9 +59,9 @@ extern BloomxTrigger *bloomx_guard_of(Oid filter);
 extern List *bloomx_all_trackers(void);
 extern bool bloomx_is_owners_tracker(const BloomxTracker *tracker);
 extern Oid bloomx_source_of(Oid filter);
+extern void bloomx_check_only_source(const BloomxTracker *tracker);
 extern BloomxTracker *bloomx_source_tracker(Oid filter);
 extern bool bloomx_always_fires(const BloomxTrigger *trigger);
-extern bool bloomx_tracker_fires(const BloomxTracker *tracker);
-extern bool bloomx_tracker_is_complete(const BloomxTracker *tracker);
+extern char *bloomx_describe_missing_trigger(Oid table);
 
 #endif

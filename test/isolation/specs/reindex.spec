@@ -1,4 +1,4 @@
-# A transaction writes its filter when it commits, which must not deadlock with REINDEX.
+# REINDEX waits for a writer of the source, whose commit must not deadlock with it.
 
 setup    { CREATE TABLE t (id integer); SELECT bloom_track('t', 'id'); }
 teardown { DROP TABLE t_id_bloom, t; }

@@ -75,7 +75,7 @@ permutation unique a_begin a_attach b_attach a_commit rows
 permutation unique a_begin a_attach b_attach a_rollback rows
 permutation unique b_repeatable a_attach b_attach b_commit rows
 
-# New queries leave out a partition as soon as DETACH CONCURRENTLY waits, so its keys are free.
+# The keys of a partition are free only once DETACH CONCURRENTLY has finished.
 permutation unique b_begin b_read a_detach c_old b_commit rows
 permutation unique b_begin b_other a_detach b_commit c_old rows
 

@@ -1,0 +1,38 @@
+\echo Use "ALTER EXTENSION bloomx UPDATE" to load this file. \quit
+
+-- The extension is trusted, so this script may run as a superuser in a schema
+-- that others can write to.  It therefore names the schema of every built-in
+-- function that it calls, and defines no function that looks names up later.
+
+DO $do$
+DECLARE
+    key_type text;
+BEGIN
+    FOREACH key_type IN ARRAY ARRAY['text', 'bigint', 'uuid', 'bytea'] LOOP
+        EXECUTE pg_catalog.replace($sql$
+ALTER FUNCTION bloom_remember_each(regclass, KEY[]) SUPPORT bloom_claim_support;
+ALTER FUNCTION bloom_forget_each(regclass, KEY[]) SUPPORT bloom_claim_support;
+$sql$, 'KEY', key_type);
+    END LOOP;
+END $do$;
+
+DROP EVENT TRIGGER bloom_track_ddl;
+CREATE EVENT TRIGGER bloom_track_ddl ON ddl_command_end
+    WHEN TAG IN ('ALTER TABLE', 'ALTER FOREIGN TABLE', 'ALTER TRIGGER', 'ALTER TYPE', 'CREATE TABLE', 'CREATE TABLE AS',
+                 'CREATE FOREIGN TABLE', 'CREATE SCHEMA', 'CREATE TRIGGER', 'REVOKE', 'SELECT INTO')
+    EXECUTE FUNCTION bloom_track_ddl();
+ALTER EVENT TRIGGER bloom_track_ddl ENABLE ALWAYS;
+COMMENT ON EVENT TRIGGER bloom_track_ddl IS 'keeps filter tables in step when a tracked table is altered';
+
+-- A source is read again if a function in its key has settings of its own.
+
+CREATE FUNCTION bloom_upgrade_table(oid) RETURNS void
+    AS 'MODULE_PATHNAME', 'bloomx_upgrade_table' LANGUAGE c STRICT;
+SELECT bloom_upgrade_table(c.oid)
+FROM pg_catalog.pg_class AS c
+JOIN pg_catalog.pg_attribute AS a ON a.attrelid OPERATOR(pg_catalog.=) c.oid
+WHERE c.relkind OPERATOR(pg_catalog.=) 'r'
+  AND a.attname OPERATOR(pg_catalog.=) 'filter'
+  AND a.atttypid OPERATOR(pg_catalog.=) 'bloom'::pg_catalog.regtype
+  AND NOT pg_catalog.pg_is_other_temp_schema(c.relnamespace);
+DROP FUNCTION bloom_upgrade_table(oid);

@@ -1,0 +1,51 @@
+/*
+ * calls.h
+ *	  What the SQL functions and the row triggers of filter tables share.
+ */
+#ifndef BLOOMX_CALLS_CALLS_H
+#define BLOOMX_CALLS_CALLS_H
+
+#include "keys/keys.h"
+#include "xact/claim.h"
+
+typedef struct BloomxCallSite
+{
+	const BloomxKeyKind *kind;
+	Node *key; /* the argument's expression, if it is known */
+
+	/* What was last found out, about which filter, and from which description of it. */
+	Oid filter;
+	uint64 invalidations;
+	List *field_types; /* NIL unless each key's fields must be read as these */
+	bool only_if_padded;
+	MemoryContext memory;
+} BloomxCallSite;
+
+/* call_site.c */
+extern BloomxCallSite *bloomx_call_site(FunctionCallInfo fcinfo);
+extern uint64_t bloomx_hash_key_for(BloomxCallSite *site, Oid filter, uint64 seed,
+									Datum key);
+extern BloomxKeyArray bloomx_hash_keys_for(BloomxCallSite *site, Oid filter, uint64 seed,
+										   Datum array);
+
+/* prepare.c */
+extern void bloomx_require_current(Oid filter);
+extern void bloomx_prepare_filter(BloomxHandle *handle, BloomxKeyType key_type);
+extern void bloomx_begin_changes(BloomxHandle *handle, BloomxKeyType key_type);
+extern void bloomx_check_may_claim(Oid relid, BloomxAction action);
+extern void bloomx_begin_claims(const BloomxClaimant *claimant, BloomxKeyType key_type);
+extern bool bloomx_count_row(const BloomxClaimant *row, uint64_t hash, bool is_unique);
+
+/* duplicate.c */
+extern void bloomx_report_duplicate(const BloomxTracker *tracker, const Datum *key,
+									uint64 hash) __attribute__((noreturn));
+extern void bloomx_report_duplicate_in(List *trackers, Snapshot snapshot, uint64 seed,
+									   uint64 hash) __attribute__((noreturn));
+
+/* lookup.c */
+extern List *bloomx_tables_with_key(FunctionCallInfo fcinfo, BloomxView *view);
+
+/* row_triggers.c */
+extern void bloomx_report_trigger_misuse(void) __attribute__((noreturn));
+
+#endif

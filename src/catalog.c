@@ -1,0 +1,142 @@
+/*
+ * catalog.c
+ *	  Lookups in the catalog that the server has no function for.  None locks a table.
+ */
+#include "postgres.h"
+
+#include "access/genam.h"
+#include "access/table.h"
+#include "access/xact.h"
+#include "catalog/pg_class.h"
+#include "catalog/pg_language.h"
+#include "catalog/pg_proc.h"
+#include "utils/builtins.h"
+#include "utils/fmgroids.h"
+#include "utils/snapmgr.h"
+#include "utils/syscache.h"
+
+#include "catalog.h"
+#include "compat.h"
+
+/* Copies of the rows with that OID in that column.  Index and snapshot are optional. */
+List *
+bloomx_catalog_rows(Oid catalog, Oid index, AttrNumber column, Oid value,
+					Snapshot snapshot)
+{
+	Relation relation = table_open(catalog, AccessShareLock);
+	List *rows = NIL;
+	ScanKeyData key;
+
+	ScanKeyInit(&key, column, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(value));
+
+	SysScanDesc scan =
+		systable_beginscan(relation, index, OidIsValid(index), snapshot, 1, &key);
+
+	for (HeapTuple row; (row = systable_getnext(scan)) != NULL;)
+		rows = lappend(rows, heap_copytuple(row));
+	systable_endscan(scan);
+	table_close(relation, AccessShareLock);
+	return rows;
+}
+
+/*
+ * Is the table there, for a caller who has seen its creator's commit?  The cache learns
+ * of a commit only afterwards, so a miss is checked in the catalog.
+ */
+bool
+bloomx_table_exists(Oid relid)
+{
+	if (SearchSysCacheExists1(RELOID, ObjectIdGetDatum(relid)))
+		return true;
+	InvalidateCatalogSnapshot();
+	return bloomx_catalog_rows(RelationRelationId, ClassOidIndexId, Anum_pg_class_oid,
+							   relid, NULL) != NIL;
+}
+
+static FormData_pg_class
+class_row(Oid relid)
+{
+	HeapTuple row = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
+	FormData_pg_class form = {0};
+
+	if (row)
+	{
+		memcpy(&form, GETSTRUCT(row), CLASS_TUPLE_SIZE);
+		ReleaseSysCache(row);
+	}
+	return form;
+}
+
+/* This and the next give 0 for a table that has just been dropped. */
+char
+bloomx_persistence_of(Oid relid)
+{
+	return class_row(relid).relpersistence;
+}
+
+Oid
+bloomx_owner_of(Oid relid)
+{
+	return class_row(relid).relowner;
+}
+
+/* Has our own transaction written the object's row? */
+bool
+bloomx_is_changed_by_us(int cache, Oid object)
+{
+	HeapTuple row = SearchSysCacheCopy1(cache, ObjectIdGetDatum(object));
+
+	return row &&
+		   TransactionIdIsCurrentTransactionId(HeapTupleHeaderGetXmin(row->t_data));
+}
+
+/*
+ * The symbol of a function in C that is not built in, or NULL.  bloomx's functions have no
+ * fixed OIDs, and are known by these.  Only a superuser can declare a function with one.
+ */
+char *
+bloomx_symbol_of(Oid function)
+{
+	HeapTuple tuple = function >= FirstNormalObjectId
+						  ? SearchSysCache1(PROCOID, ObjectIdGetDatum(function))
+						  : NULL;
+	char *symbol = NULL;
+
+	if (!HeapTupleIsValid(tuple))
+		return NULL;
+	if (((Form_pg_proc) GETSTRUCT(tuple))->prolang == ClanguageId)
+		symbol = TextDatumGetCString(
+			SysCacheGetAttr(PROCOID, tuple, Anum_pg_proc_prosrc, &(bool){false}));
+	ReleaseSysCache(tuple);
+	return symbol;
+}
+
+/* Is this the SQL function, of any key type, that the C symbol implements? */
+bool
+bloomx_function_is(Oid function, const char *symbol)
+{
+	const char *own = bloomx_symbol_of(function);
+
+	return own && strcmp(own, symbol) == 0;
+}
+
+/* The OID of bloomx's function with that name and those arguments, or InvalidOid. */
+Oid
+bloomx_find_function(Oid schema, const char *name, const char *symbol, const Oid *types,
+					 int count)
+{
+	Oid function =
+		GetSysCacheOid3(PROCNAMEARGSNSP, Anum_pg_proc_oid, CStringGetDatum(name),
+						PointerGetDatum(buildoidvector(types, count)),
+						ObjectIdGetDatum(schema));
+
+	return bloomx_function_is(function, symbol) ? function : InvalidOid;
+}
+
+void
+bloomx_report_old_extension(void)
+{
+	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("extension \"bloomx\" is older than its library"),
+			errhint("Run ALTER EXTENSION bloomx UPDATE."));
+}

@@ -1,0 +1,244 @@
+/*
+ * catch_up.c
+ *	  Reading just those of a source's tables that the filter may be wrong about.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "miscadmin.h"
+#include "storage/lmgr.h"
+#include "utils/inval.h"
+#include "utils/snapmgr.h"
+
+#include "calls/calls.h"
+#include "catalog.h"
+#include "ddl/ddl.h"
+#include "track/key.h"
+#include "xact/serializable.h"
+
+typedef struct Counting
+{
+	BloomxKeyType key_type;
+	BloomxClaimant row;
+	bool is_unique;
+	bool has_duplicate;
+	uint64 duplicate;
+} Counting;
+
+static void
+count_keys(const uint64_t *hashes, size_t count, void *arg)
+{
+	Counting *counting = arg;
+
+	for (size_t i = 0; i < count && !counting->has_duplicate; i++)
+	{
+		bloomx_begin_changes(counting->row.handle, counting->key_type);
+		counting->row.command = GetCurrentCommandId(true);
+		counting->has_duplicate =
+			!bloomx_count_row(&counting->row, hashes[i], counting->is_unique);
+		counting->duplicate = hashes[i];
+	}
+}
+
+/*
+ * DROP TABLE leaves a stamp behind, which the next change to the partitions clears away.
+ * Two transactions that both did so would wait for each other's deletions.
+ */
+static void
+delete_leftover_stamps(BloomxTable *filter)
+{
+	ListCell *cell;
+
+	if (!bloomx_try_lock(filter->relid, BLOOMX_LOCK_MARKERS, ExclusiveLock))
+		return;
+	bloomx_table_refresh(filter);
+	foreach (cell, bloomx_read_stamps(filter, InvalidOid))
+		if (!bloomx_table_exists(((BloomxStamp *) lfirst(cell))->table))
+			bloomx_delete_stamps(filter, ((BloomxStamp *) lfirst(cell))->table);
+}
+
+/*
+ * Counts the rows of some partitions anew, as if they had just been inserted.  Each gets
+ * a new number, which ends whatever was counted under its old one.  Their writers are
+ * kept out, and those of other partitions go on.  The stamps come first, since a unique
+ * filter must be current to check a key.
+ */
+void
+bloomx_read_partitions(Oid filter, List *trackers)
+{
+	BloomxHandle *handle = bloomx_handle(filter);
+	BloomxKeyType key_type =
+		bloomx_kind_of(((BloomxTracker *) linitial(trackers))->key)->key_type;
+	uint64 *numbers = palloc(list_length(trackers) * sizeof(uint64));
+	BloomxTable table;
+	ListCell *cell;
+
+	foreach (cell, trackers)
+		LockRelationOid(((BloomxTracker *) lfirst(cell))->table, ShareLock);
+	bloomx_prepare_filter(handle, key_type);
+
+	/* A repair that is under way would count these rows too, or replace our stamps. */
+	bloomx_lock(filter, BLOOMX_LOCK_REPAIR, ShareLock);
+	bloomx_table_open(&table, filter, RowExclusiveLock, NULL);
+	bloomx_table_refresh(&table);
+	foreach (cell, trackers)
+	{
+		Assert(((BloomxTracker *) lfirst(cell))->is_inherited);
+		bloomx_write_stamp(&table, lfirst(cell),
+						   numbers[foreach_current_index(cell)] = bloomx_random_number(),
+						   BLOOMX_CURRENT);
+	}
+	delete_leftover_stamps(&table);
+	bloomx_publish_stamps(&table);
+	bloomx_prepare_filter(handle, key_type);
+	foreach (cell, trackers)
+	{
+		uint64 seed = handle->description.layout.seed;
+		Counting counting =
+			{.key_type = key_type,
+			 .row = {.handle = handle,
+					 .action = BLOOMX_INSERT_ROW,
+					 .partition =
+						 bloomx_partition_number(lfirst(cell),
+												 numbers[foreach_current_index(cell)])},
+			 .is_unique = handle->description.is_unique};
+
+		bloomx_read_table(lfirst(cell), table.snapshot, seed, count_keys, &counting);
+		if (counting.has_duplicate)
+			bloomx_report_duplicate_in(list_make1(lfirst(cell)), table.snapshot, seed,
+									   counting.duplicate);
+	}
+	bloomx_check_readers(&table, NULL);
+	bloomx_table_close(&table);
+}
+
+static bool
+is_changed_by_us(const BloomxTracker *tracker)
+{
+	for (int event = 0; event < BLOOMX_EVENTS; event++)
+		if (tracker->triggers[event] &&
+			TransactionIdIsCurrentTransactionId(tracker->triggers[event]->version))
+			return true;
+	return false;
+}
+
+/*
+ * The trackers, among a table and its partitions, whose rows can and must be read.
+ *
+ * A trigger that we have disabled revokes its stamp.  It keeps its version if we stamped
+ * it too.  And a probe that takes no lock on the table could see our commit, with rows
+ * that got past the trigger, before our invalidation reaches it.
+ */
+static List *
+find_behind(const BloomxTracker *source, Oid table, List *stamps, bool *all_fire)
+{
+	List *behind = NIL;
+	ListCell *cell;
+
+	*all_fire = true;
+	foreach (cell, bloomx_tables_of(table))
+	{
+		BloomxTracker *tracker = bloomx_tracker_for(lfirst_oid(cell), source->filter);
+		BloomxStamp stamp = bloomx_stamp_of(stamps, lfirst_oid(cell));
+
+		*all_fire &= tracker && tracker->is_complete;
+		if (tracker && !tracker->is_complete && is_changed_by_us(tracker))
+			bloomx_revoke_stamp(tracker, stamp);
+		if (tracker && tracker->is_complete &&
+			bloomx_stamp_state(stamp, tracker) != BLOOMX_CURRENT &&
+			(tracker->is_inherited || tracker->table == source->table))
+			behind = lappend(behind, tracker);
+	}
+	return behind;
+}
+
+/*
+ * The same for all the source's tables.  They are not locked, so one that seems to lack
+ * its triggers may just have been dropped or detached.
+ */
+static List *
+find_all_behind(const BloomxTracker *source, bool *all_fire)
+{
+	for (;;)
+	{
+		CHECK_FOR_INTERRUPTS();
+		AcceptInvalidationMessages();
+
+		List *tables = bloomx_tables_of(source->table);
+		List *behind =
+			find_behind(source, source->table,
+						bloomx_latest_stamps(source->filter, InvalidOid), all_fire);
+
+		if (*all_fire || equal(tables, bloomx_tables_of(source->table)))
+			return behind;
+	}
+}
+
+static bool
+are_new_and_empty(List *trackers, List *stamps)
+{
+	Snapshot latest = bloomx_latest_snapshot();
+	bool all_are = true;
+	ListCell *cell;
+
+	foreach (cell, trackers)
+		all_are &=
+			!bloomx_stamp_of(stamps, ((BloomxTracker *) lfirst(cell))->table).exists &&
+			!bloomx_has_rows(((BloomxTracker *) lfirst(cell))->table, latest);
+	UnregisterSnapshot(latest);
+	return all_are;
+}
+
+/* Reads whichever of a table and its partitions the filter may be wrong about. */
+void
+bloomx_catch_up(Oid table, Oid filter)
+{
+	/* The command that calls us may not have made its own changes visible yet. */
+	CommandCounterIncrement();
+
+	const BloomxTracker *source = bloomx_source_tracker(filter);
+	bool all_fire;
+	ListCell *cell;
+
+	if (source == NULL || source->lists_columns)
+		return;
+
+	List *stamps = bloomx_latest_stamps(filter, InvalidOid);
+
+	/* Without stamps, the first one would make every other table count as missed. */
+	if (stamps == NIL)
+		table = source->table;
+	bloomx_install_truncate_triggers(table, filter);
+
+	List *behind = find_behind(source, table, stamps, &all_fire);
+
+	/* Keys can be checked only against all the others, so the last table takes the rest
+	 * along. */
+	if (bloomx_is_unique(filter) && !(all_fire && are_new_and_empty(behind, stamps)))
+	{
+		bloomx_lock(filter, BLOOMX_LOCK_TRIGGERS, ExclusiveLock);
+		behind = all_fire ? find_all_behind(source, &all_fire) : NIL;
+		behind = all_fire ? behind : NIL;
+	}
+	foreach (cell, behind)
+		bloomx_check_not_writing(((BloomxTracker *) lfirst(cell))->table);
+	if (behind != NIL && ((BloomxTracker *) linitial(behind))->table == source->table)
+		bloomx_read_source(linitial(behind), BLOOMX_REPAIR);
+	else if (behind != NIL)
+		bloomx_read_partitions(filter, behind);
+}
+
+/* The counts of a detached table are dead already.  Without its stamps, folds drop them. */
+void
+bloomx_release_partition(Oid table, Oid filter)
+{
+	BloomxTable opened;
+	ListCell *cell;
+
+	bloomx_lock(filter, BLOOMX_LOCK_REPAIR, ShareLock);
+	bloomx_table_open(&opened, filter, RowExclusiveLock, NULL);
+	foreach (cell, bloomx_tables_of(table))
+		bloomx_delete_stamps(&opened, lfirst_oid(cell));
+	bloomx_publish_stamps(&opened);
+	bloomx_table_close(&opened);
+}

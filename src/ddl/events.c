@@ -1,0 +1,404 @@
+/*
+ * events.c
+ *	  The event triggers, which keep a tracker current through changes to its tables.
+ *
+ * No answer depends on it: where it does not run, the tracker is found to be stale.  It
+ * has only the command's names to go by, and with a concurrent rename those may not be
+ * what the command checked.  So it does only what is right for any table at any time.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/namespace.h"
+#include "catalog/pg_inherits.h"
+#include "commands/event_trigger.h"
+#include "executor/spi.h"
+#include "miscadmin.h"
+#include "nodes/makefuncs.h"
+#include "parser/parse_type.h"
+#include "storage/lmgr.h"
+#include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
+#include "utils/syscache.h"
+
+#include "calls/calls.h"
+#include "catalog.h"
+#include "compat.h"
+#include "ddl/ddl.h"
+#include "track/key.h"
+
+static Oid
+table_named(const RangeVar *name)
+{
+	return RangeVarGetRelid(name, NoLock, true);
+}
+
+/* A new table need not be the first of its name in the search path. */
+static Oid
+table_created(const RangeVar *name)
+{
+	return get_relname_relid(name->relname, RangeVarGetCreationNamespace(name));
+}
+
+static void
+catch_up(Oid table)
+{
+	ListCell *cell;
+
+	foreach (cell, bloomx_trackers_on(table))
+		bloomx_catch_up(table, ((BloomxTracker *) lfirst(cell))->filter);
+}
+
+/* A plain ENABLE TRIGGER would leave out logical replication.  A restore ends with one. */
+static void
+follow_enabling(Oid table)
+{
+	ListCell *cell;
+
+	bloomx_enable_tracker(table, InvalidOid, BLOOMX_ENABLE_IF_ENABLED);
+	foreach (cell, bloomx_trackers_on(table))
+	{
+		const BloomxTracker *tracker = lfirst(cell);
+
+		if (!bloomx_is_owners_tracker(tracker) || bloomx_upgrade_if_restored(tracker))
+			continue;
+		if (!tracker->is_inherited)
+			bloomx_tie_statement_triggers(tracker);
+		bloomx_enable_tracker(table, tracker->filter, BLOOMX_ENABLE_IF_ENABLED);
+		bloomx_catch_up(table, tracker->filter);
+	}
+}
+
+/* A restore with --disable-triggers must not get rows past a tracked filter's guard. */
+static void
+follow_trigger_change(Oid table, bool is_enabling)
+{
+	const BloomxTrigger *guard = bloomx_guard_of(table);
+	bool must_fire = guard && OidIsValid(bloomx_source_of(table));
+
+	if (must_fire && guard->enabled != TRIGGER_FIRES_ALWAYS &&
+		guard->enabled != TRIGGER_FIRES_ON_ORIGIN)
+		ereport(NOTICE,
+				errmsg("trigger \"%s\" of tracked filter table \"%s\" stays enabled",
+					   guard->name, get_rel_name(table)),
+				errdetail(
+					"It keeps the filter from taking keys that its source does not have."));
+	bloomx_enable_trigger(table, guard,
+						  must_fire ? BLOOMX_ENABLE_ALL : BLOOMX_ENABLE_IF_ENABLED);
+	if (is_enabling)
+		follow_enabling(table);
+	else
+		catch_up(table);
+}
+
+/* The second table of a restore is refused.  The first may still be getting its rows. */
+static void
+follow_new_trigger(const BloomxTracker *source)
+{
+	bloomx_check_only_source(source);
+	if (bloomx_is_unique(source->filter) && bloomx_awaits_restore(source->filter))
+		bloomx_lock_for_session(source->filter, BLOOMX_LOCK_RESTORE);
+}
+
+static void
+for_own_trackers(Oid table, void (*action)(const BloomxTracker *tracker))
+{
+	ListCell *cell;
+
+	foreach (cell, bloomx_trackers_on(table))
+		if (!((BloomxTracker *) lfirst(cell))->is_inherited)
+			action(lfirst(cell));
+}
+
+/* A generated column has changed, in the table and in its partitions. */
+static void
+follow_rewrite(Oid table)
+{
+	ListCell *cell;
+
+	foreach (cell, bloomx_tables_of(table))
+		catch_up(lfirst_oid(cell));
+}
+
+/* Like an insert, rows that are attached must be checked now or be refused. */
+static void
+follow_attachment(Oid table)
+{
+	ListCell *cell, *member;
+
+	catch_up(table);
+	foreach (cell, bloomx_trackers_on(table))
+	{
+		Oid filter = ((BloomxTracker *) lfirst(cell))->filter;
+
+		if (!bloomx_is_unique(filter))
+			continue;
+
+		Snapshot latest = bloomx_latest_snapshot();
+
+		foreach (member, bloomx_tables_of(table))
+			if (bloomx_has_rows(lfirst_oid(member), latest))
+			{
+				bloomx_require_current(filter);
+				break;
+			}
+		UnregisterSnapshot(latest);
+	}
+}
+
+static void
+follow_detachment(Oid table)
+{
+	ListCell *cell;
+
+	if (!OidIsValid(table) || get_rel_relispartition(table))
+		return;
+	foreach (cell, bloomx_trackers_on(table))
+	{
+		const BloomxTracker *tracker = lfirst(cell);
+
+		if (tracker->is_inherited && tracker->mode == BLOOMX_COUNTS_ROWS)
+			bloomx_release_partition(table, tracker->filter);
+	}
+	bloomx_drop_inherited_triggers(table);
+}
+
+/* The trackers whose filter or table this is. */
+static List *
+trackers_involving(Oid table)
+{
+	Oid source = bloomx_source_of(table);
+
+	return OidIsValid(source) ? bloomx_complete_trackers(source, table)
+							  : bloomx_trackers_on(table);
+}
+
+/* If a crash could have emptied a table and not its filter, no change may hide that.  No
+ * crash has come since we made it unlogged ourselves. */
+static void
+before_persistence(const AlterTableStmt *statement)
+{
+	ListCell *command, *cell;
+
+	foreach (command, statement->cmds)
+		foreach (cell,
+				 lfirst_node(AlterTableCmd, command)->subtype == AT_SetLogged ||
+						 lfirst_node(AlterTableCmd, command)->subtype == AT_SetUnLogged
+					 ? trackers_involving(table_named(statement->relation))
+					 : NIL)
+		{
+			const BloomxTracker *tracker = lfirst(cell);
+
+			if (bloomx_outlasts_table(tracker) &&
+				!bloomx_is_changed_by_us(RELOID, tracker->table))
+				bloomx_revoke_stamp(tracker,
+									bloomx_stamp_of(bloomx_latest_stamps(tracker->filter,
+																		 tracker->table),
+													tracker->table));
+		}
+}
+
+static void
+follow_persistence(Oid table)
+{
+	ListCell *cell;
+
+	for_own_trackers(table, bloomx_copy_persistence);
+	foreach (cell, trackers_involving(table))
+		bloomx_check_persistence(lfirst(cell));
+}
+
+/*
+ * A rename keeps writers out, since until it commits they would add keys with the old
+ * label.  An added label matters only if the server has had to renumber the others.
+ */
+static void
+follow_new_label(Oid type, bool is_rename)
+{
+	LOCKMODE lock = is_rename ? ShareLock : AccessShareLock;
+	ListCell *cell;
+
+	foreach (cell, bloomx_all_trackers())
+	{
+		const BloomxTracker *tracker = lfirst(cell);
+
+		if (!list_member_oid(bloomx_enums_in(tracker->key), type) ||
+			isOtherTempNamespace(get_rel_namespace(tracker->table)))
+			continue;
+		LockRelationOid(tracker->table, lock);
+		find_all_inheritors(tracker->table, lock, NULL);
+		bloomx_catch_up(tracker->table, tracker->filter);
+	}
+}
+
+/* Refuses a table that has come to inherit from a tracked one. */
+static void
+check_parents(Oid table)
+{
+	ListCell *cell;
+
+	foreach (cell, bloomx_catalog_rows(InheritsRelationId, InheritsRelidSeqnoIndexId,
+									   Anum_pg_inherits_inhrelid, table, NULL))
+	{
+		Oid parent = ((Form_pg_inherits) GETSTRUCT((HeapTuple) lfirst(cell)))->inhparent;
+
+		if (bloomx_trackers_on(parent) != NIL)
+			bloomx_check_no_heirs(parent);
+	}
+}
+
+static void
+follow_alteration(Oid table, const AlterTableCmd *command)
+{
+	switch (command->subtype)
+	{
+		case AT_EnableTrig:
+		case AT_EnableAlwaysTrig:
+		case AT_EnableReplicaTrig:
+		case AT_EnableTrigAll:
+		case AT_EnableTrigUser:
+			follow_trigger_change(table, true);
+			break;
+		case AT_DisableTrig:
+		case AT_DisableTrigAll:
+		case AT_DisableTrigUser:
+			follow_trigger_change(table, false);
+			break;
+		case AT_AttachPartition:
+			follow_attachment(table_named(castNode(PartitionCmd, command->def)->name));
+			break;
+		case AT_DetachPartition:
+		case AT_DetachPartitionFinalize:
+			follow_detachment(table_named(castNode(PartitionCmd, command->def)->name));
+			break;
+		case AT_SetLogged:
+		case AT_SetUnLogged:
+			follow_persistence(table);
+			break;
+		case AT_ChangeOwner:
+			for_own_trackers(table, bloomx_copy_owner);
+			break;
+		case AT_AddInherit:
+			check_parents(table);
+			break;
+		default:
+			if (command->subtype == AT_DropExpression ||
+				bloomx_is_set_expression(command->subtype))
+				follow_rewrite(table);
+	}
+}
+
+/* A command that IF NOT EXISTS has skipped says nothing of the table that is there. */
+static void
+follow_on_commit(Oid table, OnCommitAction action, bool may_be_skipped)
+{
+	if (action == ONCOMMIT_DELETE_ROWS ||
+		bloomx_persistence_of(table) != RELPERSISTENCE_TEMP)
+		return;
+	SPI_connect();
+	if (!may_be_skipped ||
+		(SPI_execute("SELECT FROM pg_catalog.pg_event_trigger_ddl_commands()", true, 1) ==
+			 SPI_OK_SELECT &&
+		 SPI_processed > 0))
+		bloomx_note_keeps_rows(table);
+	SPI_finish();
+}
+
+static void
+follow_creation(const CreateStmt *creation, Oid table)
+{
+	follow_on_commit(table, creation->oncommit, creation->if_not_exists);
+	if (creation->partbound)
+		catch_up(table);
+	else if (creation->inhRelations != NIL)
+		check_parents(table);
+}
+
+static void
+follow_new_schema(const CreateSchemaStmt *creation)
+{
+	Oid schema =
+		get_namespace_oid(creation->schemaname ? creation->schemaname
+											   : get_rolespec_name(creation->authrole),
+						  true);
+	ListCell *cell;
+
+	foreach (cell, creation->schemaElts)
+		if (IsA(lfirst(cell), CreateStmt))
+			follow_creation(lfirst(cell), get_relname_relid(((CreateStmt *) lfirst(cell))
+																->relation->relname,
+															schema));
+}
+
+static void
+follow(Node *statement, Oid extension_schema)
+{
+	ListCell *cell;
+
+	if (IsA(statement, AlterTableStmt))
+	{
+		Oid table = table_named(((AlterTableStmt *) statement)->relation);
+
+		bloomx_check_still_filter(table);
+		bloomx_after_retyping((AlterTableStmt *) statement);
+		foreach (cell, ((AlterTableStmt *) statement)->cmds)
+			if (OidIsValid(table))
+				follow_alteration(table, lfirst(cell));
+	}
+	else if (IsA(statement, CreateStmt) || IsA(statement, CreateForeignTableStmt))
+		follow_creation((CreateStmt *) statement,
+						table_created(((CreateStmt *) statement)->relation));
+	else if (IsA(statement, CreateSchemaStmt))
+		follow_new_schema((CreateSchemaStmt *) statement);
+	else if (IsA(statement, CreateTableAsStmt))
+		follow_on_commit(table_created(((CreateTableAsStmt *) statement)->into->rel),
+						 ((CreateTableAsStmt *) statement)->into->onCommit,
+						 ((CreateTableAsStmt *) statement)->if_not_exists);
+	else if (IsA(statement, CreateTrigStmt) && ((CreateTrigStmt *) statement)->constrrel)
+		for_own_trackers(table_named(((CreateTrigStmt *) statement)->relation),
+						 follow_new_trigger);
+	else if (IsA(statement, AlterEnumStmt))
+		follow_new_label(typenameTypeId(NULL,
+										makeTypeNameFromNameList(
+											((AlterEnumStmt *) statement)->typeName)),
+						 ((AlterEnumStmt *) statement)->oldVal != NULL);
+	else if (IsA(statement, GrantStmt) && !((GrantStmt *) statement)->is_grant)
+		bloomx_warn_of_revocation(extension_schema);
+	else if (IsA(statement, RenameStmt) &&
+			 ((RenameStmt *) statement)->renameType == OBJECT_COLUMN)
+		bloomx_check_still_filter(table_named(((RenameStmt *) statement)->relation));
+	else if (IsA(statement, RenameStmt) &&
+			 ((RenameStmt *) statement)->renameType == OBJECT_TRIGGER)
+		catch_up(table_named(((RenameStmt *) statement)->relation));
+}
+
+PG_FUNCTION_INFO_V1(bloomx_track_ddl);
+Datum
+bloomx_track_ddl(PG_FUNCTION_ARGS)
+{
+	const EventTriggerData *event = (EventTriggerData *) fcinfo->context;
+
+	if (!CALLED_AS_EVENT_TRIGGER(fcinfo))
+		ereport(ERROR, errcode(ERRCODE_E_R_I_E_EVENT_TRIGGER_PROTOCOL_VIOLATED),
+				errmsg("function is only for the event trigger of bloomx"));
+
+	/* pg_upgrade restores the schema while the tables' files are still to come. */
+	if (IsBinaryUpgrade)
+		PG_RETURN_VOID();
+
+	/* DETACH CONCURRENTLY ends in a transaction of its own, with no snapshot. */
+	PushActiveSnapshot(GetTransactionSnapshot());
+	if (strcmp(event->event, "ddl_command_end") == 0)
+		follow(event->parsetree, get_func_namespace(fcinfo->flinfo->fn_oid));
+	else
+	{
+		bloomx_check_command(event->parsetree);
+		if (IsA(event->parsetree, AlterTableStmt))
+		{
+			before_persistence((AlterTableStmt *) event->parsetree);
+			bloomx_before_retyping((AlterTableStmt *) event->parsetree);
+		}
+	}
+	PopActiveSnapshot();
+	PG_RETURN_VOID();
+}

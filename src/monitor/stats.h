@@ -1,0 +1,41 @@
+/*
+ * stats.h
+ *	  The counters of the view bloom_stats.
+ */
+#ifndef BLOOMX_MONITOR_STATS_H
+#define BLOOMX_MONITOR_STATS_H
+
+#include "datatype/timestamp.h"
+#include "nodes/pg_list.h"
+
+#include "shared_memory.h"
+
+/* In the order of the view's columns. */
+typedef enum BloomxCounter
+{
+	BLOOMX_COUNT_PROBES,
+	BLOOMX_COUNT_FOUND,
+	BLOOMX_COUNT_REMEMBERED,
+	BLOOMX_COUNT_SKIPPED,
+	BLOOMX_COUNT_VIOLATIONS,
+	BLOOMX_COUNT_WAITS,
+	BLOOMX_COUNT_FOLDS,
+	BLOOMX_COUNT_FROM_COPY,
+	BLOOMX_COUNT_IN_PLACE,
+	BLOOMX_COUNTERS
+} BloomxCounter;
+
+typedef struct BloomxStats
+{
+	int64 counts[BLOOMX_COUNTERS];
+	TimestampTz since; /* 0 if nothing has been counted */
+} BloomxStats;
+
+extern BloomxSharedPart bloomx_stats_part;
+
+extern void bloomx_stats_add(Oid relid, int64 *counts);
+extern BloomxStats bloomx_stats_read(Oid relid);
+extern void bloomx_stats_reset(Oid relid);
+extern List *bloomx_tables_with_stats(void);
+
+#endif

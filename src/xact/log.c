@@ -1,0 +1,102 @@
+/*
+ * log.c
+ *	  Writing a transaction's changes to the log.
+ *
+ * A transaction appends one run, however many keys it has, unless they outgrow its memory
+ * or its share of the claim table.  It has had a writer's lock since its first change, so
+ * its commit, which no statement_timeout covers, waits for nothing but other appends.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "utils/memutils.h"
+
+#include "xact/claim_table.h"
+#include "xact/log.h"
+#include "xact/serializable.h"
+
+/* Reading the log to consider upkeep would double the cost of a small commit. */
+#define SMALL_RUN_HASHES 64
+#define SMALL_RUNS_BETWEEN_UPKEEP 4
+
+/* Leaves the batch sorted and summed. */
+static void
+append(BloomxHandle *handle, const BloomxTable *table, const BloomxLayout *layout,
+	   BloomxBatch *batch)
+{
+	BloomxCounts *counts = &batch->counts;
+
+	*counts = bloomx_sorted_routes(layout, *counts);
+	if (bloomx_phase == BLOOMX_COMMITTING)
+		bloomx_counts_prune(counts, NULL);
+	if (counts->size == 0)
+		return;
+	bloomx_lock(handle->relid, BLOOMX_LOCK_APPEND, ExclusiveLock);
+
+	int64 entry = bloomx_next_log_entry(table);
+
+	bloomx_insert_counts(table, BLOOMX_HEAD, entry, layout->key_type, counts,
+						 batch->command);
+	bloomx_unlock(handle->relid, BLOOMX_LOCK_APPEND, ExclusiveLock);
+	bloomx_routes_to_hashes(layout, counts->hashes, counts->size);
+	handle->needs_upkeep |= counts->size > SMALL_RUN_HASHES ||
+							entry / BLOOMX_LOG_KINDS % SMALL_RUNS_BETWEEN_UPKEEP == 0;
+	handle->has_written_early |= bloomx_phase == BLOOMX_RUNNING;
+}
+
+static void
+write_pending(BloomxHandle *handle)
+{
+	MemoryContext caller =
+		MemoryContextSwitchTo(AllocSetContextCreate(CurrentMemoryContext, "bloomx log",
+													ALLOCSET_DEFAULT_SIZES));
+	List *batches = bloomx_pending_batches(handle->pending, bloomx_phase);
+	BloomxHead head = {.has_metadata = true, .layout = handle->description.layout};
+	bool knows_layout =
+		handle->description.is_read && head.layout.key_type != BLOOMX_KEY_NONE;
+	BloomxTable table = {0};
+	ListCell *cell;
+
+	/* We may have dropped or truncated the table since the changes were made. */
+	if (batches != NIL && (knows_layout || bloomx_is_filter_table(handle->relid)))
+	{
+		bloomx_table_open(&table, handle->relid, RowExclusiveLock, NULL);
+		if (!knows_layout)
+			bloomx_read_head(&head, &table, BLOOMX_NO_LOG);
+		foreach (cell, head.has_metadata ? batches : NIL)
+			append(handle, &table, &head.layout, lfirst(cell));
+
+		/* The changes leave the pending ones, so the next lookup must see their run. */
+		CommandCounterIncrement();
+	}
+	bloomx_pending_written(handle->pending);
+
+	/* The runs have been counted by now, so a reader that we miss here will find them. */
+	foreach (cell, table.relation ? batches : NIL)
+		bloomx_check_readers(&table, &((BloomxBatch *) lfirst(cell))->counts);
+	if (table.relation)
+		bloomx_table_close(&table);
+	MemoryContextDelete(MemoryContextSwitchTo(caller));
+}
+
+/* Moves the pending changes of all tables to their logs, and releases what keys it can. */
+void
+bloomx_write_all_pending(void)
+{
+	ListCell *cell;
+
+	foreach (cell, bloomx_handles)
+		if (((BloomxHandle *) lfirst(cell))->pending)
+			write_pending(lfirst(cell));
+	bloomx_note_keys_written();
+}
+
+/* Writes the pending changes if there are too many, or if the commit has written the
+ * others. */
+void
+bloomx_limit_pending(BloomxHandle *handle)
+{
+	if (unlikely(bloomx_phase != BLOOMX_RUNNING ||
+				 bloomx_pending_is_full(handle->pending)))
+		write_pending(handle);
+}

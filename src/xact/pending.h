@@ -1,0 +1,67 @@
+/*
+ * pending.h
+ *	  A transaction's changes to one filter table that are not yet written.
+ */
+#ifndef BLOOMX_XACT_PENDING_H
+#define BLOOMX_XACT_PENDING_H
+
+#include "storage/contents.h"
+#include "xact/claim_scope.h"
+
+/* Counts to write as the work of one command.  They are of hashes, and not sorted. */
+typedef struct BloomxBatch
+{
+	CommandId command;
+	BloomxCounts counts;
+} BloomxBatch;
+
+typedef enum BloomxPhase
+{
+	BLOOMX_RUNNING,
+	BLOOMX_PREPARING,
+	BLOOMX_COMMITTING /* which ends the claims, so that they need no rows */
+} BloomxPhase;
+
+typedef enum BloomxOwnClaim
+{
+	BLOOMX_NOT_CLAIMED,
+	BLOOMX_CLAIMED,
+	BLOOMX_ASK_THE_LOG
+} BloomxOwnClaim;
+
+typedef struct BloomxPending BloomxPending;
+
+extern BloomxPending *bloomx_pending_create(Oid relid);
+extern void bloomx_pending_reserve(BloomxPending *pending);
+extern void bloomx_pending_claim(BloomxPending *pending, uint64_t hash, BloomxScope scope,
+								 bool holds_key);
+extern void bloomx_pending_add(BloomxPending *pending, uint64_t hash, uint64 partition,
+							   int32 count, CommandId command);
+extern void bloomx_pending_void(BloomxPending *pending);
+
+extern void bloomx_pending_prefetch(const BloomxPending *pending, uint64_t hash);
+extern int64 bloomx_pending_sum(BloomxPending *pending, uint64_t hash, CommandId reader,
+								const BloomxLiveness *live);
+extern void bloomx_pending_visit(BloomxPending *pending, uint64_t hash, CommandId reader,
+								 const BloomxLiveness *live, BloomxTallyVisitor visitor,
+								 void *arg);
+extern bool bloomx_pending_ends_with_claim(const BloomxPending *pending, uint64_t hash);
+extern BloomxOwnClaim bloomx_pending_find_claim(BloomxPending *pending, uint64_t hash,
+												const BloomxLiveness *live);
+extern bool bloomx_pending_has_written_claims(BloomxPending *pending);
+extern bool bloomx_pending_has_entry_since(const BloomxPending *pending,
+										   CommandId command);
+extern bool bloomx_pending_can_answer(BloomxPending *pending, CommandId reader);
+extern BloomxCounts bloomx_pending_before(BloomxPending *pending, CommandId reader);
+
+extern bool bloomx_pending_is_full(const BloomxPending *pending);
+extern List *bloomx_pending_batches(BloomxPending *pending, BloomxPhase phase);
+extern void bloomx_pending_written(BloomxPending *pending);
+extern void bloomx_pending_release(BloomxPending *pending, SubTransactionId id,
+								   SubTransactionId parent);
+extern void bloomx_pending_roll_back(BloomxPending *pending, SubTransactionId aborted);
+
+/* The most that one entry can add to a count, or take from it. */
+#define BLOOMX_MAX_CHANGE ((1 << 30) - 1)
+
+#endif

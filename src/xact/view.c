@@ -1,0 +1,302 @@
+/*
+ * view.c
+ *	  The two views of a filter table: for the caller's snapshot, and the latest.
+ *
+ * Either view holds until the description is invalidated, or our own transaction writes
+ * rows that the caller sees.  Beyond that, the snapshot view holds for snapshots with the
+ * same contents.  The latest view holds until a bulk change, for the keys that have no
+ * later mark in the claim table.
+ *
+ * A view keeps no snapshot registered, so it holds no xmin between calls.  The caller's
+ * snapshot keeps VACUUM from the rows that it needs: they were live after that was taken.
+ */
+#include "postgres.h"
+
+#include "access/xact.h"
+#include "catalog/pg_class.h"
+#include "miscadmin.h"
+#include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
+
+#include "catalog.h"
+#include "storage/changes.h"
+#include "xact/view.h"
+
+/*
+ * A trigger runs a new command for each row, and all the commands since our last write
+ * see the same in a table that SQL cannot change.
+ */
+static inline CommandId
+equivalent_command(const BloomxView *view, CommandId command)
+{
+	return view->knows_writes ? Min(command, bloomx_own_writes.seen_from) : command;
+}
+
+static inline bool
+holds_for(const BloomxHandle *handle, const BloomxView *view, CommandId command)
+{
+	return view->is_valid && view->generation == handle->description.generation &&
+		   view->own_writes == bloomx_own_writes.count &&
+		   view->command == equivalent_command(view, command);
+}
+
+/*
+ * TRUNCATE, a rewrite and pg_repack give the table another file, in which an older
+ * snapshot finds no rows or only some.  VACUUM FULL keeps them all, and leaves the
+ * metadata's writer.
+ */
+static bool
+sees_present_file(const BloomxTable *table)
+{
+	bool sees_table = false;
+	ListCell *cell;
+
+	PushCopiedSnapshot(table->snapshot);
+	GetActiveSnapshot()->curcid = GetCurrentCommandId(false);
+
+	List *rows =
+		bloomx_catalog_rows(RelationRelationId, ClassOidIndexId, Anum_pg_class_oid,
+							table->relid, GetActiveSnapshot());
+
+	PopActiveSnapshot();
+	foreach (cell, rows)
+		sees_table |=
+			((Form_pg_class) GETSTRUCT((HeapTuple) lfirst(cell)))->relfilenode ==
+			table->relation->rd_rel->relfilenode;
+	return sees_table || rows == NIL;
+}
+
+/*
+ * Our own fold or rebuild built on the latest rows, and an older snapshot would see both
+ * those and the ones that they replaced.  REPEATABLE READ writes them only where its
+ * snapshot sees the same, or after a TRUNCATE of the source.
+ */
+static bool
+sees_own_metadata(const BloomxHandle *handle, const BloomxHead *head)
+{
+	return head->has_metadata && TransactionIdIsCurrentTransactionId(head->writer) &&
+		   (!IsolationUsesXactSnapshot() ||
+			handle->emptied_in != InvalidSubTransactionId);
+}
+
+/*
+ * Opens the table under a snapshot, or under the latest as of a command, and reads the
+ * head. The changes are noted first, so that one which this misses is sure to be noticed.
+ */
+static void
+open_and_read(BloomxHandle *handle, BloomxView *view, BloomxTable *table,
+			  Snapshot snapshot, CommandId command)
+{
+	bool is_for_claims = view == &handle->latest_view;
+
+	if (handle->truncations > 0)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_IN_USE),
+				errmsg("filter table \"%s\" cannot be used while its source is being truncated",
+					   get_rel_name(handle->relid)),
+				errhint(
+					"Use it after the TRUNCATE, and not from a trigger of another table in it."));
+	view->is_valid = false;
+	view->is_latest = snapshot == NULL;
+	view->has_unseen |= is_for_claims;
+	view->generation = handle->description.generation;
+	view->own_writes = bloomx_own_writes.count;
+	view->change_number = bloomx_change_number();
+	view->changes[BLOOMX_NEW_RUN] = bloomx_changes_to(handle->relid, BLOOMX_NEW_RUN);
+	view->changes[BLOOMX_BULK_CHANGE] =
+		bloomx_changes_to(handle->relid, BLOOMX_BULK_CHANGE);
+	bloomx_table_open(table, handle->relid, AccessShareLock, snapshot);
+	if (view->is_latest)
+		table->snapshot->curcid = command;
+	bloomx_read_contents(&view->contents,
+						 &(is_for_claims ? &handle->snapshot_view : &handle->latest_view)
+							  ->contents,
+						 table,
+						 view->has_unseen ? BLOOMX_UNSEEN_RUNS_TOO : BLOOMX_VISIBLE_RUNS,
+						 handle->description.memory);
+}
+
+/* Reads a view for the snapshot, or for a later one if need be.  Leaves the table open. */
+static void
+read_into(BloomxHandle *handle, BloomxView *view, BloomxTable *table, Snapshot snapshot,
+		  CommandId command)
+{
+	const BloomxHead *head = &view->contents.head;
+	BloomxCurrency currency = BLOOMX_NOT_FOR_SNAPSHOT;
+
+	for (;; snapshot = NULL)
+	{
+		CHECK_FOR_INTERRUPTS();
+		open_and_read(handle, view, table, snapshot, command);
+
+		bool needs_latest = snapshot && sees_own_metadata(handle, head);
+
+		if (!needs_latest &&
+			(snapshot == NULL || (head->has_metadata && !head->is_copied) ||
+			 sees_present_file(table)))
+			currency = bloomx_check_current(&handle->description, table, &view->contents,
+											snapshot == NULL);
+		if (currency != BLOOMX_NOT_FOR_SNAPSHOT)
+			break;
+		if (snapshot && !needs_latest && IsolationUsesXactSnapshot())
+			bloomx_report_concurrent_change(handle->relid);
+		bloomx_table_close(table);
+	}
+	view->knows_writes =
+		handle->description.is_guarded && currency == BLOOMX_FOR_SNAPSHOT;
+	view->is_settled = view->knows_writes && head->has_metadata && !head->is_copied &&
+					   !head->is_changing && head->unseen_writers == NIL;
+	view->command = equivalent_command(view, command);
+	if (head->log.unseen != NIL)
+		view->read_at = ReadNextFullTransactionId();
+	view->is_valid = true;
+}
+
+/* Reads a view anew, for the caller's snapshot. */
+void
+bloomx_read_view(BloomxHandle *handle, BloomxView *view, Snapshot snapshot)
+{
+	bool is_for_claims = view == &handle->latest_view;
+	BloomxTable table;
+
+	read_into(handle, view, &table, is_for_claims ? NULL : snapshot,
+			  is_for_claims ? GetCurrentCommandId(false) : snapshot->curcid);
+	bloomx_table_close(&table);
+	view->is_valid = false;
+	bloomx_identify_snapshot(&view->snapshot_id, snapshot, handle->description.memory);
+	view->is_valid = true;
+}
+
+/*
+ * The table as the snapshot sees it, which must be active or registered while the view is
+ * used.  The handle must have been opened for this call.
+ */
+BloomxView *
+bloomx_snapshot_view(BloomxHandle *handle, Snapshot snapshot)
+{
+	BloomxView *view = &handle->snapshot_view;
+
+	if (unlikely(!holds_for(handle, view, snapshot->curcid) ||
+				 !bloomx_is_same_snapshot(&view->snapshot_id, snapshot)))
+	{
+		if (handle->read_newer_rows_in != InvalidSubTransactionId &&
+			handle->emptied_in == InvalidSubTransactionId)
+			bloomx_report_concurrent_change(handle->relid);
+		view->has_unseen = IsolationIsSerializable();
+		bloomx_read_view(handle, view, snapshot);
+	}
+	if (handle->pending && !bloomx_pending_can_answer(handle->pending, snapshot->curcid))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("filter table \"%s\" has changed too much since this query began",
+					   get_rel_name(handle->relid)),
+				errdetail(
+					"The keys that the transaction added before and after that have been written together."),
+				errhint(
+					"Fetch from a cursor before adding many keys, or open it afterwards."));
+	view->snapshot = snapshot;
+	return view;
+}
+
+/*
+ * All that had committed when the view was read, and all our own rows.  A deleter who was
+ * at work by then will count no further change.  So such a view lasts only for one
+ * snapshot, which keeps VACUUM away.  Needs an active snapshot.
+ */
+BloomxView *
+bloomx_latest_view(BloomxHandle *handle)
+{
+	BloomxView *view = &handle->latest_view;
+
+	if (unlikely(!holds_for(handle, view, GetCurrentCommandId(false)) ||
+				 view->changes[BLOOMX_BULK_CHANGE] !=
+					 bloomx_changes_to(handle->relid, BLOOMX_BULK_CHANGE) ||
+				 (!view->is_settled &&
+				  !bloomx_is_same_snapshot(&view->snapshot_id, GetActiveSnapshot()))))
+		bloomx_read_view(handle, view, GetActiveSnapshot());
+	return view;
+}
+
+/* Makes the snapshot view that of a new snapshot, which it registers and returns. */
+Snapshot
+bloomx_move_snapshot_view(BloomxHandle *handle, CommandId command)
+{
+	BloomxView *view = &handle->snapshot_view;
+	BloomxTable table;
+
+	read_into(handle, view, &table, NULL, command);
+	view->is_valid = view->is_latest = false;
+	view->snapshot = RegisterSnapshot(table.snapshot);
+	bloomx_table_close(&table);
+	return view->snapshot;
+}
+
+/* The runs, written by now, that the snapshot view does not see.  It may be read again. */
+List *
+bloomx_unseen_runs(BloomxHandle *handle)
+{
+	BloomxView *view = &handle->snapshot_view;
+
+	if (!view->has_unseen ||
+		view->changes[BLOOMX_NEW_RUN] !=
+			bloomx_changes_to(handle->relid, BLOOMX_NEW_RUN) ||
+		view->changes[BLOOMX_BULK_CHANGE] !=
+			bloomx_changes_to(handle->relid, BLOOMX_BULK_CHANGE))
+	{
+		view->has_unseen = true;
+		bloomx_read_view(handle, view, view->snapshot);
+	}
+	return view->contents.head.log.unseen;
+}
+
+/*
+ * Reads the segments that the keys need.  Any snapshot that sees the view's metadata row
+ * will do for that.  If the latest no longer does, the view is read again, and this
+ * returns false.
+ */
+bool
+bloomx_prepare_keys(BloomxHandle *handle, BloomxView *view, const uint64_t *hashes,
+					size_t count)
+{
+	if (likely(bloomx_has_segments(&view->contents, hashes, count)))
+		return true;
+
+	CommandId command = view == &handle->latest_view ? GetCurrentCommandId(false)
+													 : view->snapshot->curcid;
+	BloomxHead head = view->contents.head;
+	BloomxTable table;
+
+	bloomx_table_open(&table, handle->relid, AccessShareLock,
+					  view->is_latest ? NULL : view->snapshot);
+	if (view->is_latest)
+	{
+		table.snapshot->curcid = command;
+		bloomx_read_head(&head, &table, BLOOMX_NO_LOG);
+	}
+
+	bool is_same = head.checksum == view->contents.head.checksum;
+
+	if (!is_same)
+	{
+		bloomx_table_close(&table);
+		read_into(handle, view, &table, NULL, command);
+	}
+	bloomx_read_segments(&view->contents, &table, hashes, count);
+	bloomx_table_close(&table);
+	return is_same;
+}
+
+/* Adds to sums[i] the count that the view's rows have for hashes[i], which is prepared. */
+void
+bloomx_add_view_counts(BloomxHandle *handle, BloomxView *view, const uint64_t *hashes,
+					   size_t count, BloomxPrecision precision, int64 *sums)
+{
+	uint64 before = bloomx_probes_in_place;
+
+	bloomx_add_stored_counts(&view->contents, hashes, count, precision, sums);
+
+	/* A key can need storage for several runs, so in a batch this may count some too
+	 * many. */
+	size_t in_place = Min(count, bloomx_probes_in_place - before);
+
+	handle->counts[BLOOMX_COUNT_IN_PLACE] += (int64) in_place;
+	handle->counts[BLOOMX_COUNT_FROM_COPY] += (int64) (count - in_place);
+}

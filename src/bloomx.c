@@ -9,13 +9,11 @@
 #include "utils/inval.h"
 #include "utils/syscache.h"
 
-#include "compat.h"
-#include "core/kernels.h"
+#include "core/layer.h"
 #include "ddl/ddl.h"
-#include "monitor/progress.h"
-#include "plan/hooks.h"
+#include "plan/calls.h"
 #include "storage/changes.h"
-#include "upkeep/bulk.h"
+#include "upkeep/upkeep.h"
 #include "xact/claim_table.h"
 
 BLOOMX_MODULE_MAGIC;

@@ -6,17 +6,19 @@
 
 #include "access/genam.h"
 #include "access/table.h"
+#include "access/tableam.h"
 #include "access/xact.h"
 #include "catalog/pg_class.h"
 #include "catalog/pg_language.h"
 #include "catalog/pg_proc.h"
+#include "funcapi.h"
+#include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
 
 #include "catalog.h"
-#include "compat.h"
 
 /* Copies of the rows with that OID in that column.  Index and snapshot are optional. */
 List *
@@ -53,8 +55,9 @@ bloomx_table_exists(Oid relid)
 							   relid, NULL) != NIL;
 }
 
-static FormData_pg_class
-class_row(Oid relid)
+/* The fixed part of a table's row, or all zeroes if it has just been dropped. */
+FormData_pg_class
+bloomx_class_row(Oid relid)
 {
 	HeapTuple row = SearchSysCache1(RELOID, ObjectIdGetDatum(relid));
 	FormData_pg_class form = {0};
@@ -65,19 +68,6 @@ class_row(Oid relid)
 		ReleaseSysCache(row);
 	}
 	return form;
-}
-
-/* This and the next give 0 for a table that has just been dropped. */
-char
-bloomx_persistence_of(Oid relid)
-{
-	return class_row(relid).relpersistence;
-}
-
-Oid
-bloomx_owner_of(Oid relid)
-{
-	return class_row(relid).relowner;
 }
 
 /* Has our own transaction written the object's row? */
@@ -91,8 +81,9 @@ bloomx_is_changed_by_us(int cache, Oid object)
 }
 
 /*
- * The symbol of a function in C that is not built in, or NULL.  bloomx's functions have no
- * fixed OIDs, and are known by these.  Only a superuser can declare a function with one.
+ * The symbol of a function in C that is not built in, or NULL.  bloomx's functions have
+ * no fixed OIDs, and are known by these.  Only a superuser can declare a function with
+ * one.
  */
 char *
 bloomx_symbol_of(Oid function)
@@ -139,4 +130,48 @@ bloomx_report_old_extension(void)
 	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 			errmsg("extension \"bloomx\" is older than its library"),
 			errhint("Run ALTER EXTENSION bloomx UPDATE."));
+}
+
+/* The result of a SQL function that returns one row. */
+Datum
+bloomx_row_result(FunctionCallInfo fcinfo, Datum *values, bool *nulls)
+{
+	TupleDesc columns;
+
+	if (get_call_result_type(fcinfo, NULL, &columns) != TYPEFUNC_COMPOSITE)
+		elog(ERROR, "return type must be a row type");
+	return HeapTupleGetDatum(heap_form_tuple(columns, values, nulls));
+}
+
+/* The fixed part of the row of a type that exists. */
+FormData_pg_type
+bloomx_type_row(Oid type)
+{
+	HeapTuple row = SearchSysCache1(TYPEOID, ObjectIdGetDatum(type));
+
+	if (!HeapTupleIsValid(row))
+		elog(ERROR, "cache lookup failed for type %u", type);
+
+	FormData_pg_type form = *(Form_pg_type) GETSTRUCT(row);
+
+	ReleaseSysCache(row);
+	return form;
+}
+
+/* Does the snapshot see a row of the table that passes the test, or with NULL any row? */
+bool
+bloomx_any_row(Relation table, Snapshot snapshot, BloomxRowTest test, void *arg)
+{
+	TupleTableSlot *row = table_slot_create(table, NULL);
+	TableScanDesc scan = bloomx_table_beginscan(table, snapshot);
+	bool found = false;
+
+	while (!found && table_scan_getnextslot(scan, ForwardScanDirection, row))
+	{
+		CHECK_FOR_INTERRUPTS();
+		found = test == NULL || test(table, row, arg);
+	}
+	ExecDropSingleTupleTableSlot(row);
+	table_endscan(scan);
+	return found;
 }

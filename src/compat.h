@@ -9,6 +9,8 @@
 #error "bloomx needs PostgreSQL 15 or later"
 #endif
 
+#include "nodes/pg_list.h"
+
 #if PG_VERSION_NUM >= 160000
 #include "varatt.h"
 #define bloomx_map_columns(from, to) build_attrmap_by_name(from, to, false)
@@ -57,6 +59,17 @@
 #define bloomx_process_number() (MyBackendId - 1)
 #define bloomx_check_snapshot_age(snapshot, rel)                                         \
 	(old_snapshot_threshold >= 0 ? TestForOldSnapshot_impl(snapshot, rel) : (void) 0)
+
+/* The outer loop runs once.  It only declares the state, whose type is another. */
+#define bloomx_foreach(type, nth, item, list)                                            \
+	for (ForEachState item##__state = {(list), 0}; item##__state.i >= 0;                 \
+		 item##__state.i = -1)                                                           \
+		for (type item; item##__state.i < list_length(item##__state.l) &&                \
+						((item) = (type) nth(item##__state.l, item##__state.i), true);   \
+			 item##__state.i++)
+#define foreach_ptr(type, item, list) bloomx_foreach(type *, list_nth, item, list)
+#define foreach_node(type, item, list) foreach_ptr (type, item, list)
+#define foreach_oid(item, list) bloomx_foreach(Oid, list_nth_oid, item, list)
 #endif
 
 #if PG_VERSION_NUM >= 180000
@@ -87,9 +100,7 @@
 	index_beginscan(rel, index, snapshot, nkeys, 0)
 #endif
 
-/*
- * The array iterator takes the elements' layout once from 19 on, and at each step before.
- */
+/* The array iterator takes the elements' layout once from 19 on, and at each step before. */
 #if PG_VERSION_NUM >= 190000
 #include "catalog/syscache_ids.h"
 typedef SysCacheIdentifier BloomxCacheId;

@@ -6,15 +6,13 @@
 
 #include "catalog/pg_authid.h"
 #include "executor/spi.h"
-#include "lib/stringinfo.h"
 #include "miscadmin.h"
 #include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
 #include "utils/rls.h"
 
-#include "compat.h"
-#include "rights.h"
+#include "catalog.h"
 
 /* Any number can be cast to regclass. */
 static void
@@ -74,8 +72,7 @@ restrict_search_path(void)
 {
 	int level = NewGUCNestLevel();
 
-	set_config_option("search_path", "pg_catalog, pg_temp", PGC_USERSET, PGC_S_SESSION,
-					  GUC_ACTION_SAVE, true, 0, false);
+	bloomx_set_for_now("search_path", "pg_catalog, pg_temp");
 	return level;
 }
 
@@ -103,31 +100,15 @@ bloomx_become_caller(BloomxCaller caller)
 	SetUserIdAndSecContext(caller.user, caller.security_context);
 }
 
-/*
- * Runs a command with the caller's rights.  Every name in it must be quoted and
- * qualified.
- */
+/* Runs a command with the caller's rights.  Every name in it must be quoted and qualified. */
 void
-bloomx_run_ddl(const char *format, ...)
+bloomx_run_command(const char *command)
 {
-	StringInfoData command;
-
-	initStringInfo(&command);
-	for (int needed = 1; needed > 0;)
-	{
-		va_list arguments;
-
-		enlargeStringInfo(&command, needed);
-		va_start(arguments, format);
-		needed = appendStringInfoVA(&command, format, arguments);
-		va_end(arguments);
-	}
-
 	int level = restrict_search_path();
 
 	SPI_connect();
-	if (SPI_execute(command.data, false, 0) != SPI_OK_UTILITY)
-		elog(ERROR, "could not run: %s", command.data);
+	if (SPI_execute(command, false, 0) != SPI_OK_UTILITY)
+		elog(ERROR, "could not run: %s", command);
 	SPI_finish();
 	AtEOXact_GUC(true, level);
 }

@@ -39,8 +39,7 @@ bloomx_statement(void)
 	return number;
 }
 
-/* A number, never 0, that stays while one message of the client runs and keeps its locks.
- */
+/* A number, never 0, that stays while one message of the client runs and keeps its locks. */
 uint64
 bloomx_client_statement(void)
 {

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Checks that the folders of src/ depend one way: check_includes.sh [DIRECTORY]
+# Checks that the folders of src/ depend one way, and that no files include each other in
+# a circle: check_includes.sh [DIRECTORY]
 #
 # A file may include the headers of its own folder, of the folders before it in FOLDERS,
 # and of src/ itself.  So the files directly in src/ may include no folder but core.  The
@@ -10,6 +11,7 @@ FOLDERS=(core keys value cache build monitor storage track xact upkeep calls adm
 
 declare -A rank_of=([.]=0)
 status=0
+pairs=()
 
 complain() {
     echo "src/$1" >&2
@@ -28,6 +30,9 @@ while read -r file; do
     fi
     while IFS=: read -r line header; do
         included=${header%%/*}
+        # The server has folders of the same names, such as storage.
+        [[ -f $header || $header == *./* ]] || continue
+        pairs+=("${file%.[ch]} ${header%.h}")
         if [[ $header == *./* ]]; then
             complain "$file:$line: name $header by its path from src/"
         elif [[ $file != bloomx.c && ${rank_of[$included]:-0} -gt ${rank_of[$folder]} ]]; then
@@ -35,4 +40,7 @@ while read -r file; do
         fi
     done < <(grep -n include "$file" | sed -nE 's/^([0-9]+:)\s*#\s*include\s*["<]([^">]+).*/\1\2/p')
 done < <(find . -name '*.[ch]' -printf '%P\n' | sort)
+
+# A module is a source file together with its header.  tsort names those in a circle.
+printf '%s\n' "${pairs[@]}" | tsort >/dev/null || status=1
 exit $status

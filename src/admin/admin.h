@@ -5,9 +5,6 @@
 #ifndef BLOOMX_ADMIN_ADMIN_H
 #define BLOOMX_ADMIN_ADMIN_H
 
-#include "fmgr.h"
-
-#include "track/source.h"
 #include "track/stamps.h"
 
 typedef enum BloomxFilling

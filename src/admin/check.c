@@ -5,13 +5,9 @@
 #include "postgres.h"
 
 #include "catalog/pg_inherits.h"
-#include "funcapi.h"
 
 #include "admin/admin.h"
-#include "monitor/progress.h"
-#include "rights.h"
-#include "upkeep/bulk.h"
-#include "value/errors.h"
+#include "upkeep/upkeep.h"
 
 static BloomxDifference
 compare_with_source(const BloomxTracker *source, List *tables, const BloomxTable *filter,
@@ -21,14 +17,12 @@ compare_with_source(const BloomxTracker *source, List *tables, const BloomxTable
 		head->has_metadata ? head->layout : bloomx_tracked_layout(source, 0);
 	List *stamps = bloomx_read_stamps(filter, InvalidOid);
 	BloomxLoad load;
-	ListCell *cell;
 
 	bloomx_load_begin(&load, source->filter, &layout);
-	foreach (cell, tables)
+	foreach_oid (member, tables)
 	{
-		const BloomxTracker *tracker =
-			bloomx_tracker_for(lfirst_oid(cell), source->filter);
-		uint64 number = bloomx_number_to_keep(bloomx_stamp_of(stamps, lfirst_oid(cell)));
+		const BloomxTracker *tracker = bloomx_tracker_for(member, source->filter);
+		uint64 number = bloomx_number_to_keep(bloomx_stamp_of(stamps, member));
 
 		if (tracker == NULL)
 			continue;
@@ -59,12 +53,9 @@ bloomx_sql_check(PG_FUNCTION_ARGS)
 {
 	BloomxDifference difference = {0};
 	List *tables = NIL;
-	TupleDesc columns;
 	BloomxTable table;
 	BloomxHead head;
 
-	if (get_call_result_type(fcinfo, NULL, &columns) != TYPEFUNC_COMPOSITE)
-		elog(ERROR, "return type must be a row type");
 	bloomx_require_argument(fcinfo, 0, "filter");
 
 	Oid filter = PG_GETARG_OID(0);
@@ -90,6 +81,5 @@ bloomx_sql_check(PG_FUNCTION_ARGS)
 	bool is_unknown = source == NULL && bloomx_read_mode(filter) != BLOOMX_STANDS_ALONE;
 	Datum values[] = {Int64GetDatum(difference.missing), Int64GetDatum(difference.extra)};
 
-	return HeapTupleGetDatum(
-		heap_form_tuple(columns, values, (bool[]){is_unknown, is_unknown}));
+	return bloomx_row_result(fcinfo, values, (bool[]){is_unknown, is_unknown});
 }

@@ -9,7 +9,6 @@
 #include "utils/varlena.h"
 
 #include "admin/admin.h"
-#include "value/errors.h"
 
 PG_FUNCTION_INFO_V1(bloomx_sql_create_table);
 Datum

@@ -12,21 +12,15 @@
 #include "access/xact.h"
 #include "catalog/dependency.h"
 #include "catalog/pg_trigger.h"
-#include "catalog/pg_type.h"
 #include "commands/tablecmds.h"
 #include "commands/trigger.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "rewrite/rewriteManip.h"
-#include "utils/acl.h"
 #include "utils/lsyscache.h"
 
 #include "admin/admin.h"
-#include "catalog.h"
-#include "compat.h"
-#include "rights.h"
-#include "value/errors.h"
 
 static ObjectAddress
 address_of(const BloomxTrigger *trigger)
@@ -51,18 +45,18 @@ bloomx_enable_trigger(Oid table, const BloomxTrigger *trigger, BloomxEnabling en
 	CommandCounterIncrement();
 }
 
-/* Enables a tracker's triggers on a table and on its partitions, and the statement
- * triggers. */
+/*
+ * Enables a tracker's triggers on a table and on its partitions, and the statement
+ * triggers.
+ */
 void
 bloomx_enable_tracker(Oid table, Oid filter, BloomxEnabling enabling)
 {
-	ListCell *cell;
-
-	foreach (cell, bloomx_statement_triggers(table))
-		bloomx_enable_trigger(table, lfirst(cell), enabling);
-	foreach (cell, OidIsValid(filter) ? bloomx_tables_of(table) : NIL)
+	foreach_ptr (BloomxTrigger, trigger, bloomx_statement_triggers(table))
+		bloomx_enable_trigger(table, trigger, enabling);
+	foreach_oid (member, OidIsValid(filter) ? bloomx_tables_of(table) : NIL)
 	{
-		const BloomxTracker *tracker = bloomx_tracker_for(lfirst_oid(cell), filter);
+		const BloomxTracker *tracker = bloomx_tracker_for(member, filter);
 
 		for (int event = 0; tracker && event < BLOOMX_EVENTS; event++)
 			bloomx_enable_trigger(tracker->table, tracker->triggers[event], enabling);
@@ -95,11 +89,10 @@ bloomx_statement_triggers_of(const BloomxTracker *tracker)
 {
 	bool is_alone = list_length(bloomx_trackers_on(tracker->table)) == 1;
 	List *triggers = NIL;
-	ListCell *cell;
 
-	foreach (cell, bloomx_statement_triggers(tracker->table))
-		if (is_alone || is_sibling(tracker, lfirst(cell)))
-			triggers = lappend(triggers, lfirst(cell));
+	foreach_ptr (BloomxTrigger, trigger, bloomx_statement_triggers(tracker->table))
+		if (is_alone || is_sibling(tracker, trigger))
+			triggers = lappend(triggers, trigger);
 	return triggers;
 }
 
@@ -122,11 +115,9 @@ tie(ObjectAddress trigger, const BloomxTracker *tracker)
 void
 bloomx_tie_statement_triggers(const BloomxTracker *tracker)
 {
-	ListCell *cell;
-
-	foreach (cell, bloomx_statement_triggers(tracker->table))
-		if (tracker->triggers[BLOOMX_ON_INSERT] && is_sibling(tracker, lfirst(cell)))
-			tie(address_of(lfirst(cell)), tracker);
+	foreach_ptr (BloomxTrigger, trigger, bloomx_statement_triggers(tracker->table))
+		if (tracker->triggers[BLOOMX_ON_INSERT] && is_sibling(tracker, trigger))
+			tie(address_of(trigger), tracker);
 }
 
 /* The names have the filter's OID, unless a restore has brought a tracker that has it. */
@@ -271,11 +262,9 @@ create_truncate_trigger(const BloomxTracker *tracker, const char *name, int16 ti
 void
 bloomx_install_truncate_triggers(Oid table, Oid filter)
 {
-	ListCell *cell;
-
-	foreach (cell, bloomx_tables_of(table))
+	foreach_oid (member, bloomx_tables_of(table))
 	{
-		const BloomxTracker *tracker = bloomx_tracker_for(lfirst_oid(cell), filter);
+		const BloomxTracker *tracker = bloomx_tracker_for(member, filter);
 
 		if (tracker == NULL || !tracker->fires || tracker->triggers[BLOOMX_ON_TRUNCATE] ||
 			(tracker->is_inherited && !tracker->holds_rows))
@@ -354,11 +343,10 @@ static void
 drop_triggers(List *triggers)
 {
 	ObjectAddresses *doomed = new_object_addresses();
-	ListCell *cell;
 
-	foreach (cell, triggers)
+	foreach_ptr (BloomxTrigger, trigger, triggers)
 	{
-		ObjectAddress address = address_of(lfirst(cell));
+		ObjectAddress address = address_of(trigger);
 
 		add_exact_object_address(&address, doomed);
 	}
@@ -398,20 +386,17 @@ void
 bloomx_drop_inherited_triggers(Oid table)
 {
 	List *triggers = NIL;
-	ListCell *cell;
 
 	Assert(!get_rel_relispartition(table));
-	foreach (cell, bloomx_trackers_on(table))
-		if (((BloomxTracker *) lfirst(cell))->is_inherited)
-			triggers = list_concat(triggers, row_triggers(lfirst(cell)));
-	foreach (cell, triggers)
+	foreach_ptr (BloomxTracker, tracker, bloomx_trackers_on(table))
+		if (tracker->is_inherited)
+			triggers = list_concat(triggers, row_triggers(tracker));
+	foreach_ptr (BloomxTrigger, trigger, triggers)
 	{
-		Oid trigger = ((BloomxTrigger *) lfirst(cell))->oid;
-
-		deleteDependencyRecordsForClass(TriggerRelationId, trigger, TriggerRelationId,
-										DEPENDENCY_PARTITION_PRI);
-		deleteDependencyRecordsForClass(TriggerRelationId, trigger, RelationRelationId,
-										DEPENDENCY_PARTITION_SEC);
+		deleteDependencyRecordsForClass(TriggerRelationId, trigger->oid,
+										TriggerRelationId, DEPENDENCY_PARTITION_PRI);
+		deleteDependencyRecordsForClass(TriggerRelationId, trigger->oid,
+										RelationRelationId, DEPENDENCY_PARTITION_SEC);
 	}
 	drop_triggers(triggers);
 }

@@ -15,11 +15,7 @@
 
 #include "admin/admin.h"
 #include "calls/calls.h"
-#include "compat.h"
-#include "monitor/progress.h"
-#include "rights.h"
-#include "upkeep/bulk.h"
-#include "value/errors.h"
+#include "upkeep/upkeep.h"
 
 /* The tracker on the filter's source, which it locks and the user must own; or NULL. */
 BloomxTracker *
@@ -77,8 +73,6 @@ bloomx_mode_argument(FunctionCallInfo fcinfo, int argno, double p, BloomxMode ot
 void
 bloomx_make_current(BloomxTracker *tracker, BloomxMode mode, BloomxFilling kind)
 {
-	ListCell *cell;
-
 	if (mode != BLOOMX_COUNTS_ROWS && bloomx_is_unique(tracker->filter))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("unique filter table \"%s\" cannot keep deleted keys",
@@ -95,8 +89,8 @@ bloomx_make_current(BloomxTracker *tracker, BloomxMode mode, BloomxFilling kind)
 	}
 
 	/* A partition that was being detached when the triggers were made has none. */
-	foreach (cell, bloomx_leaving_tables_of(tracker->table))
-		if (bloomx_tracker_for(lfirst_oid(cell), tracker->filter) == NULL)
+	foreach_oid (leaving, bloomx_leaving_tables_of(tracker->table))
+		if (bloomx_tracker_for(leaving, tracker->filter) == NULL)
 			bloomx_check_no_pending_detach(tracker->table);
 	bloomx_enable_tracker(tracker->table, tracker->filter, BLOOMX_ENABLE_ALL);
 	bloomx_install_guard(tracker->filter);
@@ -113,9 +107,7 @@ owned_filter(FunctionCallInfo fcinfo, const char *command)
 	return PG_GETARG_OID(0);
 }
 
-static void report_untracked(Oid filter) __attribute__((noreturn));
-
-static void
+static __attribute__((noreturn)) void
 report_untracked(Oid filter)
 {
 	/* It may have been dropped while we waited for its source. */
@@ -156,12 +148,8 @@ bloomx_sql_rebuild(PG_FUNCTION_ARGS)
 static void
 repair_all_stale(void)
 {
-	ListCell *cell;
-
-	foreach (cell, bloomx_all_trackers())
+	foreach_ptr (const BloomxTracker, found, bloomx_all_trackers())
 	{
-		const BloomxTracker *found = lfirst(cell);
-
 		if (isOtherTempNamespace(get_rel_namespace(found->table)) ||
 			!object_ownercheck(RelationRelationId, found->table, GetUserId()) ||
 			!object_ownercheck(RelationRelationId, found->filter, GetUserId()) ||
@@ -211,10 +199,9 @@ drop_stamps(Oid filter, Oid source)
 	List *stamps = bloomx_latest_stamps(filter, InvalidOid);
 	List *tables = OidIsValid(source) ? bloomx_tables_of(source) : NIL;
 	BloomxTable table;
-	ListCell *cell;
 
-	foreach (cell, OidIsValid(source) ? NIL : stamps)
-		tables = lappend_oid(tables, ((BloomxStamp *) lfirst(cell))->table);
+	foreach_ptr (BloomxStamp, stamp, OidIsValid(source) ? NIL : stamps)
+		tables = lappend_oid(tables, stamp->table);
 	if (bloomx_read_mode(filter) == BLOOMX_COUNTS_ROWS &&
 		!(OidIsValid(source) && get_rel_relkind(source) == RELKIND_RELATION))
 		bloomx_compact(filter, bloomx_numbers_of(stamps, tables).set);

@@ -12,12 +12,9 @@
 #include "parser/parse_relation.h"
 #include "parser/parse_utilcmd.h"
 #include "parser/parser.h"
-#include "utils/rel.h"
 #include "utils/varlena.h"
 
 #include "admin/admin.h"
-#include "rights.h"
-#include "track/key.h"
 
 #define STATEMENT_START "CREATE INDEX ON source ("
 #define LIST_HINT                                                                        \
@@ -55,10 +52,9 @@ parse_statement(const char *statement)
 	bool is_plain = list_length(statements) == 1 && !index->whereClause &&
 					!index->indexIncludingParams && !index->options &&
 					!index->tableSpace && !index->nulls_not_distinct;
-	ListCell *cell;
 
-	foreach (cell, index->indexParams)
-		is_plain &= is_plain_element(lfirst(cell));
+	foreach_node (IndexElem, element, index->indexParams)
+		is_plain &= is_plain_element(element);
 	if (!is_plain)
 		ereport(ERROR, errcode(ERRCODE_SYNTAX_ERROR),
 				errmsg("a key can have only columns, expressions and their collations"));
@@ -96,17 +92,17 @@ parse_expressions(Relation source, const char *text)
 									unconstify(char *, text)};
 	char *statement = psprintf(STATEMENT_START "%s\n)", text);
 	List *fields = NIL;
-	ListCell *cell;
 
 	error_context_stack = &context;
 
 	IndexStmt *index = parse_statement(statement);
 
-	foreach (cell, index->indexParams)
-		make_expression(lfirst(cell));
-	foreach (cell,
-			 transformIndexStmt(RelationGetRelid(source), index, statement)->indexParams)
-		fields = lappend(fields, lfirst_node(IndexElem, cell)->expr);
+	foreach_node (IndexElem, element, index->indexParams)
+		make_expression(element);
+	foreach_node (IndexElem, element,
+				  transformIndexStmt(RelationGetRelid(source), index, statement)
+					  ->indexParams)
+		fields = lappend(fields, element->expr);
 	error_context_stack = context.previous;
 	return fields;
 }
@@ -116,13 +112,12 @@ static List *
 parse_columns(Relation source, const char *text)
 {
 	List *names, *fields = NIL;
-	ListCell *cell;
 
 	if (!SplitIdentifierString(pstrdup(text), ',', &names))
 		return NIL;
-	foreach (cell, names)
+	foreach_ptr (char, name, names)
 	{
-		int number = attnameAttNum(source, lfirst(cell), false);
+		int number = attnameAttNum(source, name, false);
 
 		if (number == InvalidAttrNumber)
 			return NIL;
@@ -156,7 +151,6 @@ check_field(Relation source, Node *field)
 	BloomxCaller caller = bloomx_become_owner(source);
 	bool is_mutable =
 		contain_mutable_functions((Node *) expression_planner((Expr *) field));
-	ListCell *cell;
 
 	bloomx_become_caller(caller);
 	if (is_mutable)
@@ -165,8 +159,8 @@ check_field(Relation source, Node *field)
 				errdetail("%s could give another key for the same row.",
 						  bloomx_describe_key(RelationGetRelid(source), field)),
 				errhint("Dates, times and enums need no cast to be tracked."));
-	foreach (cell, pull_var_clause(field, 0))
-		check_column(source, lfirst_node(Var, cell)->varattno);
+	foreach_node (Var, column, pull_var_clause(field, 0))
+		check_column(source, column->varattno);
 }
 
 /* Names are looked up in the current search path.  The source must be locked. */
@@ -174,12 +168,11 @@ List *
 bloomx_parse_fields(Relation source, const char *text)
 {
 	List *fields = parse_columns(source, text);
-	ListCell *cell;
 
 	if (fields == NIL)
 		fields = parse_expressions(source, text);
-	foreach (cell, fields)
-		check_field(source, lfirst(cell));
+	foreach_ptr (Node, field, fields)
+		check_field(source, field);
 	if (!contain_var_clause((Node *) fields))
 		ereport(ERROR, errcode(ERRCODE_INVALID_OBJECT_DEFINITION),
 				errmsg("key \"%s\" uses no column of \"%s\"", text,

@@ -12,9 +12,7 @@
 
 #include "admin/admin.h"
 #include "calls/calls.h"
-#include "monitor/progress.h"
-#include "track/key.h"
-#include "upkeep/bulk.h"
+#include "upkeep/upkeep.h"
 
 /* A tracked filter starts with room for an eighth more keys, and for at least this many. */
 #define HEADROOM 1.125
@@ -62,17 +60,14 @@ try_lock(TableLocks *locks, Oid table, LOCKMODE mode)
 static bool
 try_lock_tables(TableLocks *locks, const BloomxTracker *source)
 {
-	ListCell *cell;
-
 	if (!try_lock(locks, source->table, AccessShareLock))
 		return false;
 
 	List *stamps = bloomx_latest_stamps(source->filter, InvalidOid);
 	bool is_unique = bloomx_is_unique(source->filter);
 
-	foreach (cell, bloomx_tables_of(source->table))
+	foreach_oid (table, bloomx_tables_of(source->table))
 	{
-		Oid table = lfirst_oid(cell);
 		const BloomxTracker *tracker = bloomx_tracker_for(table, source->filter);
 		BloomxStampState state =
 			tracker ? bloomx_stamp_state(bloomx_stamp_of(stamps, table), tracker)
@@ -171,11 +166,9 @@ read_tables(BloomxRefill *refill, List *trackers, bool keeps_numbers)
 	List *stamps = bloomx_read_stamps(&refill->table, InvalidOid);
 	Oid *read = palloc(list_length(trackers) * sizeof(Oid));
 	bool has_changed = false;
-	ListCell *cell;
 
-	foreach (cell, trackers)
+	foreach_ptr (const BloomxTracker, tracker, trackers)
 	{
-		const BloomxTracker *tracker = lfirst(cell);
 		BloomxStamp old =
 			keeps_numbers ? bloomx_stamp_of(stamps, tracker->table) : (BloomxStamp){0};
 		uint64 number = bloomx_number_to_keep(old);
@@ -185,17 +178,15 @@ read_tables(BloomxRefill *refill, List *trackers, bool keeps_numbers)
 									  bloomx_partition_number(tracker, number));
 		bloomx_read_table(tracker, refill->table.snapshot, refill->load.layout.seed,
 						  bloomx_load_hashes, &refill->load);
-		read[foreach_current_index(cell)] = tracker->table;
+		read[foreach_current_index(tracker)] = tracker->table;
 		if (bloomx_stamp_state(old, tracker) == BLOOMX_CURRENT)
 			continue;
 		bloomx_write_stamp(&refill->table, tracker, number, BLOOMX_CURRENT);
 		has_changed = true;
 	}
 	qsort(read, list_length(trackers), sizeof(Oid), oid_cmp);
-	foreach (cell, stamps)
+	foreach_ptr (const BloomxStamp, stamp, stamps)
 	{
-		const BloomxStamp *stamp = lfirst(cell);
-
 		if (bsearch(&stamp->table, read, list_length(trackers), sizeof(Oid), oid_cmp))
 			continue;
 		bloomx_delete_stamps(&refill->table, stamp->table);
@@ -260,7 +251,6 @@ void
 bloomx_stamp_all(const BloomxTracker *source, BloomxStampState state)
 {
 	BloomxTable filter;
-	ListCell *cell;
 
 	bloomx_prepare_filter(bloomx_handle(source->filter),
 						  bloomx_kind_of(source->key)->key_type);
@@ -269,11 +259,10 @@ bloomx_stamp_all(const BloomxTracker *source, BloomxStampState state)
 	List *stamps = bloomx_read_stamps(&filter, InvalidOid);
 
 	bloomx_delete_stamps(&filter, InvalidOid);
-	foreach (cell, bloomx_complete_trackers(source->table, source->filter))
-		bloomx_write_stamp(&filter, lfirst(cell),
-						   bloomx_number_to_keep(
-							   bloomx_stamp_of(stamps,
-											   ((BloomxTracker *) lfirst(cell))->table)),
+	foreach_ptr (BloomxTracker, tracker,
+				 bloomx_complete_trackers(source->table, source->filter))
+		bloomx_write_stamp(&filter, tracker,
+						   bloomx_number_to_keep(bloomx_stamp_of(stamps, tracker->table)),
 						   state);
 	bloomx_publish_stamps(&filter);
 	bloomx_table_close(&filter);

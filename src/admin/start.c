@@ -7,7 +7,6 @@
 #include "access/relation.h"
 #include "access/xact.h"
 #include "catalog/namespace.h"
-#include "catalog/pg_class.h"
 #include "catalog/pg_inherits.h"
 #include "commands/defrem.h"
 #include "executor/spi.h"
@@ -23,10 +22,6 @@
 #include "utils/varlena.h"
 
 #include "admin/admin.h"
-#include "catalog.h"
-#include "rights.h"
-#include "track/key.h"
-#include "value/errors.h"
 #include "xact/handle.h"
 
 /* The arguments of bloom_track.  bloom_unique lacks p and keep_deleted. */
@@ -64,18 +59,15 @@ static char *
 words_of_key(Oid source, List *fields)
 {
 	StringInfoData words;
-	ListCell *cell, *column;
 
 	initStringInfo(&words);
-	foreach (cell, fields)
+	foreach_ptr (FuncExpr, call, fields)
 	{
-		const FuncExpr *call = lfirst(cell);
-
 		if (IsA(call, FuncExpr) && call->funcformat == COERCE_EXPLICIT_CALL)
 			append_word(&words, get_func_name(call->funcid));
-		foreach (column, list_concat_unique(NIL, pull_var_clause(lfirst(cell), 0)))
-			append_word(&words,
-						get_attname(source, lfirst_node(Var, column)->varattno, false));
+		foreach_node (Var, column,
+					  list_concat_unique(NIL, pull_var_clause((Node *) call, 0)))
+			append_word(&words, get_attname(source, column->varattno, false));
 	}
 	return words.data;
 }
@@ -99,10 +91,9 @@ default_name(const BloomxTracker *definition)
 	List *fields = bloomx_fields_of(definition->key);
 	char *words = words_of_key(definition->table, fields);
 	bool has_expression = false;
-	ListCell *cell;
 
-	foreach (cell, fields)
-		has_expression |= !IsA(lfirst(cell), Var);
+	foreach_ptr (Node, field, fields)
+		has_expression |= !IsA(field, Var);
 	for (int number = 0;; number++)
 	{
 		char *name = makeObjectName(get_rel_name(definition->table), words,
@@ -157,18 +148,13 @@ find_equal_tracker(const Request *request, FunctionCallInfo fcinfo, Oid named)
 {
 	const BloomxTracker *definition = &request->definition;
 	char *key = bloomx_describe_key(definition->table, definition->key);
-	ListCell *cell;
 
-	foreach (cell, bloomx_trackers_on(definition->table))
-	{
-		const BloomxTracker *tracker = lfirst(cell);
-
+	foreach_ptr (const BloomxTracker, tracker, bloomx_trackers_on(definition->table))
 		if (!tracker->is_inherited && tracker->key && tracker->p == definition->p &&
 			(PG_ARGISNULL(ARG_NAME) || tracker->filter == named) &&
 			wanted_mode(request, fcinfo, tracker->mode) == tracker->mode &&
 			strcmp(bloomx_describe_key(tracker->table, tracker->key), key) == 0)
 			return tracker;
-	}
 	return NULL;
 }
 

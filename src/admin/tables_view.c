@@ -6,21 +6,14 @@
 
 #include <math.h>
 
-#include "access/htup_details.h"
 #include "access/xact.h"
-#include "funcapi.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
-#include "utils/resowner.h"
 #include "utils/snapmgr.h"
 
-#include "catalog.h"
 #include "core/sizing.h"
-#include "rights.h"
-#include "track/key.h"
-#include "track/source.h"
-#include "upkeep/bulk.h"
+#include "upkeep/upkeep.h"
 
 enum
 {
@@ -181,11 +174,8 @@ describe_source(Info *info, Oid filter)
 static Datum
 describe_table(FunctionCallInfo fcinfo, Describe describe)
 {
-	TupleDesc columns;
 	Info info = {0};
 
-	if (get_call_result_type(fcinfo, NULL, &columns) != TYPEFUNC_COMPOSITE)
-		elog(ERROR, "return type must be a row type");
 	if (!bloomx_table_exists(PG_GETARG_OID(0)))
 		PG_RETURN_NULL();
 	memset(info.nulls, true, sizeof(info.nulls));
@@ -203,7 +193,7 @@ describe_table(FunctionCallInfo fcinfo, Describe describe)
 		PG_RETURN_NULL();
 	if (!only_monitors || describe == describe_state)
 		try_describe(describe, &info, PG_GETARG_OID(0));
-	return HeapTupleGetDatum(heap_form_tuple(columns, info.values, info.nulls));
+	return bloomx_row_result(fcinfo, info.values, info.nulls);
 }
 
 PG_FUNCTION_INFO_V1(bloomx_sql_table_info);

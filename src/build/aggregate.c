@@ -13,18 +13,15 @@
 #include <math.h>
 
 #include "access/xact.h"
-#include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "nodes/execnodes.h"
 #include "utils/lsyscache.h"
 
 #include "build/aggregate.h"
-#include "build/list.h"
 #include "core/host.h"
 #include "core/layer.h"
 #include "core/sizing.h"
 #include "keys/keys.h"
-#include "value/errors.h"
 #include "value/value.h"
 
 /*
@@ -51,6 +48,7 @@ enum
 	ARG_P
 };
 
+/* The memory context of the aggregate's state.  An error outside an aggregate. */
 MemoryContext
 bloomx_agg_memory(FunctionCallInfo fcinfo)
 {
@@ -75,6 +73,7 @@ may_lend_file(FunctionCallInfo fcinfo)
 		   node->aggsplit == AGGSPLIT_INITIAL_SERIAL;
 }
 
+/* Makes a state with no keys in that context. */
 BloomxAggState *
 bloomx_agg_new_state(FunctionCallInfo fcinfo, BloomxShape shape, BloomxKeyType key_type)
 {
@@ -106,6 +105,10 @@ fill(const BloomxCollector *settled, BloomxFilter *filter)
 		bloomx_collector_visit(settled, first, first + step, set_in_filter, filter);
 }
 
+/*
+ * Moves all collected hashes into the bits, which it makes if need be.  The state
+ * must have an n, and more keys than an exact filter holds.
+ */
 void
 bloomx_agg_move_to_bits(BloomxAggState *state)
 {
@@ -129,6 +132,7 @@ bloomx_agg_move_to_bits(BloomxAggState *state)
 	bloomx_collector_clear(collector);
 }
 
+/* Do the hashes take more than `factor` times the room of the bits? */
 bool
 bloomx_agg_hashes_outweigh_bits(const BloomxAggState *state, int factor)
 {
@@ -138,6 +142,7 @@ bloomx_agg_hashes_outweigh_bits(const BloomxAggState *state, int factor)
 		   hashes * sizeof(uint64) > factor * bloomx_estimate_bytes(state->shape);
 }
 
+/* Makes room in the collector's full buffer, by a new run or by moving to bits. */
 void
 bloomx_agg_make_room(BloomxAggState *state)
 {
@@ -163,6 +168,7 @@ bloomx_agg_make_room(BloomxAggState *state)
 		bloomx_collector_make_room(collector);
 }
 
+/* Raises an error if two rows or workers of a group disagree on n or p. */
 void
 bloomx_agg_check_same_shape(BloomxShape first, BloomxShape other)
 {

@@ -8,7 +8,6 @@
 #include "fmgr.h"
 
 #include "build/collector.h"
-#include "core/filter.h"
 
 typedef struct BloomxAggState
 {
@@ -20,26 +19,12 @@ typedef struct BloomxAggState
 	BloomxFilter *bits; /* if set, the collector is only a buffer in front of it */
 } BloomxAggState;
 
-/* The memory context of the aggregate's state.  An error outside an aggregate. */
 extern MemoryContext bloomx_agg_memory(FunctionCallInfo fcinfo);
-
-/* Makes a state with no keys in that context. */
 extern BloomxAggState *bloomx_agg_new_state(FunctionCallInfo fcinfo, BloomxShape shape,
 											BloomxKeyType key_type);
-
-/* Raises an error if two rows or workers of a group disagree on n or p. */
 extern void bloomx_agg_check_same_shape(BloomxShape first, BloomxShape other);
-
-/* Makes room in the collector's full buffer, by a new run or by moving to bits. */
 extern void bloomx_agg_make_room(BloomxAggState *state);
-
-/* Do the hashes take more than `factor` times the room of the bits? */
 extern bool bloomx_agg_hashes_outweigh_bits(const BloomxAggState *state, int factor);
-
-/*
- * Moves all collected hashes into the bits, which it makes if need be.  The state
- * must have an n, and more keys than an exact filter holds.
- */
 extern void bloomx_agg_move_to_bits(BloomxAggState *state);
 
 /* Adds the hash of one key. */

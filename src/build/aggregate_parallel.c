@@ -16,9 +16,7 @@
 #include "utils/memutils.h"
 
 #include "build/aggregate.h"
-#include "compat.h"
 #include "core/host.h"
-#include "value/errors.h"
 #include "value/value.h"
 
 /* What follows the start of a partial state. */
@@ -39,8 +37,7 @@ typedef struct Partial
 	BloomxShape shape;
 } Partial;
 
-/* Tells a server with another byte order.  Change it when a remote state's layout
- * changes. */
+/* Tells a server with another byte order.  Change it when a remote state's layout changes. */
 #define PARTIAL_MAGIC 0xB100A601
 
 #define MAX_PARTIAL_HASHES ((MaxAllocSize - BLCKSZ) / sizeof(uint64))
@@ -114,10 +111,7 @@ serialize_runs(const BloomxAggState *state, bool is_local)
 	return result;
 }
 
-/*
- * Runs when the worker's plan shuts down without error, after its last row has
- * been sent.
- */
+/* Runs when the worker's plan shuts down without error, after its last row has been sent. */
 static void
 await_leader(Datum spool)
 {

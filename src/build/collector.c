@@ -13,7 +13,6 @@
 #include "miscadmin.h"
 
 #include "build/collector.h"
-#include "core/filter.h"
 #include "core/host.h"
 
 /*
@@ -59,6 +58,7 @@ typedef struct BloomxHashRun
 	BloomxPartitions partitions;
 } BloomxHashRun;
 
+/* Starts an empty collector.  It lives in `memory`, whose reset frees all that it holds. */
 void
 bloomx_collector_init(BloomxCollector *collector, MemoryContext memory,
 					  int budget_kilobytes)
@@ -117,6 +117,10 @@ link_run(BloomxCollector *collector, const BloomxHashRun *contents)
 	collector->run_hashes += run->partitions.starts[BLOOMX_PARTITIONS];
 }
 
+/*
+ * Takes a copy of partitioned hashes, which need not be aligned.  With those of
+ * earlier runs, more than BLOOMX_MAX_EXACT of them must be distinct.
+ */
 void
 bloomx_collector_add_run(BloomxCollector *collector, const void *hashes,
 						 const BloomxPartitions *partitions)
@@ -139,6 +143,7 @@ bloomx_collector_add_run(BloomxCollector *collector, const void *hashes,
 	link_run(collector, &run);
 }
 
+/* Describes a settled collector's runs, after moving them all to the file. */
 void
 bloomx_collector_lend(BloomxCollector *collector, StringInfo description)
 {
@@ -156,6 +161,7 @@ bloomx_collector_lend(BloomxCollector *collector, StringInfo description)
 	}
 }
 
+/* Takes on the runs that another collector has described, where they are. */
 void
 bloomx_collector_borrow(BloomxCollector *collector, dsm_handle file,
 						const uint8 *description, size_t size)
@@ -225,6 +231,7 @@ drop_repeats(BloomxCollector *collector)
 	collector->count = (uint32) bloomx_sort_unique(collector->buffer, collector->count);
 }
 
+/* Makes room in a full buffer: grows it, drops its repeats, or turns it into a run. */
 void
 bloomx_collector_make_room(BloomxCollector *collector)
 {
@@ -249,6 +256,10 @@ bloomx_collector_make_room(BloomxCollector *collector)
 	}
 }
 
+/*
+ * Makes the collector keep repeats, and labels the hashes that follow.  The first call
+ * must come before the first hash.
+ */
 void
 bloomx_collector_count_as(BloomxCollector *collector, uint64 label)
 {
@@ -259,6 +270,10 @@ bloomx_collector_count_as(BloomxCollector *collector, uint64 label)
 	collector->label = label;
 }
 
+/*
+ * Prepares for reading; adding may go on afterwards.  A settled collector has
+ * either only runs, or only a buffer that is sorted and free of repeats.
+ */
 void
 bloomx_collector_settle(BloomxCollector *collector)
 {
@@ -275,6 +290,7 @@ bloomx_collector_settle(BloomxCollector *collector)
 	resize_buffer(collector, 0);
 }
 
+/* Forgets all hashes, and keeps the buffer. */
 void
 bloomx_collector_clear(BloomxCollector *collector)
 {
@@ -296,6 +312,10 @@ bloomx_collector_clear(BloomxCollector *collector)
 	collector->run_hashes = 0;
 }
 
+/*
+ * How many partitions of something this large to take at a time, so that they
+ * stay in the CPU's cache.
+ */
 int
 bloomx_partitions_per_part(size_t bytes)
 {
@@ -335,6 +355,10 @@ visit_run(const BloomxHashRun *run, int first, int end, uint64_t *piece,
 	}
 }
 
+/*
+ * Shows the visitor every hash of the partitions from `first` up to `end`, a piece
+ * at a time, in no order and with repeats.  The collector must be settled.
+ */
 void
 bloomx_collector_visit(const BloomxCollector *collector, int first, int end,
 					   BloomxVisitor visitor, void *arg)
@@ -385,6 +409,7 @@ gather_piece(const uint64_t *hashes, size_t count, void *arg)
 	gathering->count += count;
 }
 
+/* The distinct hashes of those partitions of a settled collector, sorted, in a new array. */
 uint64_t *
 bloomx_collector_gather(const BloomxCollector *collector, int first, int end,
 						size_t *count)
@@ -437,6 +462,10 @@ count_piece(const uint64_t *hashes, size_t count, void *arg)
 	unsorted->size += count;
 }
 
+/*
+ * The same hashes as sorted counts.  If repeats count, an entry has a label as its
+ * partition and the number of repeats as its count.  Otherwise each is BLOOMX_ONCE.
+ */
 BloomxCounts
 bloomx_collector_counts(const BloomxCollector *collector, int first, int end)
 {
@@ -468,7 +497,12 @@ bloomx_collector_counts(const BloomxCollector *collector, int first, int end)
 	return summing.sum;
 }
 
-/* The first partitions are a fair sample, and the same one however the keys arrived. */
+/*
+ * The number of distinct hashes in a settled collector.  Past a million it is an
+ * estimate, which is practically never too low and depends only on the set of keys.
+ *
+ * The first partitions are a fair sample, and the same one however the keys arrived.
+ */
 uint64
 bloomx_collector_distinct(const BloomxCollector *collector)
 {

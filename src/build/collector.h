@@ -2,14 +2,46 @@
  * collector.h
  *	  Collecting any number of hashes in bounded memory.
  */
-#ifndef BLOOMX_COLLECTOR_H
-#define BLOOMX_COLLECTOR_H
+#ifndef BLOOMX_BUILD_COLLECTOR_H
+#define BLOOMX_BUILD_COLLECTOR_H
 
+#include "lib/ilist.h"
 #include "lib/stringinfo.h"
+#include "storage/dsm.h"
+#include "storage/fd.h"
+#include "utils/resowner.h"
 
-#include "build/spool.h"
 #include "core/counts.h"
+#include "core/filter.h"
 #include "core/sort.h"
+
+typedef struct BloomxSpool
+{
+	size_t bytes_in_memory; /* kept up to date by the collectors */
+	bool may_be_lent;       /* set before the first append */
+
+	/* private */
+	MemoryContext memory;
+	MemoryContextCallback on_reset;
+	dlist_node node;
+	bool is_borrowed;
+	ResourceOwner owner;  /* NULL unless the file is open */
+	dsm_segment *segment; /* keeps a shared file in being, or is NULL */
+	File file;
+	off_t end;
+	size_t bytes_in_use; /* of the file */
+} BloomxSpool;
+
+/* spool.c */
+extern void bloomx_spool_init(void);
+extern BloomxSpool *bloomx_spool_of(MemoryContext memory);
+extern off_t bloomx_spool_append(BloomxSpool *spool, const void *data, size_t size);
+extern void bloomx_spool_discard(BloomxSpool *spool, size_t size);
+extern void bloomx_spool_read(const BloomxSpool *spool, off_t offset, void *data,
+							  size_t size);
+extern dsm_handle bloomx_spool_handle(const BloomxSpool *spool);
+extern BloomxSpool *bloomx_spool_borrow(MemoryContext memory, dsm_handle handle);
+extern void bloomx_spool_await_borrower(const BloomxSpool *spool);
 
 typedef struct BloomxCollector
 {
@@ -26,78 +58,25 @@ typedef struct BloomxCollector
 
 /* Is shown some hashes, which last only until it returns. */
 typedef void (*BloomxVisitor)(const uint64_t *hashes, size_t count, void *arg);
-
-/*
- * Starts an empty collector.  It lives in `memory`, whose reset frees all that it
- * holds.
- */
+/* collector.c */
 extern void bloomx_collector_init(BloomxCollector *collector, MemoryContext memory,
 								  int budget_kilobytes);
-
-/*
- * Makes the collector keep repeats, and labels the hashes that follow.  The first call
- * must come before the first hash.
- */
 extern void bloomx_collector_count_as(BloomxCollector *collector, uint64 label);
-
-/* Makes room in a full buffer: grows it, drops its repeats, or turns it into a run. */
 extern void bloomx_collector_make_room(BloomxCollector *collector);
-
-/*
- * Takes a copy of partitioned hashes, which need not be aligned.  With those of
- * earlier runs, more than BLOOMX_MAX_EXACT of them must be distinct.
- */
 extern void bloomx_collector_add_run(BloomxCollector *collector, const void *hashes,
 									 const BloomxPartitions *partitions);
-
-/* Describes a settled collector's runs, after moving them all to the file. */
 extern void bloomx_collector_lend(BloomxCollector *collector, StringInfo description);
-
-/* Takes on the runs that another collector has described, where they are. */
 extern void bloomx_collector_borrow(BloomxCollector *collector, dsm_handle file,
 									const uint8 *description, size_t size);
-
-/*
- * Prepares for reading; adding may go on afterwards.  A settled collector has
- * either only runs, or only a buffer that is sorted and free of repeats.
- */
 extern void bloomx_collector_settle(BloomxCollector *collector);
-
-/* Forgets all hashes, and keeps the buffer. */
 extern void bloomx_collector_clear(BloomxCollector *collector);
-
-/*
- * How many partitions of something this large to take at a time, so that they
- * stay in the CPU's cache.
- */
 extern int bloomx_partitions_per_part(size_t bytes);
-
-/*
- * Shows the visitor every hash of the partitions from `first` up to `end`, a piece
- * at a time, in no order and with repeats.  The collector must be settled.
- */
 extern void bloomx_collector_visit(const BloomxCollector *collector, int first, int end,
 								   BloomxVisitor visitor, void *arg);
-
-/*
- * The distinct hashes of those partitions of a settled collector, sorted, in a new
- * array.
- */
 extern uint64_t *bloomx_collector_gather(const BloomxCollector *collector, int first,
 										 int end, size_t *count);
-
-/*
- * The same hashes as sorted counts.  If repeats count, an entry has a label as its
- * partition and the number of repeats as its count.  Otherwise each is BLOOMX_ONCE.
- */
 extern BloomxCounts bloomx_collector_counts(const BloomxCollector *collector, int first,
 											int end);
-
-/*
- * The number of distinct hashes in a settled collector.  Past a million it is an
- * estimate, which is practically never too low and depends only on the set of
- * keys.
- */
 extern uint64 bloomx_collector_distinct(const BloomxCollector *collector);
 
 /* How many hashes are held, some of which may be repeats. */
@@ -115,5 +94,9 @@ bloomx_collector_add(BloomxCollector *collector, uint64 hash)
 		bloomx_collector_make_room(collector);
 	collector->buffer[collector->count++] = hash;
 }
+
+/* list.c */
+extern void bloomx_build_list(BloomxFilter *list, BloomxCollector *collector,
+							  BloomxKeyType key_type);
 
 #endif

@@ -8,10 +8,10 @@
  */
 #include "postgres.h"
 
-#include "build/list.h"
+#include "build/collector.h"
 #include "core/host.h"
 #include "core/list.h"
-#include "value/errors.h"
+#include "value/value.h"
 
 /* The estimate of distinct hashes is too high by less than one part in so many. */
 #define ESTIMATE_ERROR_DIVISOR 64
@@ -56,6 +56,7 @@ pass_over(const BloomxCollector *collector, BloomxListWriter *writer)
 	return distinct;
 }
 
+/* Makes a sealed list.  The collector keeps its hashes, and can take more afterwards. */
 void
 bloomx_build_list(BloomxFilter *list, BloomxCollector *collector, BloomxKeyType key_type)
 {

@@ -2,9 +2,8 @@
  * spool.c
  *	  The memory budget and temporary file that collectors share.
  *
- * All the groups of an aggregate node keep their state in one memory context,
- * and share that context's spool.  So a GROUP BY has one work_mem and one file,
- * not one a group.
+ * All the groups of an aggregate node keep their state in one memory context, and share
+ * that context's spool.  So a GROUP BY has one work_mem and one file, not one a group.
  *
  * The file closes when the context is reset, which is the only notice that a
  * window function gets.  After an error its resource owner closes it instead.
@@ -27,7 +26,7 @@
 #include "storage/sharedfileset.h"
 #include "utils/wait_event.h"
 
-#include "build/spool.h"
+#include "build/collector.h"
 
 /*
  * Larger writes save few system calls, and make Linux look for large runs of
@@ -104,6 +103,7 @@ at_owner_release(ResourceReleasePhase phase, bool is_commit, bool is_top_level, 
 	}
 }
 
+/* Registers the callback for errors.  Called once, when the module is loaded. */
 void
 bloomx_spool_init(void)
 {
@@ -122,6 +122,7 @@ new_spool(MemoryContext memory)
 	return spool;
 }
 
+/* The spool of a memory context.  It is made on first use, and ends with the next reset. */
 BloomxSpool *
 bloomx_spool_of(MemoryContext memory)
 {
@@ -144,6 +145,7 @@ check_open(const BloomxSpool *spool)
 		elog(ERROR, "temporary file of bloomx was closed while in use");
 }
 
+/* Writes data to the end of the file, which it opens if need be, and returns its offset. */
 off_t
 bloomx_spool_append(BloomxSpool *spool, const void *data, size_t size)
 {
@@ -170,6 +172,7 @@ bloomx_spool_append(BloomxSpool *spool, const void *data, size_t size)
 	return start;
 }
 
+/* Says that some appended data is no longer needed.  With the last of it, the file goes. */
 void
 bloomx_spool_discard(BloomxSpool *spool, size_t size)
 {
@@ -178,6 +181,7 @@ bloomx_spool_discard(BloomxSpool *spool, size_t size)
 		close_file(spool);
 }
 
+/* Reads exactly `size` bytes of what was appended, or raises an error. */
 void
 bloomx_spool_read(const BloomxSpool *spool, off_t offset, void *data, size_t size)
 {
@@ -190,12 +194,14 @@ bloomx_spool_read(const BloomxSpool *spool, off_t offset, void *data, size_t siz
 				errmsg("could not read from file \"%s\": %m", FilePathName(spool->file)));
 }
 
+/* What another process needs to borrow the file; DSM_HANDLE_INVALID if it cannot. */
 dsm_handle
 bloomx_spool_handle(const BloomxSpool *spool)
 {
 	return spool->segment ? dsm_segment_handle(spool->segment) : DSM_HANDLE_INVALID;
 }
 
+/* Opens a lent file for reading, until the context is reset. */
 BloomxSpool *
 bloomx_spool_borrow(MemoryContext memory, dsm_handle handle)
 {
@@ -223,6 +229,10 @@ bloomx_spool_borrow(MemoryContext memory, dsm_handle handle)
 	return spool;
 }
 
+/*
+ * Waits until the lent file has been borrowed, since a lender must not let go
+ * first.  If the borrower fails, it terminates the lender.
+ */
 void
 bloomx_spool_await_borrower(const BloomxSpool *spool)
 {

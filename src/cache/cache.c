@@ -23,11 +23,8 @@
 #include "utils/hsearch.h"
 #include "utils/memutils.h"
 
-#include "compat.h"
-#include "core/hash.h"
 #include "cache/cache.h"
-#include "value/errors.h"
-#include "value/value.h"
+#include "core/hash.h"
 
 /* One slice takes about as long as this many chunks of a full read. */
 #define CHUNKS_PER_SLICE 4
@@ -130,6 +127,7 @@ call_at_reset(MemoryContext memory, MemoryContextCallbackFunction function, Entr
 	hold(entry);
 }
 
+/* Keeps the entry until CurrentMemoryContext is reset. */
 void
 bloomx_cache_pin(BloomxCacheEntry *entry)
 {
@@ -228,6 +226,11 @@ find_in_index(const struct varlena *datum, const uint64 *digest, uint64 statemen
 	return entry;
 }
 
+/*
+ * Finds or makes the entry of an external or compressed datum.  An entry with the given
+ * digest is trusted; any other is compared with the stored header once in each statement.
+ * Unless pinned, it lasts until another entry is found.
+ */
 BloomxCacheEntry *
 bloomx_cache_find(const struct varlena *datum, const uint64 *digest, uint64 statement)
 {
@@ -249,6 +252,7 @@ copy_key(const struct varlena *datum, uint64 digest)
 						   (uint32) bloomx_datum_size(PointerGetDatum(datum))};
 }
 
+/* The stored value has been deleted, or is about to be replaced. */
 void
 bloomx_cache_forget(Datum value, uint64 digest)
 {
@@ -265,6 +269,7 @@ bloomx_cache_forget(Datum value, uint64 digest)
 	}
 }
 
+/* The entry's copy has left the pool. */
 void
 bloomx_cache_lose_copy(BloomxCacheEntry *entry)
 {
@@ -318,19 +323,15 @@ has_private_room(const Entry *entry)
 	return copy_bytes + entry->filter.size <= (size_t) cache_size * 1024;
 }
 
+/* A slice of a compressed value costs as much as a full read, and a tiny one has none. */
 bool
 bloomx_must_be_read_whole(const BloomxCacheEntry *entry)
 {
-	struct varatt_external pointer;
-
-	if (!VARATT_IS_EXTERNAL_ONDISK(entry->datum) ||
-		entry->filter.size <= BLOOMX_MAX_HEADER_BYTES)
-		return true;
-	VARATT_EXTERNAL_GET_POINTER(pointer, entry->datum);
-	return VARATT_EXTERNAL_IS_COMPRESSED(pointer);
+	return !bloomx_is_sliceable(entry->datum) ||
+		   entry->filter.size <= BLOOMX_MAX_HEADER_BYTES;
 }
 
-/* A BloomxFill. */
+/* A BloomxLoader. */
 static void
 fill_from_storage(uint8 *bytes, void *arg)
 {
@@ -365,6 +366,7 @@ add_map(Entry *entry)
 	dlist_push_head(&mapped, &entry->map_node);
 }
 
+/* Adds to a statement's count of probes, and says whether it is then a bulk one. */
 bool
 bloomx_count_probes(BloomxProbeCount *so_far, size_t probes)
 {
@@ -409,6 +411,10 @@ look_for_copy(Entry *entry, bool is_bulk)
 		is_paid ? entry->slices + price / EARLY_LOAD_DIVISOR + BLOOMX_BULK_PROBES : 0;
 }
 
+/*
+ * Announces probes of the entry, and finds or loads a copy if they justify one.  That
+ * can take other entries' copies away.
+ */
 void
 bloomx_cache_use(BloomxCacheEntry *entry, size_t probes, bool is_bulk, uint64 statement)
 {
@@ -438,6 +444,7 @@ bloomx_cache_use(BloomxCacheEntry *entry, size_t probes, bool is_bulk, uint64 st
 		look_for_copy(entry, is_bulk);
 }
 
+/* Defines the settings.  Called once, when the module is loaded. */
 void
 bloomx_cache_init(void)
 {

@@ -1,15 +1,15 @@
 /*
  * cache.h
- *	  What this connection knows of the stored filters that it probes.
+ *	  Probing stored filters, and what this connection knows of them.
  */
 #ifndef BLOOMX_CACHE_CACHE_H
 #define BLOOMX_CACHE_CACHE_H
 
 #include "lib/ilist.h"
 
-#include "core/filter.h"
-#include "value/chunks.h"
 #include "cache/pool.h"
+#include "core/counted_list.h"
+#include "value/value.h"
 
 /* A statement with more probes than this is a bulk one, and may load filters. */
 #define BLOOMX_BULK_PROBES 64
@@ -62,37 +62,44 @@ bloomx_used_size(const BloomxFilter *filter)
 	return offsetof(BloomxFilter, layers) + filter->layer_count * sizeof(BloomxLayer);
 }
 
-/* Defines the settings.  Called once, when the module is loaded. */
+/* cache.c */
 extern void bloomx_cache_init(void);
-
-/*
- * Finds or makes the entry of an external or compressed datum.  An entry with the given
- * digest is trusted; any other is compared with the stored header once in each statement.
- * Unless pinned, it lasts until another entry is found.
- */
 extern BloomxCacheEntry *bloomx_cache_find(const struct varlena *datum,
 										   const uint64 *digest, uint64 statement);
-
-/* Keeps the entry until CurrentMemoryContext is reset. */
 extern void bloomx_cache_pin(BloomxCacheEntry *entry);
-
-/* Adds to a statement's count of probes, and says whether it is then a bulk one. */
 extern bool bloomx_count_probes(BloomxProbeCount *so_far, size_t probes);
-
-/*
- * Announces probes of the entry, and finds or loads a copy if they justify one.  That
- * can take other entries' copies away.
- */
 extern void bloomx_cache_use(BloomxCacheEntry *entry, size_t probes, bool is_bulk,
 							 uint64 statement);
-
-/* A slice of a compressed value costs as much as a full read, and a tiny one has none. */
 extern bool bloomx_must_be_read_whole(const BloomxCacheEntry *entry);
-
-/* The entry's copy has left the pool. */
 extern void bloomx_cache_lose_copy(BloomxCacheEntry *entry);
-
-/* The stored value has been deleted, or is about to be replaced. */
 extern void bloomx_cache_forget(Datum value, uint64 digest);
+
+/* in_place.c */
+extern void bloomx_probe_in_place(BloomxCacheEntry *const *entries, size_t stride,
+								  const uint64_t *hashes, size_t count, bool *found);
+extern void bloomx_fetch_in_place(const void *source, size_t offset, size_t length,
+								  uint8_t *buffer);
+
+typedef struct BloomxReader BloomxReader;
+
+/* How many probes this process has made of values that had no copy. */
+extern uint64 bloomx_probes_in_place;
+
+/* reader.c */
+extern BloomxReader *bloomx_reader_open(Datum value, const uint64 *digest);
+extern const BloomxFilter *bloomx_reader_header(const BloomxReader *reader);
+extern void bloomx_probe(BloomxReader *reader, const uint64_t *hashes, size_t count,
+						 bool *found);
+extern void bloomx_probe_pairs(BloomxReader *const *readers, const uint64_t *hashes,
+							   size_t count, bool *found);
+extern void bloomx_reader_tallies(BloomxReader *reader, uint64_t hash,
+								  BloomxTallyVisitor visitor, void *arg);
+extern BloomxTally bloomx_reader_first_tally(BloomxReader *reader);
+extern void bloomx_reader_whole(BloomxReader *reader, BloomxFilter *filter);
+extern bool bloomx_add_to_stored(BloomxFilter *result, BloomxReader *reader,
+								 BloomxKeyType key_type, uint64_t *hashes, size_t count,
+								 uint32 siblings);
+extern void bloomx_probe_value(Datum value, BloomxKeyType key_type,
+							   const uint64_t *hashes, size_t count, bool *found);
 
 #endif

@@ -11,9 +11,7 @@
 
 #include "miscadmin.h"
 
-#include "cache/in_place.h"
-#include "cache/reader.h"
-#include "value/value.h"
+#include "cache/cache.h"
 
 /* This holds all the slices of a probe, except in a crowded group of a hash list. */
 #define SAVED_BYTES ((size_t) 2560)
@@ -29,6 +27,7 @@ typedef struct Probe
 	uint8 bytes[SAVED_BYTES];
 } Probe;
 
+/* A BloomxFetch whose source is an entry. */
 void
 bloomx_fetch_in_place(const void *source, size_t offset, size_t length, uint8_t *buffer)
 {
@@ -96,6 +95,10 @@ run_rounds(Probe **probes, int count, BloomxCacheEntry *const *entries, size_t s
 	}
 }
 
+/*
+ * Sets found[i] to whether entries[i * stride] reports hashes[i], but skips entries
+ * that are NULL.  The others must have no copy.
+ */
 void
 bloomx_probe_in_place(BloomxCacheEntry *const *entries, size_t stride,
 					  const uint64_t *hashes, size_t count, bool *found)

@@ -346,8 +346,10 @@ allocate(size_t size, uint32 now)
 	if (size > allowed)
 		return InvalidDsaPointer;
 
-	/* Without this, the copies of a small filter that is often written would fill the
-	 * pool. */
+	/*
+	 * Without this, the copies of a small filter that is often written would fill the
+	 * pool.
+	 */
 	for (size_t i = Min(size / BYTES_PER_SWEPT_PLACE + 1, COPIES); i > 0; i--)
 	{
 		Copy *copy = next_to_sweep();
@@ -413,7 +415,8 @@ abandon_load(int code, Datum copy)
 
 /* Finds the value's copy, or makes one if there is room.  It is filled under no lock. */
 BloomxPoolOutcome
-bloomx_pool_load(const BloomxCopyKey *key, BloomxFill fill, void *arg, BloomxPoolRef *ref)
+bloomx_pool_load(const BloomxCopyKey *key, BloomxLoader fill, void *arg,
+				 BloomxPoolRef *ref)
 {
 	lock_pool(LW_EXCLUSIVE);
 

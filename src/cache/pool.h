@@ -36,17 +36,16 @@ typedef enum BloomxPoolOutcome
 } BloomxPoolOutcome;
 
 /* Writes a value's bytes, and raises an error unless they match its digest. */
-typedef void (*BloomxFill)(uint8 *bytes, void *arg);
+typedef void (*BloomxLoader)(uint8 *bytes, void *arg);
 
 extern BloomxSharedPart bloomx_pool_part;
 
 extern void bloomx_pool_init(void);
 extern BloomxPoolOutcome bloomx_pool_find(const BloomxCopyKey *key, BloomxPoolRef *ref);
-extern BloomxPoolOutcome bloomx_pool_load(const BloomxCopyKey *key, BloomxFill fill,
+extern BloomxPoolOutcome bloomx_pool_load(const BloomxCopyKey *key, BloomxLoader fill,
 										  void *arg, BloomxPoolRef *ref);
 extern void bloomx_pool_note_use(const BloomxPoolRef *ref);
 extern void bloomx_pool_note_deletion(const BloomxCopyKey *key);
-
 extern uint64 bloomx_pool_enter(void);
 extern bool bloomx_pool_recheck(BloomxPoolRef *ref, uint64 evictions);
 extern void bloomx_pool_leave(void);

@@ -2,6 +2,9 @@
  * reader.c
  *	  Probing filter values wherever they are: in the datum, in TOAST, or in a copy.
  *
+ * Any number of readers can be open at once.  A reader decides by itself, from the
+ * probes that it gets, whether to fetch slices or to have a copy loaded.
+ *
  * Each function first announces its probes to the cache, which may load copies.  It then
  * enters the pool, checks that the copies are still there, and reads them.
  */
@@ -9,13 +12,9 @@
 
 #include "miscadmin.h"
 
-#include "compat.h"
+#include "cache/cache.h"
 #include "core/host.h"
 #include "statement.h"
-#include "value/errors.h"
-#include "cache/in_place.h"
-#include "cache/reader.h"
-#include "value/value.h"
 
 /* The most that is read of the pool without leaving it. */
 #define KEYS_AT_ONCE ((size_t) 4096)
@@ -42,6 +41,17 @@ reader_of_entry(Datum value, const uint64 *digest, uint64 statement)
 						  .probes = digest ? &table_probes : &entry->probes};
 }
 
+/*
+ * Opens a reader in CurrentMemoryContext, whose reset closes it.  It keeps a copy of
+ * the datum, and may be kept across statements and transactions.  This call and
+ * those that probe or read may go to storage, so the caller's snapshot must see the
+ * value's row during them.
+ *
+ * A filter table passes the digest from its row, and others pass NULL.  A cached
+ * header with that digest is used without reading the stored one; the caller should
+ * still compare it with the header's.  Readers with a digest are parts of one
+ * filter, so their probes count together towards a bulk statement.
+ */
 BloomxReader *
 bloomx_reader_open(Datum value, const uint64 *digest)
 {
@@ -67,6 +77,7 @@ bloomx_reader_open(Datum value, const uint64 *digest)
 	return reader;
 }
 
+/* The filter's header, for as long as the reader is open.  Do not use its bytes. */
 const BloomxFilter *
 bloomx_reader_header(const BloomxReader *reader)
 {
@@ -131,12 +142,17 @@ probe(const BloomxReader *reader, const uint64_t *hashes, size_t count, bool *fo
 	}
 }
 
+/* Sets found[i] to whether the filter reports hashes[i]. */
 void
 bloomx_probe(BloomxReader *reader, const uint64_t *hashes, size_t count, bool *found)
 {
 	probe(reader, hashes, count, found, reader->entry ? bloomx_statement() : 0);
 }
 
+/*
+ * Probes a value without leaving a reader open, for functions that are called for
+ * each row.  Raises an error if the filter holds another type of key.
+ */
 void
 bloomx_probe_value(Datum value, BloomxKeyType key_type, const uint64_t *hashes,
 				   size_t count, bool *found)
@@ -211,6 +227,7 @@ probe_pair_batch(BloomxReader *const *readers, const uint64_t *hashes, size_t co
 	bloomx_probe_in_place(in_place, 1, hashes, count, found);
 }
 
+/* Sets found[i] to whether readers[i] reports hashes[i], overlapping the cache misses. */
 void
 bloomx_probe_pairs(BloomxReader *const *readers, const uint64_t *hashes, size_t count,
 				   bool *found)
@@ -228,6 +245,7 @@ bloomx_probe_pairs(BloomxReader *const *readers, const uint64_t *hashes, size_t 
 	}
 }
 
+/* Shows the visitor each tally that a counted list has for the hash. */
 void
 bloomx_reader_tallies(BloomxReader *reader, uint64_t hash, BloomxTallyVisitor visitor,
 					  void *arg)
@@ -240,6 +258,7 @@ bloomx_reader_tallies(BloomxReader *reader, uint64_t hash, BloomxTallyVisitor vi
 	end_access(reader);
 }
 
+/* The first tally of a counted list's dictionary. */
 BloomxTally
 bloomx_reader_first_tally(BloomxReader *reader)
 {
@@ -276,7 +295,12 @@ read_copy(const BloomxReader *reader, BloomxFilter *filter)
 	return true;
 }
 
-/* If the reader has an entry, the bytes are new ones that the caller may change. */
+/*
+ * Gives the whole filter, read-only.  It lasts as long as the reader and
+ * CurrentMemoryContext.
+ *
+ * If the reader has an entry, the bytes are new ones that the caller may change.
+ */
 void
 bloomx_reader_whole(BloomxReader *reader, BloomxFilter *filter)
 {
@@ -288,6 +312,11 @@ bloomx_reader_whole(BloomxReader *reader, BloomxFilter *filter)
 		bloomx_check_stored(BLOOMX_BAD_DIGEST);
 }
 
+/*
+ * Makes the filter with the hashes added, as bloomx_add() does, in
+ * CurrentMemoryContext; false if none is new.  The stored value is about to be
+ * replaced, so its copy is the first to give way.
+ */
 bool
 bloomx_add_to_stored(BloomxFilter *result, BloomxReader *reader, BloomxKeyType key_type,
 					 uint64_t *hashes, size_t count, uint32 siblings)

@@ -10,7 +10,6 @@
 #include "postgres.h"
 
 #include "calls/calls.h"
-#include "keys/fields.h"
 
 /* The state of a function whose last argument is a key or an array.  Takes fn_extra. */
 BloomxCallSite *

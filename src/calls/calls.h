@@ -5,7 +5,6 @@
 #ifndef BLOOMX_CALLS_CALLS_H
 #define BLOOMX_CALLS_CALLS_H
 
-#include "keys/keys.h"
 #include "xact/claim.h"
 
 typedef struct BloomxCallSite
@@ -41,9 +40,6 @@ extern void bloomx_report_duplicate(const BloomxTracker *tracker, const Datum *k
 									uint64 hash) __attribute__((noreturn));
 extern void bloomx_report_duplicate_in(List *trackers, Snapshot snapshot, uint64 seed,
 									   uint64 hash) __attribute__((noreturn));
-
-/* lookup.c */
-extern List *bloomx_tables_with_key(FunctionCallInfo fcinfo, BloomxView *view);
 
 /* row_triggers.c */
 extern void bloomx_report_trigger_misuse(void) __attribute__((noreturn));

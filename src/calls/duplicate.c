@@ -6,31 +6,23 @@
 
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
-#include "utils/acl.h"
-#include "utils/builtins.h"
 #include "utils/lsyscache.h"
-#include "utils/rel.h"
 #include "utils/rls.h"
 
 #include "calls/calls.h"
-#include "keys/fields.h"
-#include "track/key.h"
-#include "track/source.h"
 
 /* As for an index, an expression needs the right to the whole table. */
 static bool
 may_see_key(const BloomxTracker *tracker)
 {
-	ListCell *cell;
-
 	if (tracker == NULL || tracker->key == NULL ||
 		check_enable_rls(tracker->table, InvalidOid, true) == RLS_ENABLED)
 		return false;
 	if (pg_class_aclcheck(tracker->table, GetUserId(), ACL_SELECT) == ACLCHECK_OK)
 		return true;
-	foreach (cell, bloomx_fields_of(tracker->key))
-		if (!IsA(lfirst(cell), Var) ||
-			pg_attribute_aclcheck(tracker->table, lfirst_node(Var, cell)->varattno,
+	foreach_ptr (Node, field, bloomx_fields_of(tracker->key))
+		if (!IsA(field, Var) ||
+			pg_attribute_aclcheck(tracker->table, castNode(Var, field)->varattno,
 								  GetUserId(), ACL_SELECT) != ACLCHECK_OK)
 			return false;
 	return true;
@@ -40,7 +32,6 @@ static char *
 describe_values(Node *expression, Datum key)
 {
 	StringInfoData values;
-	ListCell *cell;
 	Oid output;
 
 	if (linitial(bloomx_fields_of(expression)) == expression)
@@ -49,9 +40,9 @@ describe_values(Node *expression, Datum key)
 		return OidOutputFunctionCall(output, key);
 	}
 	initStringInfo(&values);
-	foreach (cell, bloomx_split_fields(key))
-		appendStringInfo(&values, "%s%s", foreach_current_index(cell) > 0 ? ", " : "",
-						 (char *) lfirst(cell));
+	foreach_ptr (char, field, bloomx_split_fields(key))
+		appendStringInfo(&values, "%s%s", foreach_current_index(field) > 0 ? ", " : "",
+						 field);
 	return values.data;
 }
 
@@ -91,11 +82,10 @@ bloomx_report_duplicate(const BloomxTracker *tracker, const Datum *key, uint64 h
 void
 bloomx_report_duplicate_in(List *trackers, Snapshot snapshot, uint64 seed, uint64 hash)
 {
-	ListCell *cell;
 	Datum key;
 
-	foreach (cell, trackers)
-		if (bloomx_find_key(lfirst(cell), snapshot, seed, hash, &key))
-			bloomx_report_duplicate(lfirst(cell), &key, hash);
+	foreach_ptr (BloomxTracker, tracker, trackers)
+		if (bloomx_find_key(tracker, snapshot, seed, hash, &key))
+			bloomx_report_duplicate(tracker, &key, hash);
 	bloomx_report_duplicate(linitial(trackers), NULL, hash);
 }

@@ -1,12 +1,11 @@
 /*
  * find.c
- *	  bloom_find: the rows with a key, from just the partitions that have it.
+ *	  bloom_partitions and bloom_find: the tables that have a key, and its rows in those.
  */
 #include "postgres.h"
 
 #include "access/attmap.h"
 #include "access/table.h"
-#include "catalog/pg_type.h"
 #include "executor/executor.h"
 #include "executor/tstoreReceiver.h"
 #include "funcapi.h"
@@ -23,20 +22,12 @@
 #include "rewrite/rewriteManip.h"
 #include "storage/lmgr.h"
 #include "tcop/tcopprot.h"
-#include "utils/acl.h"
 #include "utils/builtins.h"
-#include "utils/hsearch.h"
 #include "utils/lsyscache.h"
-#include "utils/memutils.h"
 #include "utils/rls.h"
 #include "utils/snapmgr.h"
 
 #include "calls/calls.h"
-#include "compat.h"
-#include "keys/fields.h"
-#include "track/key.h"
-#include "value/errors.h"
-#include "xact/probe.h"
 
 #define QUERY_TEXT "bloom_find"
 
@@ -60,6 +51,50 @@ static MemoryContext plan_memory;
 static HTAB *saved_plans;
 static uint64 saved_generation;
 static bool is_using_saved_plan;
+
+/*
+ * For a call whose last two arguments are a filter and a key, the tables in which the
+ * filter's snapshot view sees that key, in the order of their OIDs.  It locks none of
+ * them.
+ */
+static List *
+tables_with_key(FunctionCallInfo fcinfo, BloomxView *view)
+{
+	int key_argno = PG_NARGS() - 1;
+	BloomxCallSite *site = bloomx_call_site(fcinfo);
+	BloomxHandle *handle = bloomx_handle(PG_GETARG_OID(key_argno - 1));
+
+	if (handle->description.mode != BLOOMX_COUNTS_ROWS)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("filter table \"%s\" does not know where its keys are",
+					   get_rel_name(handle->relid)),
+				errhint(
+					"Use a filter from bloom_unique(), or from bloom_track() without keep_deleted."));
+	bloomx_check_key_type(view->contents.head.layout.key_type, site->kind->key_type);
+	if (PG_ARGISNULL(key_argno))
+		return NIL;
+	return bloomx_tables_with_hash(handle, view,
+								   bloomx_hash_key_for(site, handle->relid,
+													   bloomx_seed_of(handle, view),
+													   PG_GETARG_DATUM(key_argno)));
+}
+
+PG_FUNCTION_INFO_V1(bloomx_sql_partitions);
+Datum
+bloomx_sql_partitions(PG_FUNCTION_ARGS)
+{
+	const ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
+
+	bloomx_require_argument(fcinfo, 0, "filter");
+	InitMaterializedSRF(fcinfo, MAT_SRF_USE_EXPECTED_DESC);
+	foreach_oid (table,
+				 tables_with_key(fcinfo,
+								 bloomx_begin_probes(bloomx_handle(PG_GETARG_OID(0)),
+													 ACL_SELECT)))
+		tuplestore_putvalues(result->setResult, result->setDesc,
+							 &(Datum){ObjectIdGetDatum(table)}, &(bool){false});
+	return (Datum) 0;
+}
 
 static Node *
 cast_to(ParseState *parser, Node *value, Oid type)
@@ -99,7 +134,6 @@ source_query(const Search *search)
 	ParseState *parser = make_parsestate(NULL);
 	Query *query = makeNode(Query);
 	List *conditions = NIL;
-	ListCell *cell;
 
 	addNSItemToQuery(parser,
 					 addRangeTableEntryForRelation(parser, search->source,
@@ -116,12 +150,12 @@ source_query(const Search *search)
 		query->targetList = lappend(query->targetList,
 									makeTargetEntry(value, column->attnum, NULL, false));
 	}
-	foreach (cell, bloomx_fields_of(tracker->key))
+	foreach_ptr (Node, field, bloomx_fields_of(tracker->key))
 	{
-		int place = foreach_current_index(cell);
+		int place = foreach_current_index(field);
 
 		conditions =
-			lappend(conditions, field_equals(parser, lfirst(cell), place + 1,
+			lappend(conditions, field_equals(parser, field, place + 1,
 											 search->fields->params[place].ptype));
 	}
 	query->commandType = CMD_SELECT;
@@ -231,10 +265,7 @@ search_table(const Search *search, Relation table, bool has_policies)
 	PG_END_TRY();
 }
 
-/*
- * Locks the table whose row type is the first argument's, and checks the right to read
- * it.
- */
+/* Locks the table whose row type is the first argument's, and checks the right to read it. */
 static Relation
 open_source(FunctionCallInfo fcinfo)
 {
@@ -287,7 +318,6 @@ lock_tables_with_key(FunctionCallInfo fcinfo)
 {
 	BloomxHandle *handle = bloomx_handle(PG_GETARG_OID(1));
 	List *locked = NIL;
-	ListCell *cell;
 
 	for (;;)
 	{
@@ -299,12 +329,12 @@ lock_tables_with_key(FunctionCallInfo fcinfo)
 			view->is_latest
 				? bloomx_move_snapshot_view(handle, GetActiveSnapshot()->curcid)
 				: RegisterSnapshot(GetActiveSnapshot());
-		List *tables = bloomx_tables_with_key(fcinfo, view);
+		List *tables = tables_with_key(fcinfo, view);
 
 		PushActiveSnapshot(snapshot);
 		UnregisterSnapshot(snapshot);
-		foreach (cell, tables)
-			LockRelationOid(lfirst_oid(cell), AccessShareLock);
+		foreach_oid (table, tables)
+			LockRelationOid(table, AccessShareLock);
 		if (invalidations == bloomx_invalidations ||
 			list_difference_oid(tables, locked) == NIL)
 			return tables;
@@ -325,14 +355,13 @@ bloomx_sql_find(PG_FUNCTION_ARGS)
 					 .result = CreateDestReceiver(DestTuplestore)};
 	bool has_policies = check_enable_rls(RelationGetRelid(search.source), InvalidOid,
 										 false) == RLS_ENABLED;
-	ListCell *cell;
 
 	InitMaterializedSRF(fcinfo, 0);
 	SetTuplestoreDestReceiverParams(search.result, result->setResult,
 									CurrentMemoryContext, false, NULL, NULL);
-	foreach (cell, lock_tables_with_key(fcinfo))
+	foreach_oid (relid, lock_tables_with_key(fcinfo))
 	{
-		Relation table = try_table_open(lfirst_oid(cell), NoLock);
+		Relation table = try_table_open(relid, NoLock);
 
 		if (table == NULL)
 			continue;

@@ -7,19 +7,14 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
 #include "tcop/utility.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
-#include "utils/memutils.h"
 
 #include "calls/calls.h"
-#include "monitor/progress.h"
-#include "rights.h"
-#include "upkeep/bulk.h"
-#include "value/errors.h"
+#include "upkeep/upkeep.h"
 
 /* Takes a query's rows as they are produced, so that none is stored. */
 typedef struct Receiver

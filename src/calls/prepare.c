@@ -11,11 +11,7 @@
 #include "utils/snapmgr.h"
 
 #include "calls/calls.h"
-#include "rights.h"
-#include "track/source.h"
-#include "upkeep/bulk.h"
-#include "value/errors.h"
-#include "xact/log.h"
+#include "upkeep/upkeep.h"
 
 void
 bloomx_require_current(Oid filter)
@@ -37,7 +33,6 @@ static void
 stamp_first_time(BloomxHandle *handle, Oid source)
 {
 	BloomxTable filter;
-	ListCell *cell;
 
 	bloomx_table_open(&filter, handle->relid, RowExclusiveLock, NULL);
 
@@ -50,9 +45,9 @@ stamp_first_time(BloomxHandle *handle, Oid source)
 		bloomx_pending_has_entry_since(bloomx_handle_pending(handle), before->curcid);
 
 	bloomx_delete_stamps(&filter, InvalidOid);
-	foreach (cell, bloomx_complete_trackers(source, handle->relid))
+	foreach_ptr (const BloomxTracker, tracker,
+				 bloomx_complete_trackers(source, handle->relid))
 	{
-		const BloomxTracker *tracker = lfirst(cell);
 		bool has_rows = bloomx_has_rows(tracker->table, before) ||
 						(has_counted && bloomx_has_rows(tracker->table, filter.snapshot));
 
@@ -135,8 +130,10 @@ bloomx_begin_changes(BloomxHandle *handle, BloomxKeyType key_type)
 {
 	bloomx_do_upkeep_if_due(handle);
 
-	/* A writer has locked its table already, and would deadlock if it went on to the
-	 * parent. */
+	/*
+	 * A writer has locked its table already, and would deadlock if it went on to the
+	 * parent.
+	 */
 	bloomx_open_handle(handle, ACL_NO_RIGHTS, false);
 	if (unlikely(!handle->access.can_write))
 		lock_for_changes(handle, key_type, false);

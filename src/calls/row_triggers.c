@@ -19,9 +19,6 @@
 #include "utils/snapmgr.h"
 
 #include "calls/calls.h"
-#include "catalog.h"
-#include "track/key.h"
-#include "xact/log.h"
 
 /* What bloom_track_key() has found out about its place. */
 typedef struct Condition
@@ -122,7 +119,6 @@ decide_counting(Condition *condition, BloomxHandle *handle)
 		bloomx_tracked_table(bloomx_described(description), condition->table)->tracker;
 	bool keeps = tracker.mode == BLOOMX_KEEPS_DELETED;
 	BloomxStamp stamp = {0};
-	ListCell *cell;
 
 	if (tracker.fires || keeps)
 	{
@@ -134,18 +130,18 @@ decide_counting(Condition *condition, BloomxHandle *handle)
 	if (bloomx_stamp_state(stamp, &tracker) == BLOOMX_OUTDATED)
 		bloomx_revoke_stamp(&tracker, stamp);
 
-	/* Kept keys need no number.  A stamp above shows that the table is no copy of the
-	 * source. */
+	/*
+	 * Kept keys need no number.  A stamp above shows that the table is no copy of the
+	 * source.
+	 */
 	condition->counts_inserts = stamp.exists;
-	foreach (cell,
-			 keeps && !stamp.exists ? get_partition_ancestors(condition->table) : NIL)
-		condition->counts_inserts |=
-			stamped_table(description, lfirst_oid(cell))->stamp.exists;
+	foreach_oid (ancestor,
+				 keeps && !stamp.exists ? get_partition_ancestors(condition->table) : NIL)
+		condition->counts_inserts |= stamped_table(description, ancestor)->stamp.exists;
 	condition->counts_deletes = stamp.exists && !keeps;
 	condition->partition = bloomx_partition_number(&tracker, stamp.number);
 
-	/* A subscriber copies its partitions at different times, so a key can seem to repeat.
-	 */
+	/* A subscriber copies its partitions at different times, so a key can seem to repeat. */
 	condition->is_unique = description->is_unique && !IsLogicalWorker();
 	condition->generation = generation + 1;
 }

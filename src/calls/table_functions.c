@@ -9,10 +9,7 @@
 
 #include "calls/calls.h"
 #include "core/host.h"
-#include "core/sort.h"
 #include "upkeep/upkeep.h"
-#include "value/errors.h"
-#include "xact/probe.h"
 
 /* A domain's check can run where no snapshot is active, as after COMMIT in PL/pgSQL. */
 static Datum

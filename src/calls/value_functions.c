@@ -6,17 +6,12 @@
 
 #include <math.h>
 
-#include "access/htup_details.h"
-#include "funcapi.h"
 #include "utils/builtins.h"
 
-#include "core/host.h"
+#include "cache/cache.h"
 #include "core/sizing.h"
 #include "core/sort.h"
 #include "keys/keys.h"
-#include "value/errors.h"
-#include "cache/reader.h"
-#include "value/value.h"
 
 PG_FUNCTION_INFO_V1(bloomx_sql_new);
 Datum
@@ -229,10 +224,7 @@ Datum
 bloomx_sql_info(PG_FUNCTION_ARGS)
 {
 	BloomxFilter filter;
-	TupleDesc columns;
 
-	if (get_call_result_type(fcinfo, NULL, &columns) != TYPEFUNC_COMPOSITE)
-		elog(ERROR, "return type must be a row type");
 	read_for_summary(&filter, PG_GETARG_DATUM(0));
 
 	BloomxSummary summary = bloomx_summarize(&filter);
@@ -251,5 +243,5 @@ bloomx_sql_info(PG_FUNCTION_ARGS)
 		[INFO_KEY_TYPE] = filter.key_type == BLOOMX_KEY_NONE,
 	};
 
-	return HeapTupleGetDatum(heap_form_tuple(columns, values, nulls));
+	return bloomx_row_result(fcinfo, values, nulls);
 }

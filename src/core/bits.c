@@ -23,21 +23,6 @@ layer_header(const BloomxFilter *filter, int layer)
 	return filter->bytes + BLOOMX_FIXED_HEADER_BYTES + layer * BLOOMX_LAYER_HEADER_BYTES;
 }
 
-/* Sets the layers' offsets, and returns the size that the header implies. */
-static uint64_t
-lay_out(BloomxFilter *filter)
-{
-	uint64_t size =
-		BLOOMX_FIXED_HEADER_BYTES + filter->layer_count * BLOOMX_LAYER_HEADER_BYTES;
-
-	for (int i = 0; i < filter->layer_count; i++)
-	{
-		filter->layers[i].offset = size;
-		size += (uint64_t) filter->layers[i].blocks * BLOOMX_BLOCK_BYTES;
-	}
-	return size;
-}
-
 static bool
 parse_layer(BloomxLayer *layer, const uint8_t *header)
 {
@@ -64,7 +49,7 @@ parse(BloomxFilter *filter)
 	for (int i = 0; i < filter->layer_count; i++)
 		if (!parse_layer(&filter->layers[i], layer_header(filter, i)))
 			return BLOOMX_BAD_LAYERS;
-	return lay_out(filter) == filter->size ? BLOOMX_OK : BLOOMX_BAD_LENGTH;
+	return bloomx_lay_out_layers(filter) == filter->size ? BLOOMX_OK : BLOOMX_BAD_LENGTH;
 }
 
 static void
@@ -79,36 +64,6 @@ write_header(const BloomxFilter *filter)
 		bloomx_store64(header, layer->blocks | (uint64_t) layer->k << 32);
 		bloomx_store64(header + sizeof(uint64_t), layer->capacity);
 	}
-}
-
-void
-bloomx_append_layers(BloomxFilter *copy, const BloomxFilter *filter,
-					 const BloomxLayer *new_layers, int new_count)
-{
-	assert(!bloomx_is_hash_list(filter));
-	assert(filter->layer_count + new_count >= 1);
-	assert(filter->layer_count + new_count <= BLOOMX_MAX_LAYERS);
-
-	*copy = *filter;
-	copy->kind = BLOOMX_BITS;
-	copy->hash_count = 0;
-	for (int i = 0; i < new_count; i++)
-		copy->layers[copy->layer_count++] = new_layers[i];
-	copy->size = lay_out(copy);
-	copy->bytes = bloomx_host_alloc_value(copy->size);
-	for (int i = 0; i < copy->layer_count; i++)
-		bloomx_fill_bytes(bloomx_layer_bits(copy, i),
-						  i < filter->layer_count ? bloomx_layer_bits(filter, i) : NULL,
-						  bloomx_layer_bytes(&copy->layers[i]));
-}
-
-void
-bloomx_make_layered(BloomxFilter *filter, BloomxShape shape, BloomxKeyType key_type)
-{
-	BloomxFilter blank = {.kind = BLOOMX_EXACT, .shape = shape, .key_type = key_type};
-	BloomxLayer first = bloomx_first_layer(shape);
-
-	bloomx_append_layers(filter, &blank, &first, 1);
 }
 
 static const uint8_t *
@@ -230,6 +185,7 @@ summarize(const BloomxFilter *filter)
 	return summary;
 }
 
+/* BLOOMX_OVER_RATE if any layer is over its share of p. */
 BloomxStatus
 bloomx_check_rate(const BloomxFilter *filter)
 {
@@ -284,6 +240,7 @@ union_into(BloomxFilter *target, const BloomxFilter *other)
 	return BLOOMX_OK;
 }
 
+/* Clears the bits of the target's only layer that are clear in the other's. */
 void
 bloomx_intersect_bits(BloomxFilter *target, const BloomxFilter *other)
 {

@@ -7,12 +7,21 @@
 #include "core/sizing.h"
 #include "core/sort.h"
 
+/* Keeps the distinct hashes that the filter does not report, sorted, and counts them. */
 size_t
 bloomx_keep_new(const BloomxFilter *filter, uint64_t *hashes, size_t count)
 {
 	return bloomx_keep_unreported(filter, hashes, bloomx_sort_unique(hashes, count));
 }
 
+/*
+ * Makes a sealed filter with the hashes added, and scrambles them.  They are
+ * what bloomx_keep_new() left, and at least one.  The result has newly allocated
+ * bytes or, if it may overwrite the filter's and need not grow, those.
+ *
+ * `siblings` is how many filters share the keys with this one, itself
+ * included: 1, or the number of segments in a filter table.
+ */
 BloomxStatus
 bloomx_add(BloomxFilter *result, const BloomxFilter *filter, BloomxKeyType key_type,
 		   uint64_t *hashes, size_t count, uint32_t siblings, bool may_overwrite)
@@ -35,6 +44,7 @@ bloomx_add(BloomxFilter *result, const BloomxFilter *filter, BloomxKeyType key_t
 									  may_overwrite);
 }
 
+/* Can the two be united?  Their headers are enough. */
 BloomxStatus
 bloomx_check_compatible(const BloomxFilter *a, const BloomxFilter *b)
 {
@@ -87,6 +97,11 @@ absorb(BloomxFilter *target, const BloomxFilter *other)
 	return bloomx_methods(target)->union_into(target, other);
 }
 
+/*
+ * Adds the keys of `other` to `target`, whose bytes are changed, or freed and
+ * replaced.  A union never adds a layer of its own, and may overfill one: after
+ * the last union, call bloomx_check_rate() and bloomx_seal().
+ */
 BloomxStatus
 bloomx_union_into(BloomxFilter *target, const BloomxFilter *other)
 {
@@ -124,6 +139,10 @@ intersect_hashes(BloomxFilter *result, const BloomxFilter *listed,
 	bloomx_host_free(hashes);
 }
 
+/*
+ * Makes a sealed filter that reports every key of both.  Grown filters are
+ * refused: one key may sit in different layers of the two, and would be lost.
+ */
 BloomxStatus
 bloomx_intersect(BloomxFilter *result, const BloomxFilter *a, const BloomxFilter *b)
 {

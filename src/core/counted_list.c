@@ -255,6 +255,7 @@ make_with_tallies(BloomxFilter *list, BloomxKeyType key_type, const BloomxCounts
 	bloomx_host_free(places);
 }
 
+/* Makes a sealed list of sorted entries: a plain one if that can stand for them. */
 void
 bloomx_make_counted_list(BloomxFilter *list, BloomxKeyType key_type,
 						 const BloomxCounts *counts)
@@ -339,12 +340,17 @@ exception_at(const Access *access, size_t place)
 				 EXCEPTION_BYTES, buffer));
 }
 
+/* The first tally of a counted list's dictionary, with `fetch` as above. */
 BloomxTally
 bloomx_first_tally(const BloomxFilter *list, BloomxFetch fetch, const void *source)
 {
 	return tally_at(&(Access){list, fetch, source}, 0);
 }
 
+/*
+ * Shows the visitor each tally of a hash in a counted list.  `fetch` is NULL if all of
+ * the list is in memory.  Damage gives wrong tallies, but no read outside the list.
+ */
 void
 bloomx_visit_tallies(const BloomxFilter *list, uint64_t hash, BloomxFetch fetch,
 					 const void *source, BloomxTallyVisitor visitor, void *arg)
@@ -408,6 +414,10 @@ read_tallies(const BloomxFilter *list, const uint64_t *hashes, BloomxCounts *cou
 	return next == list->counts.exceptions;
 }
 
+/*
+ * Decodes a plain or a counted list into new arrays.  False if its entries are not
+ * sorted or its parts do not agree, which only damage can cause.
+ */
 bool
 bloomx_read_counts(const BloomxFilter *list, BloomxCounts *counts)
 {

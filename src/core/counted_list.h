@@ -16,27 +16,14 @@
 #include "core/counts.h"
 #include "core/filter.h"
 
-/* Makes a sealed list of sorted entries: a plain one if that can stand for them. */
 extern void bloomx_make_counted_list(BloomxFilter *list, BloomxKeyType key_type,
 									 const BloomxCounts *counts);
-
-/*
- * Decodes a plain or a counted list into new arrays.  False if its entries are not
- * sorted or its parts do not agree, which only damage can cause.
- */
 extern bool bloomx_read_counts(const BloomxFilter *list, BloomxCounts *counts);
 
 typedef void (*BloomxTallyVisitor)(BloomxTally tally, void *arg);
-
-/*
- * Shows the visitor each tally of a hash in a counted list.  `fetch` is NULL if all of
- * the list is in memory.  Damage gives wrong tallies, but no read outside the list.
- */
 extern void bloomx_visit_tallies(const BloomxFilter *list, uint64_t hash,
 								 BloomxFetch fetch, const void *source,
 								 BloomxTallyVisitor visitor, void *arg);
-
-/* The first tally of a counted list's dictionary, with `fetch` as above. */
 extern BloomxTally bloomx_first_tally(const BloomxFilter *list, BloomxFetch fetch,
 									  const void *source);
 

@@ -25,6 +25,7 @@ typedef struct Entry
 	BloomxTally tally;
 } Entry;
 
+/* Is the partition in the set?  BLOOMX_NO_PARTITION is in every set. */
 bool
 bloomx_is_live(const BloomxLiveSet *live, uint64_t partition)
 {
@@ -36,6 +37,7 @@ bloomx_is_live(const BloomxLiveSet *live, uint64_t partition)
 	return place < live->size && live->sorted[place] == partition;
 }
 
+/* Makes an empty list with room for so many entries.  One tally needs no array. */
 BloomxCounts
 bloomx_counts_alloc(size_t room, bool with_tallies)
 {
@@ -174,6 +176,7 @@ sort_with_tallies(BloomxCounts *counts)
 	bloomx_host_free(ends);
 }
 
+/* Sorts a list from bloomx_counts_alloc(), and sums equal entries.  Zeroes stay. */
 void
 bloomx_counts_sort(BloomxCounts *counts)
 {
@@ -196,6 +199,7 @@ shared_tally(const BloomxCounts *a, const BloomxCounts *b)
 	return b->size == 0 || bloomx_same_tally(a->common, b->common) ? &a->common : NULL;
 }
 
+/* The sum of two sorted lists, as a new sorted list.  Zeroes stay. */
 BloomxCounts
 bloomx_counts_add(const BloomxCounts *a, const BloomxCounts *b)
 {
@@ -230,6 +234,7 @@ bloomx_counts_add(const BloomxCounts *a, const BloomxCounts *b)
 	return sum;
 }
 
+/* Adds one sorted list to another.  Both own their arrays, and the second is freed. */
 void
 bloomx_counts_absorb(BloomxCounts *sum, BloomxCounts *more)
 {
@@ -254,6 +259,7 @@ live_count(BloomxTally tally, const BloomxLiveSet *live)
 	return bloomx_is_live(live, tally.partition) ? tally.count : 0;
 }
 
+/* Drops the entries whose count is zero or whose partition is not live. */
 void
 bloomx_counts_prune(BloomxCounts *counts, const BloomxLiveSet *live)
 {
@@ -275,6 +281,7 @@ bloomx_counts_prune(BloomxCounts *counts, const BloomxLiveSet *live)
 	find_common_tally(counts);
 }
 
+/* Keeps each hash of a sorted list whose live counts sum above zero, as BLOOMX_ONCE. */
 void
 bloomx_counts_keep_present(BloomxCounts *counts, const BloomxLiveSet *live)
 {
@@ -295,6 +302,7 @@ bloomx_counts_keep_present(BloomxCounts *counts, const BloomxLiveSet *live)
 	*counts = (BloomxCounts){kept, counts->hashes, NULL, BLOOMX_ONCE};
 }
 
+/* Splits the first entries off a list.  Both parts point into its arrays. */
 BloomxCounts
 bloomx_counts_take(BloomxCounts *counts, size_t size)
 {

@@ -57,30 +57,14 @@ bloomx_same_tally(BloomxTally a, BloomxTally b)
 	return a.partition == b.partition && a.count == b.count;
 }
 
-/* Is the partition in the set?  BLOOMX_NO_PARTITION is in every set. */
 extern bool bloomx_is_live(const BloomxLiveSet *live, uint64_t partition);
-
-/* Makes an empty list with room for so many entries.  One tally needs no array. */
 extern BloomxCounts bloomx_counts_alloc(size_t room, bool with_tallies);
-
 extern void bloomx_counts_free(BloomxCounts *counts);
-
-/* Sorts a list from bloomx_counts_alloc(), and sums equal entries.  Zeroes stay. */
 extern void bloomx_counts_sort(BloomxCounts *counts);
-
-/* The sum of two sorted lists, as a new sorted list.  Zeroes stay. */
 extern BloomxCounts bloomx_counts_add(const BloomxCounts *a, const BloomxCounts *b);
-
-/* Adds one sorted list to another.  Both own their arrays, and the second is freed. */
 extern void bloomx_counts_absorb(BloomxCounts *sum, BloomxCounts *more);
-
-/* Drops the entries whose count is zero or whose partition is not live. */
 extern void bloomx_counts_prune(BloomxCounts *counts, const BloomxLiveSet *live);
-
-/* Keeps each hash of a sorted list whose live counts sum above zero, as BLOOMX_ONCE. */
 extern void bloomx_counts_keep_present(BloomxCounts *counts, const BloomxLiveSet *live);
-
-/* Splits the first entries off a list.  Both parts point into its arrays. */
 extern BloomxCounts bloomx_counts_take(BloomxCounts *counts, size_t size);
 
 #endif

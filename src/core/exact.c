@@ -45,6 +45,7 @@ validate(const BloomxFilter *filter)
 	return BLOOMX_OK;
 }
 
+/* Makes a sealed exact filter of at most BLOOMX_MAX_EXACT distinct hashes. */
 void
 bloomx_make_exact(BloomxFilter *filter, BloomxShape shape, BloomxKeyType key_type,
 				  const uint64_t *sorted, int count)

@@ -217,125 +217,53 @@ bloomx_hash_count(const BloomxFilter *filter)
 }
 
 /* format.c */
-
-/* The name of a key type, as in the text form. */
 extern const char *bloomx_key_type_name(BloomxKeyType key_type);
-
-/*
- * Parses the header of a filter of `size` bytes.  Reads no further than
- * BLOOMX_MAX_HEADER_BYTES, so `bytes` may hold just that much of it.
- */
 extern BloomxStatus bloomx_parse(BloomxFilter *filter, uint8_t *bytes, size_t size);
-
-/* Do the bytes match the digest in their header? */
 extern BloomxStatus bloomx_check_digest(const BloomxFilter *filter);
-
-/* The one check for values from outside.  What it accepts keeps its p. */
 extern BloomxStatus bloomx_validate(BloomxFilter *filter, uint8_t *bytes, size_t size);
-
-/* Makes a copy with bytes of its own, which is sealed if the filter is. */
 extern void bloomx_copy(BloomxFilter *copy, const BloomxFilter *filter);
-
-/* Writes the header and the digest.  The last step of every change. */
 extern void bloomx_seal(BloomxFilter *filter);
 
-/* exact.c, bits.c and list_write.c */
-
-/* Makes a sealed exact filter of at most BLOOMX_MAX_EXACT distinct hashes. */
+/* exact.c, grow.c and list_write.c */
 extern void bloomx_make_exact(BloomxFilter *filter, BloomxShape shape,
 							  BloomxKeyType key_type, const uint64_t *sorted, int count);
-
-/* Makes unsealed Bloom bits with an empty first layer.  The shape must fit. */
 extern void bloomx_make_layered(BloomxFilter *filter, BloomxShape shape,
 								BloomxKeyType key_type);
-
-/* Makes a sealed hash list of 0 to BLOOMX_MAX_LIST_HASHES distinct hashes. */
 extern void bloomx_make_hash_list(BloomxFilter *filter, BloomxKeyType key_type,
 								  const uint64_t *sorted, size_t count);
 
 /* query.c */
-
-/* Does the filter report the hash? */
 extern bool bloomx_contains(const BloomxFilter *filter, uint64_t hash);
-
-/* Sets found[i] to whether the filter reports hashes[i].  Faster than one by one. */
 extern void bloomx_contains_each(const BloomxFilter *filter, const uint64_t *hashes,
 								 size_t count, bool *found);
 
 #define BLOOMX_MAX_PAIRS ((size_t) 1024)
 
-/* Sets found[i] to whether filters[i] reports hashes[i], for up to BLOOMX_MAX_PAIRS. */
 extern void bloomx_contains_pairs(const BloomxFilter *const *filters,
 								  const uint64_t *hashes, size_t count, bool *found);
-
-/*
- * As bloomx_contains(), for a filter of more than BLOOMX_MAX_HEADER_BYTES of which
- * only the header is in memory.  Fetches small slices of the rest from `source`.
- */
 extern bool bloomx_contains_by_slices(const BloomxFilter *header, uint64_t hash,
 									  BloomxFetch fetch, const void *source);
-
-/* How many slices that takes for an absent key.  The header is enough. */
 extern int bloomx_slices_per_probe(const BloomxFilter *header);
-
-/* Keep, in order, the hashes that the filter does or does not report, and count them. */
 extern size_t bloomx_keep_reported(const BloomxFilter *filter, uint64_t *hashes,
 								   size_t count);
 extern size_t bloomx_keep_unreported(const BloomxFilter *filter, uint64_t *hashes,
 									 size_t count);
-
-/* Writes out all bloomx_hash_count() hashes of a hash list or an exact filter. */
 extern void bloomx_read_hashes(const BloomxFilter *filter, uint64_t *sorted);
-
-/*
- * The number of keys that the filter's layers were sized for: n for an exact filter,
- * and 0 for a hash list.  The header is enough.
- */
 extern uint64_t bloomx_capacity(const BloomxFilter *filter);
-
-/* Measures the filter.  This reads all of Bloom bits, and the header of other kinds. */
 extern BloomxSummary bloomx_summarize(const BloomxFilter *filter);
-
-/* BLOOMX_OVER_RATE if any layer is over its share of p. */
 extern BloomxStatus bloomx_check_rate(const BloomxFilter *filter);
 
 /* list.c */
-
-/* Makes a sealed hash list without some sorted hashes, all of which the list holds. */
 extern void bloomx_remove(BloomxFilter *result, const BloomxFilter *filter,
 						  const uint64_t *sorted, size_t count);
 
 /* combine.c */
-
-/* Keeps the distinct hashes that the filter does not report, sorted, and counts them. */
 extern size_t bloomx_keep_new(const BloomxFilter *filter, uint64_t *hashes, size_t count);
-
-/*
- * Makes a sealed filter with the hashes added, and scrambles them.  They are
- * what bloomx_keep_new() left, and at least one.  The result has newly allocated
- * bytes or, if it may overwrite the filter's and need not grow, those.
- *
- * `siblings` is how many filters share the keys with this one, itself
- * included: 1, or the number of segments in a filter table.
- */
 extern BloomxStatus bloomx_add(BloomxFilter *result, const BloomxFilter *filter,
 							   BloomxKeyType key_type, uint64_t *hashes, size_t count,
 							   uint32_t siblings, bool may_overwrite);
-
-/* Can the two be united?  Their headers are enough. */
 extern BloomxStatus bloomx_check_compatible(const BloomxFilter *a, const BloomxFilter *b);
-
-/*
- * Adds the keys of `other` to `target`, whose bytes are changed, or freed and
- * replaced.  A union never adds a layer of its own, and may overfill one: after
- * the last union, call bloomx_check_rate() and bloomx_seal().
- */
 extern BloomxStatus bloomx_union_into(BloomxFilter *target, const BloomxFilter *other);
-
-/*
- * Makes a sealed filter that reports every key of both.  Grown filters are
- * refused: one key may sit in different layers of the two, and would be lost.
- */
 extern BloomxStatus bloomx_intersect(BloomxFilter *result, const BloomxFilter *a,
 									 const BloomxFilter *b);
 

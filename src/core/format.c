@@ -12,6 +12,7 @@
 
 #define COPY_STEP_BYTES ((size_t) 16 * 1024 * 1024)
 
+/* The name of a key type, as in the text form. */
 const char *
 bloomx_key_type_name(BloomxKeyType key_type)
 {
@@ -24,6 +25,10 @@ bloomx_key_type_name(BloomxKeyType key_type)
 	return names[key_type];
 }
 
+/*
+ * Parses the header of a filter of `size` bytes.  Reads no further than
+ * BLOOMX_MAX_HEADER_BYTES, so `bytes` may hold just that much of it.
+ */
 BloomxStatus
 bloomx_parse(BloomxFilter *filter, uint8_t *bytes, size_t size)
 {
@@ -53,6 +58,7 @@ bloomx_parse(BloomxFilter *filter, uint8_t *bytes, size_t size)
 	return bloomx_methods(filter)->parse(filter);
 }
 
+/* Reads and checks the counts and the shape in a header of format 1, or writes them. */
 BloomxStatus
 bloomx_parse_shape(BloomxFilter *filter)
 {
@@ -96,12 +102,14 @@ compute_digest(const BloomxFilter *filter)
 							  bloomx_load64(filter->bytes));
 }
 
+/* Do the bytes match the digest in their header? */
 BloomxStatus
 bloomx_check_digest(const BloomxFilter *filter)
 {
 	return compute_digest(filter) == filter->digest ? BLOOMX_OK : BLOOMX_BAD_DIGEST;
 }
 
+/* The one check for values from outside.  What it accepts keeps its p. */
 BloomxStatus
 bloomx_validate(BloomxFilter *filter, uint8_t *bytes, size_t size)
 {
@@ -115,6 +123,7 @@ bloomx_validate(BloomxFilter *filter, uint8_t *bytes, size_t size)
 	return status == BLOOMX_OK ? bloomx_methods(filter)->validate(filter) : status;
 }
 
+/* Copies bytes, or zeroes them if source is NULL, in steps that can be cancelled. */
 void
 bloomx_fill_bytes(uint8_t *target, const uint8_t *source, size_t size)
 {
@@ -130,6 +139,7 @@ bloomx_fill_bytes(uint8_t *target, const uint8_t *source, size_t size)
 	}
 }
 
+/* Makes a copy with bytes of its own, which is sealed if the filter is. */
 void
 bloomx_copy(BloomxFilter *copy, const BloomxFilter *filter)
 {
@@ -138,6 +148,7 @@ bloomx_copy(BloomxFilter *copy, const BloomxFilter *filter)
 	bloomx_fill_bytes(copy->bytes, filter->bytes, filter->size);
 }
 
+/* Writes the header and the digest.  The last step of every change. */
 void
 bloomx_seal(BloomxFilter *filter)
 {

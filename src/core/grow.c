@@ -1,6 +1,6 @@
 /*
  * grow.c
- *	  Adding a batch of keys to Bloom bits, and growing so that p is kept.
+ *	  Making the layers of Bloom bits, and adding keys to them so that p is kept.
  *
  * Only the last layer takes keys.  What a batch would do to it is measured
  * first, so the result is allocated at most once and never has to be undone.
@@ -31,6 +31,56 @@
 
 /* The last layer is topped up to just under its capacity. */
 #define TOP_UP_SHARE 0.98
+
+/* Sets the layers' offsets, and returns the size that the header implies. */
+uint64_t
+bloomx_lay_out_layers(BloomxFilter *filter)
+{
+	uint64_t size =
+		BLOOMX_FIXED_HEADER_BYTES + filter->layer_count * BLOOMX_LAYER_HEADER_BYTES;
+
+	for (int i = 0; i < filter->layer_count; i++)
+	{
+		filter->layers[i].offset = size;
+		size += (uint64_t) filter->layers[i].blocks * BLOOMX_BLOCK_BYTES;
+	}
+	return size;
+}
+
+/*
+ * Makes an unsealed copy with some empty layers appended.  An exact filter
+ * loses its hashes by that: the caller sets their bits.
+ */
+static void
+append_layers(BloomxFilter *copy, const BloomxFilter *filter,
+			  const BloomxLayer *new_layers, int new_count)
+{
+	assert(!bloomx_is_hash_list(filter));
+	assert(filter->layer_count + new_count >= 1);
+	assert(filter->layer_count + new_count <= BLOOMX_MAX_LAYERS);
+
+	*copy = *filter;
+	copy->kind = BLOOMX_BITS;
+	copy->hash_count = 0;
+	for (int i = 0; i < new_count; i++)
+		copy->layers[copy->layer_count++] = new_layers[i];
+	copy->size = bloomx_lay_out_layers(copy);
+	copy->bytes = bloomx_host_alloc_value(copy->size);
+	for (int i = 0; i < copy->layer_count; i++)
+		bloomx_fill_bytes(bloomx_layer_bits(copy, i),
+						  i < filter->layer_count ? bloomx_layer_bits(filter, i) : NULL,
+						  bloomx_layer_bytes(&copy->layers[i]));
+}
+
+/* Makes unsealed Bloom bits with an empty first layer.  The shape must fit. */
+void
+bloomx_make_layered(BloomxFilter *filter, BloomxShape shape, BloomxKeyType key_type)
+{
+	BloomxFilter blank = {.kind = BLOOMX_EXACT, .shape = shape, .key_type = key_type};
+	BloomxLayer first = bloomx_first_layer(shape);
+
+	append_layers(filter, &blank, &first, 1);
+}
 
 static uint64_t
 larger(uint64_t a, uint64_t b)
@@ -142,6 +192,10 @@ fit_in_last_layer(const BloomxFilter *filter, const uint8_t *bits, uint64_t *sor
 	return 0;
 }
 
+/*
+ * The add method of Bloom bits.  It also turns an exact filter into bits, if the
+ * filter's own hashes are among those given.
+ */
 BloomxStatus
 bloomx_add_to_layers(BloomxFilter *result, const BloomxFilter *filter, uint64_t *sorted,
 					 size_t count, uint32_t siblings, bool may_overwrite)
@@ -173,8 +227,8 @@ bloomx_add_to_layers(BloomxFilter *result, const BloomxFilter *filter, uint64_t 
 	if (may_overwrite && plan.layer_count == filter->layer_count)
 		*result = *filter;
 	else
-		bloomx_append_layers(result, filter, plan.layers + filter->layer_count,
-							 plan.layer_count - filter->layer_count);
+		append_layers(result, filter, plan.layers + filter->layer_count,
+					  plan.layer_count - filter->layer_count);
 	bloomx_layer_set(&result->layers[last], bloomx_layer_bits(result, last), sorted,
 					 fitting);
 	if (fitting < count)

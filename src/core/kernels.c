@@ -2,7 +2,7 @@
  * kernels.c
  *	  The portable inner loops, and the choice among the versions.
  */
-#include "core/kernels.h"
+#include "core/layer.h"
 
 static bool
 always(void)

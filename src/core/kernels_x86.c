@@ -9,7 +9,7 @@
  * multiply, and loses to scalar code at that.  Gathers and scatters lose to
  * scalar loads and stores on both, so testing has no vector version.
  */
-#include "core/kernels.h"
+#include "core/layer.h"
 
 #ifdef __x86_64__
 
@@ -35,10 +35,7 @@ has_avx512(void)
 		   __builtin_cpu_supports("avx512vpopcntdq");
 }
 
-/*
- * Looks up each half byte's count. A byte lane sums at most 16 * 8, so none
- * overflows.
- */
+/* Looks up each half byte's count.  A byte lane sums at most 16 * 8, so none overflows. */
 AVX2 static int
 count_avx2(const uint8_t *block)
 {

@@ -93,35 +93,18 @@ bloomx_methods(const BloomxFilter *filter)
 }
 
 /* format.c */
-
 /* Far above what fits in a value, and low enough that sums cannot overflow. */
 #define BLOOMX_MAX_CAPACITY (UINT64_C(1) << 40)
 
-/* Reads and checks the counts and the shape in a header of format 1, or writes them. */
 extern BloomxStatus bloomx_parse_shape(BloomxFilter *filter);
 extern void bloomx_write_shape(const BloomxFilter *filter);
-
-/* Copies bytes, or zeroes them if source is NULL, in steps that can be cancelled. */
 extern void bloomx_fill_bytes(uint8_t *target, const uint8_t *source, size_t size);
 
 /* bits.c */
-
-/*
- * Makes an unsealed copy with some empty layers appended.  An exact filter
- * loses its hashes by that: the caller sets their bits.
- */
-extern void bloomx_append_layers(BloomxFilter *copy, const BloomxFilter *filter,
-								 const BloomxLayer *new_layers, int new_count);
-
-/* Clears the bits of the target's only layer that are clear in the other's. */
 extern void bloomx_intersect_bits(BloomxFilter *target, const BloomxFilter *other);
 
 /* grow.c */
-
-/*
- * The add method of Bloom bits.  It also turns an exact filter into bits, if the
- * filter's own hashes are among those given.
- */
+extern uint64_t bloomx_lay_out_layers(BloomxFilter *filter);
 extern BloomxStatus bloomx_add_to_layers(BloomxFilter *result, const BloomxFilter *filter,
 										 uint64_t *sorted, size_t count,
 										 uint32_t siblings, bool may_overwrite);

@@ -3,7 +3,6 @@
  *	  Setting, testing and measuring the bits of one layer.
  */
 #include "core/host.h"
-#include "core/kernels.h"
 #include "core/layer.h"
 #include "core/sizing.h"
 
@@ -14,6 +13,7 @@
 /* How many hashes are screened before those that passed are tested. */
 #define SCREEN_BATCH 1024
 
+/* Sets the bits of the hashes.  It is fastest when neighbours share their leading bits. */
 void
 bloomx_layer_set(const BloomxLayer *layer, uint8_t *bits, const uint64_t *hashes,
 				 size_t count)
@@ -63,6 +63,7 @@ test_batch(const BloomxLayer *layer, const uint8_t *bits, const uint64_t *hashes
 	}
 }
 
+/* Sets found[i] for each hash that the layer reports, and leaves the rest. */
 void
 bloomx_layer_test(const BloomxLayer *layer, const uint8_t *bits, const uint64_t *hashes,
 				  size_t count, bool *found)
@@ -91,6 +92,9 @@ draws_to_set(int set_bits)
 }
 
 /*
+ * Measures the layer as it would be with some sorted hashes added, without
+ * changing it.  NULL bits stand for an empty layer.
+ *
  * A probe picks a block and k independent positions, so the rate is exactly
  * the mean of (set bits / 4096)^k over the blocks.
  */

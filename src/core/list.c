@@ -110,7 +110,11 @@ entry_of(const BloomxFilter *filter, uint32_t group)
 	return filter->bytes + bloomx_entry_offset(&filter->list, group);
 }
 
-/* A damaged list gives wrong hashes, but exactly as many as were asked for. */
+/*
+ * Decodes `count` hashes, starting with the one that has `first` hashes before it.
+ *
+ * A damaged list gives wrong hashes, but exactly as many as were asked for.
+ */
 void
 bloomx_list_read(const BloomxFilter *filter, size_t first, size_t count, uint64_t *sorted)
 {
@@ -260,6 +264,7 @@ add(BloomxFilter *result, const BloomxFilter *filter, uint64_t *sorted, size_t c
 	return BLOOMX_OK;
 }
 
+/* Makes a sealed hash list without some sorted hashes, all of which the list holds. */
 void
 bloomx_remove(BloomxFilter *result, const BloomxFilter *filter, const uint64_t *sorted,
 			  size_t count)
@@ -274,8 +279,7 @@ bloomx_remove(BloomxFilter *result, const BloomxFilter *filter, const uint64_t *
 		return;
 	}
 
-	/* The removed hashes match the list's own up to the first that stays, from either
-	 * end. */
+	/* The removed hashes match the list's own up to the first that stays, from either end. */
 	for (size_t step = BLOOMX_MAX_LIST_HASHES; step > 0; step /= 2)
 	{
 		if (first + step <= count &&

@@ -48,26 +48,14 @@ typedef struct BloomxListWriter
 	uint32_t bucket_sizes[BLOOMX_GROUP_BUCKETS];
 } BloomxListWriter;
 
-/*
- * Allocates a list for exactly `count` hashes, at most BLOOMX_MAX_LIST_HASHES, of
- * which the lowest and the highest must be known.  Both are 0 for an empty list.
- */
 extern void bloomx_list_begin(BloomxListWriter *writer, BloomxFilter *filter,
 							  BloomxKeyType key_type, size_t count, uint64_t lowest,
 							  uint64_t highest);
-
-/* Adds strictly ascending hashes, all of them above those added before. */
 extern void bloomx_list_append(BloomxListWriter *writer, const uint64_t *sorted,
 							   size_t count);
-
-/* Completes and seals the list, after its last hash. */
 extern void bloomx_list_finish(BloomxListWriter *writer);
-
-/* Decodes `count` hashes, starting with the one that has `first` hashes before it. */
 extern void bloomx_list_read(const BloomxFilter *filter, size_t first, size_t count,
 							 uint64_t *sorted);
-
-/* The size of a list of so many hashes, whether or not it fits in a value. */
 extern uint64_t bloomx_list_bytes(uint64_t count, int shared_bits);
 
 /* The rest is private to the list's own files. */
@@ -81,17 +69,11 @@ typedef struct BloomxGroup
 	uint64_t marks; /* the position of its marks or table */
 } BloomxGroup;
 
-/* Derives the geometry from the count, and returns the size of the list in bytes. */
 extern size_t bloomx_list_lay_out(BloomxFilter *filter, int shared_bits, uint64_t prefix);
 
 /* The fields that a counted list adds to the header, in counted_list.c. */
 extern BloomxStatus bloomx_parse_counts(BloomxFilter *list, size_t list_bytes);
 extern void bloomx_write_counts_header(const BloomxFilter *list);
-
-/*
- * False if the list lacks the hash.  Otherwise *rank is the number of hashes below it.
- * `fetch` is NULL if all of the list is in memory.
- */
 extern bool bloomx_list_rank(const BloomxFilter *header, uint64_t hash, BloomxFetch fetch,
 							 const void *source, uint32_t *rank);
 

@@ -7,7 +7,7 @@
  * are damaged, since slices cannot be checked against the digest.
  */
 #include "core/host.h"
-#include "core/kernels.h"
+#include "core/layer.h"
 #include "core/list.h"
 #include "core/select.h"
 
@@ -42,8 +42,10 @@ typedef struct Window
 	uint8_t bytes[WINDOW_BYTES];
 } Window;
 
-/* A probe under way.  `lows`, `start` and `count` cover its group, and later just its
- * bucket. */
+/*
+ * A probe under way.  `lows`, `start` and `count` cover its group, and later just its
+ * bucket.
+ */
 typedef struct Probe
 {
 	const uint8_t *bytes;
@@ -363,6 +365,10 @@ find_rank(const BloomxFilter *header, uint64_t hash, Window *window, uint32_t *r
 		   read_field(&probe, window, probe.lows + first * width, width) == low;
 }
 
+/*
+ * False if the list lacks the hash.  Otherwise *rank is the number of hashes below it.
+ * `fetch` is NULL if all of the list is in memory.
+ */
 bool
 bloomx_list_rank(const BloomxFilter *header, uint64_t hash, BloomxFetch fetch,
 				 const void *source, uint32_t *rank)

@@ -21,6 +21,7 @@ directory_bytes(uint64_t count)
 	return count == 0 ? 0 : ((groups > 0 ? groups : 1) + 1) * BLOOMX_ENTRY_BYTES;
 }
 
+/* The size of a list of so many hashes, whether or not it fits in a value. */
 uint64_t
 bloomx_list_bytes(uint64_t count, int shared_bits)
 {
@@ -32,6 +33,7 @@ bloomx_list_bytes(uint64_t count, int shared_bits)
 		   directory_bytes(count);
 }
 
+/* Derives the geometry from the count, and returns the size of the list in bytes. */
 size_t
 bloomx_list_lay_out(BloomxFilter *filter, int shared_bits, uint64_t prefix)
 {
@@ -55,6 +57,10 @@ bloomx_list_lay_out(BloomxFilter *filter, int shared_bits, uint64_t prefix)
 	return size;
 }
 
+/*
+ * Allocates a list for exactly `count` hashes, at most BLOOMX_MAX_LIST_HASHES, of
+ * which the lowest and the highest must be known.  Both are 0 for an empty list.
+ */
 void
 bloomx_list_begin(BloomxListWriter *writer, BloomxFilter *filter, BloomxKeyType key_type,
 				  size_t count, uint64_t lowest, uint64_t highest)
@@ -157,6 +163,7 @@ advance_to(BloomxListWriter *writer, uint32_t group)
 	}
 }
 
+/* Adds strictly ascending hashes, all of them above those added before. */
 void
 bloomx_list_append(BloomxListWriter *writer, const uint64_t *sorted, size_t count)
 {
@@ -175,6 +182,7 @@ bloomx_list_append(BloomxListWriter *writer, const uint64_t *sorted, size_t coun
 	}
 }
 
+/* Completes and seals the list, after its last hash. */
 void
 bloomx_list_finish(BloomxListWriter *writer)
 {
@@ -191,6 +199,7 @@ bloomx_list_finish(BloomxListWriter *writer)
 	bloomx_seal(filter);
 }
 
+/* Makes a sealed hash list of 0 to BLOOMX_MAX_LIST_HASHES distinct hashes. */
 void
 bloomx_make_hash_list(BloomxFilter *filter, BloomxKeyType key_type,
 					  const uint64_t *sorted, size_t count)

@@ -8,12 +8,14 @@
 
 #define MATCH_BATCH ((size_t) 4096)
 
+/* Does the filter report the hash? */
 bool
 bloomx_contains(const BloomxFilter *filter, uint64_t hash)
 {
 	return bloomx_methods(filter)->contains(filter, hash);
 }
 
+/* Sets found[i] to whether the filter reports hashes[i].  Faster than one by one. */
 void
 bloomx_contains_each(const BloomxFilter *filter, const uint64_t *hashes, size_t count,
 					 bool *found)
@@ -21,6 +23,7 @@ bloomx_contains_each(const BloomxFilter *filter, const uint64_t *hashes, size_t 
 	bloomx_methods(filter)->contains_each(filter, hashes, count, found);
 }
 
+/* Sets found[i] to whether filters[i] reports hashes[i], for up to BLOOMX_MAX_PAIRS. */
 void
 bloomx_contains_pairs(const BloomxFilter *const *filters, const uint64_t *hashes,
 					  size_t count, bool *found)
@@ -53,6 +56,10 @@ bloomx_contains_pairs(const BloomxFilter *const *filters, const uint64_t *hashes
 	}
 }
 
+/*
+ * As bloomx_contains(), for a filter of more than BLOOMX_MAX_HEADER_BYTES of which
+ * only the header is in memory.  Fetches small slices of the rest from `source`.
+ */
 bool
 bloomx_contains_by_slices(const BloomxFilter *header, uint64_t hash, BloomxFetch fetch,
 						  const void *source)
@@ -61,6 +68,7 @@ bloomx_contains_by_slices(const BloomxFilter *header, uint64_t hash, BloomxFetch
 	return bloomx_methods(header)->contains_by_slices(header, hash, fetch, source);
 }
 
+/* How many slices that takes for an absent key.  The header is enough. */
 int
 bloomx_slices_per_probe(const BloomxFilter *header)
 {
@@ -88,6 +96,7 @@ keep_matching(const BloomxFilter *filter, uint64_t *hashes, size_t count, bool r
 	return kept;
 }
 
+/* Keep, in order, the hashes that the filter does or does not report, and count them. */
 size_t
 bloomx_keep_reported(const BloomxFilter *filter, uint64_t *hashes, size_t count)
 {
@@ -100,6 +109,7 @@ bloomx_keep_unreported(const BloomxFilter *filter, uint64_t *hashes, size_t coun
 	return keep_matching(filter, hashes, count, false);
 }
 
+/* Writes out all bloomx_hash_count() hashes of a hash list or an exact filter. */
 void
 bloomx_read_hashes(const BloomxFilter *filter, uint64_t *sorted)
 {
@@ -107,6 +117,10 @@ bloomx_read_hashes(const BloomxFilter *filter, uint64_t *sorted)
 	bloomx_methods(filter)->read_hashes(filter, sorted);
 }
 
+/*
+ * The number of keys that the filter's layers were sized for: n for an exact filter,
+ * and 0 for a hash list.  The header is enough.
+ */
 uint64_t
 bloomx_capacity(const BloomxFilter *filter)
 {
@@ -117,6 +131,7 @@ bloomx_capacity(const BloomxFilter *filter)
 	return filter->kind == BLOOMX_BITS ? capacity : filter->shape.n;
 }
 
+/* Measures the filter.  This reads all of Bloom bits, and the header of other kinds. */
 BloomxSummary
 bloomx_summarize(const BloomxFilter *filter)
 {

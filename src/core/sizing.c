@@ -2,10 +2,9 @@
  * sizing.c
  *	  The probability model: how p is shared out, and how large a layer must be.
  *
- * Filters of one shape must have one geometry wherever they are built, or they
- * could not be united.  So this file uses only the operations that IEEE 754
- * rounds exactly (+, -, *, / and sqrt), never log() or pow(), and the Makefile
- * forbids fusing them.
+ * Filters of one shape must have one geometry wherever they are built, or they could not
+ * be united.  So this file uses only the operations that IEEE 754 rounds exactly (+, -,
+ * *, / and sqrt), never log() or pow(), and the Makefile forbids fusing them.
  */
 #include <float.h>
 #include <math.h>
@@ -37,6 +36,8 @@
 #define LOAD_TAIL_FACTOR 4
 
 /*
+ * The most that the rate of the layer with this number, counted from 0, may be.
+ *
  * The sum of 1 / (i (i + 1)) stays under 1, so any number of layers, with the
  * share for collisions, stays under p.
  */
@@ -48,6 +49,8 @@ bloomx_layer_budget(double p, int layer)
 }
 
 /*
+ * How many bits a key should set, for a layer with this budget to be smallest.
+ *
  * A classic filter is smallest at k = log2(1 / rate).  Blocks are unevenly
  * loaded, which moves the optimum down as k rises.
  */
@@ -114,6 +117,7 @@ worst_likely_rate(uint64_t keys, uint64_t blocks, int k)
 						: mean;
 }
 
+/* The fewest blocks in which `keys` keys (at least one) stay within a budget. */
 uint64_t
 bloomx_blocks_for(uint64_t keys, double budget)
 {
@@ -149,6 +153,7 @@ bloomx_blocks_for(uint64_t keys, double budget)
 	return enough;
 }
 
+/* The size of a filter of this shape that holds n keys, whether or not it fits. */
 uint64_t
 bloomx_estimate_bytes(BloomxShape shape)
 {
@@ -161,6 +166,7 @@ bloomx_estimate_bytes(BloomxShape shape)
 			   BLOOMX_BLOCK_BYTES;
 }
 
+/* Does a filter of this shape, with n keys, fit in one value? */
 bool
 bloomx_shape_fits(BloomxShape shape)
 {
@@ -170,6 +176,7 @@ bloomx_shape_fits(BloomxShape shape)
 		   bloomx_estimate_bytes(shape) <= BLOOMX_MAX_BYTES;
 }
 
+/* The first layer of every filter of this shape, which must fit. */
 BloomxLayer
 bloomx_first_layer(BloomxShape shape)
 {

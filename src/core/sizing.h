@@ -26,22 +26,11 @@ bloomx_power(double base, uint64_t exponent)
 	return result;
 }
 
-/* The most that the rate of the layer with this number, counted from 0, may be. */
 extern double bloomx_layer_budget(double p, int layer);
-
-/* How many bits a key should set, for a layer with this budget to be smallest. */
 extern int bloomx_choose_k(double budget);
-
-/* The fewest blocks in which `keys` keys (at least one) stay within a budget. */
 extern uint64_t bloomx_blocks_for(uint64_t keys, double budget);
-
-/* The size of a filter of this shape that holds n keys, whether or not it fits. */
 extern uint64_t bloomx_estimate_bytes(BloomxShape shape);
-
-/* Does a filter of this shape, with n keys, fit in one value? */
 extern bool bloomx_shape_fits(BloomxShape shape);
-
-/* The first layer of every filter of this shape, which must fit. */
 extern BloomxLayer bloomx_first_layer(BloomxShape shape);
 
 #endif

@@ -58,6 +58,7 @@ distribute(const uint64_t *hashes, size_t count, int shift, int bits, uint64_t *
 	}
 }
 
+/* Copies fewer than 2^32 hashes to `target`, grouped by partition. */
 void
 bloomx_partition(const uint64_t *hashes, size_t count, uint64_t *target,
 				 BloomxPartitions *partitions)
@@ -113,6 +114,7 @@ swap_neighbours(uint64_t *hashes, size_t count)
 	hashes[count - 1] = highest;
 }
 
+/* Sorts fewer than 2^32 hashes in place. */
 void
 bloomx_sort(uint64_t *hashes, size_t count)
 {
@@ -138,6 +140,7 @@ bloomx_sort(uint64_t *hashes, size_t count)
 	}
 }
 
+/* Sorts, drops repeats, and returns how many hashes are left. */
 size_t
 bloomx_sort_unique(uint64_t *hashes, size_t count)
 {
@@ -150,7 +153,11 @@ bloomx_sort_unique(uint64_t *hashes, size_t count)
 	return kept;
 }
 
-/* Starts where an even spread would put the hash, and widens the search from there. */
+/*
+ * The place of the first sorted hash that is not below `hash`.
+ *
+ * Starts where an even spread would put the hash, and widens the search from there.
+ */
 size_t
 bloomx_lower_bound(const uint64_t *sorted, size_t count, uint64_t hash)
 {
@@ -189,7 +196,13 @@ append(uint64_t *target, size_t count, const uint64_t *hashes, size_t first, siz
 	return count + end - first;
 }
 
-/* Which array is ahead cannot be predicted, so the merges do not branch on it. */
+/*
+ * Merges of two ascending arrays without repeats into a separate target.  They
+ * return the number of hashes in it.  For the union it needs room for both arrays,
+ * and for the difference, which is `a` without `b`, room for `a`.
+ *
+ * Which array is ahead cannot be predicted, so the merges do not branch on it.
+ */
 size_t
 bloomx_merge_union(const uint64_t *a, size_t a_count, const uint64_t *b, size_t b_count,
 				   uint64_t *target)

@@ -11,10 +11,7 @@
 #include "utils/snapmgr.h"
 
 #include "calls/calls.h"
-#include "catalog.h"
 #include "ddl/ddl.h"
-#include "track/key.h"
-#include "xact/serializable.h"
 
 typedef struct Counting
 {
@@ -47,14 +44,12 @@ count_keys(const uint64_t *hashes, size_t count, void *arg)
 static void
 delete_leftover_stamps(BloomxTable *filter)
 {
-	ListCell *cell;
-
 	if (!bloomx_try_lock(filter->relid, BLOOMX_LOCK_MARKERS, ExclusiveLock))
 		return;
 	bloomx_table_refresh(filter);
-	foreach (cell, bloomx_read_stamps(filter, InvalidOid))
-		if (!bloomx_table_exists(((BloomxStamp *) lfirst(cell))->table))
-			bloomx_delete_stamps(filter, ((BloomxStamp *) lfirst(cell))->table);
+	foreach_ptr (BloomxStamp, stamp, bloomx_read_stamps(filter, InvalidOid))
+		if (!bloomx_table_exists(stamp->table))
+			bloomx_delete_stamps(filter, stamp->table);
 }
 
 /*
@@ -71,27 +66,27 @@ bloomx_read_partitions(Oid filter, List *trackers)
 		bloomx_kind_of(((BloomxTracker *) linitial(trackers))->key)->key_type;
 	uint64 *numbers = palloc(list_length(trackers) * sizeof(uint64));
 	BloomxTable table;
-	ListCell *cell;
 
-	foreach (cell, trackers)
-		LockRelationOid(((BloomxTracker *) lfirst(cell))->table, ShareLock);
+	foreach_ptr (BloomxTracker, tracker, trackers)
+		LockRelationOid(tracker->table, ShareLock);
 	bloomx_prepare_filter(handle, key_type);
 
 	/* A repair that is under way would count these rows too, or replace our stamps. */
 	bloomx_lock(filter, BLOOMX_LOCK_REPAIR, ShareLock);
 	bloomx_table_open(&table, filter, RowExclusiveLock, NULL);
 	bloomx_table_refresh(&table);
-	foreach (cell, trackers)
+	foreach_ptr (BloomxTracker, tracker, trackers)
 	{
-		Assert(((BloomxTracker *) lfirst(cell))->is_inherited);
-		bloomx_write_stamp(&table, lfirst(cell),
-						   numbers[foreach_current_index(cell)] = bloomx_random_number(),
+		Assert(tracker->is_inherited);
+		bloomx_write_stamp(&table, tracker,
+						   numbers[foreach_current_index(tracker)] =
+							   bloomx_random_number(),
 						   BLOOMX_CURRENT);
 	}
 	delete_leftover_stamps(&table);
 	bloomx_publish_stamps(&table);
 	bloomx_prepare_filter(handle, key_type);
-	foreach (cell, trackers)
+	foreach_ptr (BloomxTracker, tracker, trackers)
 	{
 		uint64 seed = handle->description.layout.seed;
 		Counting counting =
@@ -99,13 +94,13 @@ bloomx_read_partitions(Oid filter, List *trackers)
 			 .row = {.handle = handle,
 					 .action = BLOOMX_INSERT_ROW,
 					 .partition =
-						 bloomx_partition_number(lfirst(cell),
-												 numbers[foreach_current_index(cell)])},
+						 bloomx_partition_number(tracker,
+												 numbers[foreach_current_index(tracker)])},
 			 .is_unique = handle->description.is_unique};
 
-		bloomx_read_table(lfirst(cell), table.snapshot, seed, count_keys, &counting);
+		bloomx_read_table(tracker, table.snapshot, seed, count_keys, &counting);
 		if (counting.has_duplicate)
-			bloomx_report_duplicate_in(list_make1(lfirst(cell)), table.snapshot, seed,
+			bloomx_report_duplicate_in(list_make1(tracker), table.snapshot, seed,
 									   counting.duplicate);
 	}
 	bloomx_check_readers(&table, NULL);
@@ -133,13 +128,12 @@ static List *
 find_behind(const BloomxTracker *source, Oid table, List *stamps, bool *all_fire)
 {
 	List *behind = NIL;
-	ListCell *cell;
 
 	*all_fire = true;
-	foreach (cell, bloomx_tables_of(table))
+	foreach_oid (member, bloomx_tables_of(table))
 	{
-		BloomxTracker *tracker = bloomx_tracker_for(lfirst_oid(cell), source->filter);
-		BloomxStamp stamp = bloomx_stamp_of(stamps, lfirst_oid(cell));
+		BloomxTracker *tracker = bloomx_tracker_for(member, source->filter);
+		BloomxStamp stamp = bloomx_stamp_of(stamps, member);
 
 		*all_fire &= tracker && tracker->is_complete;
 		if (tracker && !tracker->is_complete && is_changed_by_us(tracker))
@@ -179,12 +173,10 @@ are_new_and_empty(List *trackers, List *stamps)
 {
 	Snapshot latest = bloomx_latest_snapshot();
 	bool all_are = true;
-	ListCell *cell;
 
-	foreach (cell, trackers)
-		all_are &=
-			!bloomx_stamp_of(stamps, ((BloomxTracker *) lfirst(cell))->table).exists &&
-			!bloomx_has_rows(((BloomxTracker *) lfirst(cell))->table, latest);
+	foreach_ptr (BloomxTracker, tracker, trackers)
+		all_are &= !bloomx_stamp_of(stamps, tracker->table).exists &&
+				   !bloomx_has_rows(tracker->table, latest);
 	UnregisterSnapshot(latest);
 	return all_are;
 }
@@ -198,7 +190,6 @@ bloomx_catch_up(Oid table, Oid filter)
 
 	const BloomxTracker *source = bloomx_source_tracker(filter);
 	bool all_fire;
-	ListCell *cell;
 
 	if (source == NULL || source->lists_columns)
 		return;
@@ -212,16 +203,18 @@ bloomx_catch_up(Oid table, Oid filter)
 
 	List *behind = find_behind(source, table, stamps, &all_fire);
 
-	/* Keys can be checked only against all the others, so the last table takes the rest
-	 * along. */
+	/*
+	 * Keys can be checked only against all the others, so the last table takes the rest
+	 * along.
+	 */
 	if (bloomx_is_unique(filter) && !(all_fire && are_new_and_empty(behind, stamps)))
 	{
 		bloomx_lock(filter, BLOOMX_LOCK_TRIGGERS, ExclusiveLock);
 		behind = all_fire ? find_all_behind(source, &all_fire) : NIL;
 		behind = all_fire ? behind : NIL;
 	}
-	foreach (cell, behind)
-		bloomx_check_not_writing(((BloomxTracker *) lfirst(cell))->table);
+	foreach_ptr (BloomxTracker, tracker, behind)
+		bloomx_check_not_writing(tracker->table);
 	if (behind != NIL && ((BloomxTracker *) linitial(behind))->table == source->table)
 		bloomx_read_source(linitial(behind), BLOOMX_REPAIR);
 	else if (behind != NIL)
@@ -233,12 +226,11 @@ void
 bloomx_release_partition(Oid table, Oid filter)
 {
 	BloomxTable opened;
-	ListCell *cell;
 
 	bloomx_lock(filter, BLOOMX_LOCK_REPAIR, ShareLock);
 	bloomx_table_open(&opened, filter, RowExclusiveLock, NULL);
-	foreach (cell, bloomx_tables_of(table))
-		bloomx_delete_stamps(&opened, lfirst_oid(cell));
+	foreach_oid (member, bloomx_tables_of(table))
+		bloomx_delete_stamps(&opened, member);
 	bloomx_publish_stamps(&opened);
 	bloomx_table_close(&opened);
 }

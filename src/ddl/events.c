@@ -22,10 +22,7 @@
 #include "utils/syscache.h"
 
 #include "calls/calls.h"
-#include "catalog.h"
-#include "compat.h"
 #include "ddl/ddl.h"
-#include "track/key.h"
 
 static Oid
 table_named(const RangeVar *name)
@@ -43,23 +40,17 @@ table_created(const RangeVar *name)
 static void
 catch_up(Oid table)
 {
-	ListCell *cell;
-
-	foreach (cell, bloomx_trackers_on(table))
-		bloomx_catch_up(table, ((BloomxTracker *) lfirst(cell))->filter);
+	foreach_ptr (BloomxTracker, tracker, bloomx_trackers_on(table))
+		bloomx_catch_up(table, tracker->filter);
 }
 
 /* A plain ENABLE TRIGGER would leave out logical replication.  A restore ends with one. */
 static void
 follow_enabling(Oid table)
 {
-	ListCell *cell;
-
 	bloomx_enable_tracker(table, InvalidOid, BLOOMX_ENABLE_IF_ENABLED);
-	foreach (cell, bloomx_trackers_on(table))
+	foreach_ptr (const BloomxTracker, tracker, bloomx_trackers_on(table))
 	{
-		const BloomxTracker *tracker = lfirst(cell);
-
 		if (!bloomx_is_owners_tracker(tracker) || bloomx_upgrade_if_restored(tracker))
 			continue;
 		if (!tracker->is_inherited)
@@ -103,41 +94,35 @@ follow_new_trigger(const BloomxTracker *source)
 static void
 for_own_trackers(Oid table, void (*action)(const BloomxTracker *tracker))
 {
-	ListCell *cell;
-
-	foreach (cell, bloomx_trackers_on(table))
-		if (!((BloomxTracker *) lfirst(cell))->is_inherited)
-			action(lfirst(cell));
+	foreach_ptr (BloomxTracker, tracker, bloomx_trackers_on(table))
+		if (!tracker->is_inherited)
+			action(tracker);
 }
 
 /* A generated column has changed, in the table and in its partitions. */
 static void
 follow_rewrite(Oid table)
 {
-	ListCell *cell;
-
-	foreach (cell, bloomx_tables_of(table))
-		catch_up(lfirst_oid(cell));
+	foreach_oid (member, bloomx_tables_of(table))
+		catch_up(member);
 }
 
 /* Like an insert, rows that are attached must be checked now or be refused. */
 static void
 follow_attachment(Oid table)
 {
-	ListCell *cell, *member;
-
 	catch_up(table);
-	foreach (cell, bloomx_trackers_on(table))
+	foreach_ptr (BloomxTracker, tracker, bloomx_trackers_on(table))
 	{
-		Oid filter = ((BloomxTracker *) lfirst(cell))->filter;
+		Oid filter = tracker->filter;
 
 		if (!bloomx_is_unique(filter))
 			continue;
 
 		Snapshot latest = bloomx_latest_snapshot();
 
-		foreach (member, bloomx_tables_of(table))
-			if (bloomx_has_rows(lfirst_oid(member), latest))
+		foreach_oid (member, bloomx_tables_of(table))
+			if (bloomx_has_rows(member, latest))
 			{
 				bloomx_require_current(filter);
 				break;
@@ -149,17 +134,11 @@ follow_attachment(Oid table)
 static void
 follow_detachment(Oid table)
 {
-	ListCell *cell;
-
 	if (!OidIsValid(table) || get_rel_relispartition(table))
 		return;
-	foreach (cell, bloomx_trackers_on(table))
-	{
-		const BloomxTracker *tracker = lfirst(cell);
-
+	foreach_ptr (const BloomxTracker, tracker, bloomx_trackers_on(table))
 		if (tracker->is_inherited && tracker->mode == BLOOMX_COUNTS_ROWS)
 			bloomx_release_partition(table, tracker->filter);
-	}
 	bloomx_drop_inherited_triggers(table);
 }
 
@@ -173,39 +152,33 @@ trackers_involving(Oid table)
 							  : bloomx_trackers_on(table);
 }
 
-/* If a crash could have emptied a table and not its filter, no change may hide that.  No
- * crash has come since we made it unlogged ourselves. */
+/*
+ * If a crash could have emptied a table and not its filter, no change may hide that.  No
+ * crash has come since we made it unlogged ourselves.
+ */
 static void
 before_persistence(const AlterTableStmt *statement)
 {
-	ListCell *command, *cell;
-
-	foreach (command, statement->cmds)
-		foreach (cell,
-				 lfirst_node(AlterTableCmd, command)->subtype == AT_SetLogged ||
-						 lfirst_node(AlterTableCmd, command)->subtype == AT_SetUnLogged
-					 ? trackers_involving(table_named(statement->relation))
-					 : NIL)
-		{
-			const BloomxTracker *tracker = lfirst(cell);
-
+	foreach_node (AlterTableCmd, command, statement->cmds)
+		foreach_ptr (const BloomxTracker, tracker,
+					 command->subtype == AT_SetLogged ||
+							 command->subtype == AT_SetUnLogged
+						 ? trackers_involving(table_named(statement->relation))
+						 : NIL)
 			if (bloomx_outlasts_table(tracker) &&
 				!bloomx_is_changed_by_us(RELOID, tracker->table))
 				bloomx_revoke_stamp(tracker,
 									bloomx_stamp_of(bloomx_latest_stamps(tracker->filter,
 																		 tracker->table),
 													tracker->table));
-		}
 }
 
 static void
 follow_persistence(Oid table)
 {
-	ListCell *cell;
-
 	for_own_trackers(table, bloomx_copy_persistence);
-	foreach (cell, trackers_involving(table))
-		bloomx_check_persistence(lfirst(cell));
+	foreach_ptr (BloomxTracker, tracker, trackers_involving(table))
+		bloomx_check_persistence(tracker);
 }
 
 /*
@@ -216,12 +189,9 @@ static void
 follow_new_label(Oid type, bool is_rename)
 {
 	LOCKMODE lock = is_rename ? ShareLock : AccessShareLock;
-	ListCell *cell;
 
-	foreach (cell, bloomx_all_trackers())
+	foreach_ptr (const BloomxTracker, tracker, bloomx_all_trackers())
 	{
-		const BloomxTracker *tracker = lfirst(cell);
-
 		if (!list_member_oid(bloomx_enums_in(tracker->key), type) ||
 			isOtherTempNamespace(get_rel_namespace(tracker->table)))
 			continue;
@@ -235,12 +205,11 @@ follow_new_label(Oid type, bool is_rename)
 static void
 check_parents(Oid table)
 {
-	ListCell *cell;
-
-	foreach (cell, bloomx_catalog_rows(InheritsRelationId, InheritsRelidSeqnoIndexId,
-									   Anum_pg_inherits_inhrelid, table, NULL))
+	foreach_ptr (HeapTupleData, row,
+				 bloomx_catalog_rows(InheritsRelationId, InheritsRelidSeqnoIndexId,
+									 Anum_pg_inherits_inhrelid, table, NULL))
 	{
-		Oid parent = ((Form_pg_inherits) GETSTRUCT((HeapTuple) lfirst(cell)))->inhparent;
+		Oid parent = ((Form_pg_inherits) GETSTRUCT(row))->inhparent;
 
 		if (bloomx_trackers_on(parent) != NIL)
 			bloomx_check_no_heirs(parent);
@@ -321,29 +290,31 @@ follow_new_schema(const CreateSchemaStmt *creation)
 		get_namespace_oid(creation->schemaname ? creation->schemaname
 											   : get_rolespec_name(creation->authrole),
 						  true);
-	ListCell *cell;
 
-	foreach (cell, creation->schemaElts)
-		if (IsA(lfirst(cell), CreateStmt))
-			follow_creation(lfirst(cell), get_relname_relid(((CreateStmt *) lfirst(cell))
-																->relation->relname,
-															schema));
+	foreach_ptr (CreateStmt, element, creation->schemaElts)
+		if (IsA(element, CreateStmt))
+			follow_creation(element,
+							get_relname_relid(element->relation->relname, schema));
 }
 
+/* Each pointer is used only if the statement is of its type. */
 static void
 follow(Node *statement, Oid extension_schema)
 {
-	ListCell *cell;
+	const AlterTableStmt *alteration = (AlterTableStmt *) statement;
+	const CreateTableAsStmt *copy = (CreateTableAsStmt *) statement;
+	const CreateTrigStmt *trigger = (CreateTrigStmt *) statement;
+	const AlterEnumStmt *label = (AlterEnumStmt *) statement;
+	const RenameStmt *renaming = (RenameStmt *) statement;
 
 	if (IsA(statement, AlterTableStmt))
 	{
-		Oid table = table_named(((AlterTableStmt *) statement)->relation);
+		Oid table = table_named(alteration->relation);
 
 		bloomx_check_still_filter(table);
-		bloomx_after_retyping((AlterTableStmt *) statement);
-		foreach (cell, ((AlterTableStmt *) statement)->cmds)
-			if (OidIsValid(table))
-				follow_alteration(table, lfirst(cell));
+		bloomx_after_retyping(alteration);
+		foreach_node (AlterTableCmd, command, OidIsValid(table) ? alteration->cmds : NIL)
+			follow_alteration(table, command);
 	}
 	else if (IsA(statement, CreateStmt) || IsA(statement, CreateForeignTableStmt))
 		follow_creation((CreateStmt *) statement,
@@ -351,25 +322,19 @@ follow(Node *statement, Oid extension_schema)
 	else if (IsA(statement, CreateSchemaStmt))
 		follow_new_schema((CreateSchemaStmt *) statement);
 	else if (IsA(statement, CreateTableAsStmt))
-		follow_on_commit(table_created(((CreateTableAsStmt *) statement)->into->rel),
-						 ((CreateTableAsStmt *) statement)->into->onCommit,
-						 ((CreateTableAsStmt *) statement)->if_not_exists);
-	else if (IsA(statement, CreateTrigStmt) && ((CreateTrigStmt *) statement)->constrrel)
-		for_own_trackers(table_named(((CreateTrigStmt *) statement)->relation),
-						 follow_new_trigger);
+		follow_on_commit(table_created(copy->into->rel), copy->into->onCommit,
+						 copy->if_not_exists);
+	else if (IsA(statement, CreateTrigStmt) && trigger->constrrel)
+		for_own_trackers(table_named(trigger->relation), follow_new_trigger);
 	else if (IsA(statement, AlterEnumStmt))
-		follow_new_label(typenameTypeId(NULL,
-										makeTypeNameFromNameList(
-											((AlterEnumStmt *) statement)->typeName)),
-						 ((AlterEnumStmt *) statement)->oldVal != NULL);
+		follow_new_label(typenameTypeId(NULL, makeTypeNameFromNameList(label->typeName)),
+						 label->oldVal != NULL);
 	else if (IsA(statement, GrantStmt) && !((GrantStmt *) statement)->is_grant)
 		bloomx_warn_of_revocation(extension_schema);
-	else if (IsA(statement, RenameStmt) &&
-			 ((RenameStmt *) statement)->renameType == OBJECT_COLUMN)
-		bloomx_check_still_filter(table_named(((RenameStmt *) statement)->relation));
-	else if (IsA(statement, RenameStmt) &&
-			 ((RenameStmt *) statement)->renameType == OBJECT_TRIGGER)
-		catch_up(table_named(((RenameStmt *) statement)->relation));
+	else if (IsA(statement, RenameStmt) && renaming->renameType == OBJECT_COLUMN)
+		bloomx_check_still_filter(table_named(renaming->relation));
+	else if (IsA(statement, RenameStmt) && renaming->renameType == OBJECT_TRIGGER)
+		catch_up(table_named(renaming->relation));
 }
 
 PG_FUNCTION_INFO_V1(bloomx_track_ddl);

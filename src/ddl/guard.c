@@ -8,7 +8,6 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_proc.h"
 #include "catalog/pg_trigger.h"
-#include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "replication/logicalworker.h"
 #include "utils/lsyscache.h"
@@ -16,8 +15,6 @@
 #include "utils/syscache.h"
 
 #include "calls/calls.h"
-#include "catalog.h"
-#include "compat.h"
 #include "ddl/ddl.h"
 #include "storage/changes.h"
 
@@ -39,18 +36,13 @@ static void
 check_no_metadata(Oid filter)
 {
 	BloomxTable table;
-	BloomxScan scan;
-	BloomxRow row;
 
 	bloomx_table_open(&table, filter, AccessShareLock, NULL);
-	bloomx_scan_begin(&scan, &table, BLOOMX_HEAD);
-	bloomx_scan_from(&scan, BLOOMX_MARKER_BUCKET - 1, PG_INT64_MAX);
-	if (bloomx_scan_next_visible(&scan, &row))
+	if (bloomx_has_metadata(&table, false))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("filter table \"%s\" cannot take the rows of another filter",
 					   get_rel_name(filter)),
 				errhint("TRUNCATE it first."));
-	bloomx_scan_end(&scan);
 	bloomx_table_close(&table);
 }
 
@@ -89,8 +81,10 @@ bloomx_track_guard(PG_FUNCTION_ARGS)
 	if (bloomx_is_metadata(&row))
 		check_no_metadata(filter);
 
-	/* The row is written after we return, so no command is known to be the first to see
-	 * it. */
+	/*
+	 * The row is written after we return, so no command is known to be the first to see
+	 * it.
+	 */
 	bloomx_count_own_write(InvalidCommandId);
 	bloomx_count_change(filter, BLOOMX_BULK_CHANGE);
 	return PointerGetDatum(TRIGGER_FIRED_BY_UPDATE(data->tg_event) ? data->tg_newtuple
@@ -116,9 +110,7 @@ bloomx_check_still_filter(Oid table)
 	bloomx_table_close(&opened);
 }
 
-/*
- * A concurrent build must be refused before it starts.  pg_repack copies the primary key.
- */
+/* A concurrent build must be refused before it starts.  pg_repack copies the primary key. */
 static void
 check_new_index(const IndexStmt *statement)
 {
@@ -126,14 +118,12 @@ check_new_index(const IndexStmt *statement)
 	bool is_copy = statement->unique &&
 				   list_length(statement->indexParams) == KEY_COLUMNS &&
 				   !statement->whereClause && !statement->indexIncludingParams;
-	ListCell *cell;
 
 	if (!OidIsValid(table) || bloomx_guard_of(table) == NULL)
 		return;
-	foreach (cell, statement->indexParams)
-		is_copy &= lfirst_node(IndexElem, cell)->name &&
-				   get_attnum(table, lfirst_node(IndexElem, cell)->name) ==
-					   foreach_current_index(cell) + 1;
+	foreach_node (IndexElem, element, statement->indexParams)
+		is_copy &= element->name &&
+				   get_attnum(table, element->name) == foreach_current_index(element) + 1;
 	if (!is_copy)
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 				errmsg("cannot create an index on filter table \"%s\"",
@@ -159,8 +149,6 @@ check_constraint_stays(const RangeVar *name, const char *constraint)
 void
 bloomx_check_command(const Node *statement)
 {
-	ListCell *cell;
-
 	if (IsA(statement, IndexStmt))
 		check_new_index((const IndexStmt *) statement);
 	else if (IsA(statement, RenameStmt) &&
@@ -168,10 +156,10 @@ bloomx_check_command(const Node *statement)
 		check_constraint_stays(((const RenameStmt *) statement)->relation,
 							   ((const RenameStmt *) statement)->subname);
 	else if (IsA(statement, AlterTableStmt))
-		foreach (cell, ((const AlterTableStmt *) statement)->cmds)
-			if (lfirst_node(AlterTableCmd, cell)->subtype == AT_DropConstraint)
+		foreach_node (AlterTableCmd, command, ((const AlterTableStmt *) statement)->cmds)
+			if (command->subtype == AT_DropConstraint)
 				check_constraint_stays(((const AlterTableStmt *) statement)->relation,
-									   lfirst_node(AlterTableCmd, cell)->name);
+									   command->name);
 }
 
 /*

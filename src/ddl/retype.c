@@ -12,16 +12,12 @@
 #include "access/xact.h"
 #include "catalog/namespace.h"
 #include "catalog/pg_inherits.h"
-#include "catalog/pg_type.h"
 #include "commands/tablecmds.h"
 #include "miscadmin.h"
 #include "optimizer/optimizer.h"
 #include "utils/lsyscache.h"
-#include "utils/memutils.h"
 
 #include "ddl/ddl.h"
-#include "rights.h"
-#include "track/key.h"
 #include "xact/handle.h"
 
 /* A tracker whose triggers are gone for the time of one command. */
@@ -41,16 +37,12 @@ static List *
 commands_on(const AlterTableStmt *statement, const BloomxTracker *tracker)
 {
 	List *commands = NIL;
-	ListCell *cell, *column;
 
-	foreach (cell, statement->cmds)
-		foreach (column, pull_var_clause(tracker->key, 0))
+	foreach_node (AlterTableCmd, command, statement->cmds)
+		foreach_node (Var, column, pull_var_clause(tracker->key, 0))
 		{
-			AlterTableCmd *command = lfirst(cell);
-
 			if (command->subtype == AT_AlterColumnType &&
-				get_attnum(tracker->table, command->name) ==
-					lfirst_node(Var, column)->varattno)
+				get_attnum(tracker->table, command->name) == column->varattno)
 				commands = lappend(commands, command);
 		}
 	return commands;
@@ -63,7 +55,6 @@ suspend(const AlterTableStmt *statement, const BloomxTracker *tracker, List *com
 	Relation source = relation_open(tracker->table, NoLock);
 	BloomxCaller caller = bloomx_become_owner(source);
 	char *fields = bloomx_describe_key(tracker->table, tracker->key);
-	ListCell *cell;
 
 	bloomx_become_caller(caller);
 	relation_close(source, NoLock);
@@ -74,10 +65,8 @@ suspend(const AlterTableStmt *statement, const BloomxTracker *tracker, List *com
 				errmsg("enabling the triggers of filter table \"%s\" on \"%s\"",
 					   get_rel_name(tracker->filter), get_rel_name(tracker->table)),
 				errdetail("They are made anew for the key's new type."));
-	foreach (cell, commands)
-		may_keep_stamps &=
-			castNode(ColumnDef, lfirst_node(AlterTableCmd, cell)->def)->raw_default ==
-			NULL;
+	foreach_node (AlterTableCmd, command, commands)
+		may_keep_stamps &= castNode(ColumnDef, command->def)->raw_default == NULL;
 
 	MemoryContext outer = MemoryContextSwitchTo(TopTransactionContext);
 	Suspended *entry = palloc(sizeof(Suspended));
@@ -94,10 +83,8 @@ suspend(const AlterTableStmt *statement, const BloomxTracker *tracker, List *com
 static bool
 changes_type(const AlterTableStmt *statement)
 {
-	ListCell *cell;
-
-	foreach (cell, statement->cmds)
-		if (lfirst_node(AlterTableCmd, cell)->subtype == AT_AlterColumnType)
+	foreach_node (AlterTableCmd, command, statement->cmds)
+		if (command->subtype == AT_AlterColumnType)
 			return true;
 	return false;
 }
@@ -106,8 +93,6 @@ changes_type(const AlterTableStmt *statement)
 void
 bloomx_before_retyping(const AlterTableStmt *statement)
 {
-	ListCell *table, *cell;
-
 	if (!changes_type(statement))
 		return;
 
@@ -116,10 +101,9 @@ bloomx_before_retyping(const AlterTableStmt *statement)
 
 	if (!OidIsValid(altered))
 		return;
-	foreach (table, find_all_inheritors(altered, AccessExclusiveLock, NULL))
-		foreach (cell, bloomx_trackers_on(lfirst_oid(table)))
+	foreach_oid (table, find_all_inheritors(altered, AccessExclusiveLock, NULL))
+		foreach_ptr (const BloomxTracker, tracker, bloomx_trackers_on(table))
 		{
-			const BloomxTracker *tracker = lfirst(cell);
 			List *commands = commands_on(statement, tracker);
 
 			if (commands != NIL && !tracker->is_inherited &&

@@ -51,7 +51,6 @@ Datum
 bloomx_track_statement(PG_FUNCTION_ARGS)
 {
 	const TriggerData *data = (TriggerData *) fcinfo->context;
-	ListCell *cell;
 
 	if (!CALLED_AS_TRIGGER(fcinfo))
 		bloomx_report_trigger_misuse();
@@ -62,9 +61,9 @@ bloomx_track_statement(PG_FUNCTION_ARGS)
 
 	/* Logical replication truncates with no snapshot set. */
 	PushActiveSnapshot(GetTransactionSnapshot());
-	foreach (cell, bloomx_trackers_on(RelationGetRelid(data->tg_relation)))
+	foreach_ptr (BloomxTracker, tracker,
+				 bloomx_trackers_on(RelationGetRelid(data->tg_relation)))
 	{
-		BloomxTracker *tracker = lfirst(cell);
 		const BloomxTrigger *own = tracker->triggers[BLOOMX_ON_TRUNCATE];
 
 		if (is_firing(tracker->triggers[BLOOMX_BEFORE_TRUNCATE], data))

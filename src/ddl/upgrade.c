@@ -3,7 +3,7 @@
  *	  Converting the triggers and schemas of earlier releases, in an update or a restore.
  *
  * Release 1.0 made row triggers that list the key's columns, and that refuse every row
- *until they are replaced.  Neither it nor 1.1 recorded a filter's mode.
+ * until they are replaced.  Neither it nor 1.1 recorded a filter's mode.
  */
 #include "postgres.h"
 
@@ -11,7 +11,6 @@
 #include "miscadmin.h"
 
 #include "calls/calls.h"
-#include "compat.h"
 #include "ddl/ddl.h"
 
 /* Release 1.0 kept n and p only in the metadata row. */
@@ -54,15 +53,14 @@ bool
 bloomx_upgrade_if_restored(const BloomxTracker *tracker)
 {
 	int ready = 0;
-	ListCell *cell;
 
 	if (tracker->is_inherited || !tracker->fires ||
 		bloomx_read_mode(tracker->filter) != BLOOMX_STANDS_ALONE ||
 		!object_ownercheck(RelationRelationId, tracker->table, GetUserId()) ||
 		!object_ownercheck(RelationRelationId, tracker->filter, GetUserId()))
 		return false;
-	foreach (cell, bloomx_statement_triggers_of(tracker))
-		ready += bloomx_always_fires(lfirst(cell));
+	foreach_ptr (BloomxTrigger, trigger, bloomx_statement_triggers_of(tracker))
+		ready += bloomx_always_fires(trigger);
 	if (tracker->lists_columns && ready != 2)
 		return false;
 	upgrade_tracker(tracker);

@@ -7,7 +7,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
 #include "funcapi.h"
 #include "lib/stringinfo.h"
 #include "miscadmin.h"
@@ -18,90 +17,41 @@
 #include "utils/lsyscache.h"
 #include "utils/numeric.h"
 
-#include "compat.h"
-#include "keys/composite_key.h"
 #include "keys/keys.h"
 
-static char *
-write_text(Datum value)
+static Datum
+write_bpchar(PG_FUNCTION_ARGS)
 {
-	return TextDatumGetCString(value);
+	return DirectFunctionCall1(textout, rtrim1(fcinfo));
 }
 
-static char *
-write_bpchar(Datum value)
+static Datum
+write_bool(PG_FUNCTION_ARGS)
 {
-	return write_text(DirectFunctionCall1(rtrim1, value));
-}
-
-static char *
-write_name(Datum value)
-{
-	return NameStr(*DatumGetName(value));
-}
-
-static char *
-write_int2(Datum value)
-{
-	return DatumGetCString(DirectFunctionCall1(int2out, value));
-}
-
-static char *
-write_int4(Datum value)
-{
-	return DatumGetCString(DirectFunctionCall1(int4out, value));
-}
-
-static char *
-write_int8(Datum value)
-{
-	return DatumGetCString(DirectFunctionCall1(int8out, value));
+	return DirectFunctionCall1(textout, booltext(fcinfo));
 }
 
 /* Without trailing zeros, so that 1.0 is the integer 1. */
-static char *
-write_numeric(Datum value)
+static Datum
+write_numeric(PG_FUNCTION_ARGS)
 {
-	return numeric_normalize(DatumGetNumeric(value));
-}
-
-static char *
-write_bool(Datum value)
-{
-	return write_text(DirectFunctionCall1(booltext, value));
-}
-
-static char *
-write_uuid(Datum value)
-{
-	return DatumGetCString(DirectFunctionCall1(uuid_out, value));
-}
-
-static char *
-write_inet(Datum value)
-{
-	return DatumGetCString(DirectFunctionCall1(inet_out, value));
-}
-
-/* Only the label is the same after a dump. */
-static char *
-write_enum(Datum value)
-{
-	return DatumGetCString(DirectFunctionCall1(enum_out, value));
+	PG_RETURN_CSTRING(numeric_normalize(PG_GETARG_NUMERIC(0)));
 }
 
 /* Always hex: byteaout() would follow bytea_output. */
-static char *
-write_bytea(Datum value)
+static Datum
+write_bytea(PG_FUNCTION_ARGS)
 {
-	return psprintf("\\x%s", write_text(DirectFunctionCall2(binary_encode, value,
-															CStringGetTextDatum("hex"))));
+	Datum hex = DirectFunctionCall2(binary_encode, PG_GETARG_DATUM(0),
+									CStringGetTextDatum("hex"));
+
+	PG_RETURN_CSTRING(psprintf("\\x%s", TextDatumGetCString(hex)));
 }
 
-static char *
-write_date(Datum value)
+static Datum
+write_date(PG_FUNCTION_ARGS)
 {
-	DateADT date = DatumGetDateADT(value);
+	DateADT date = PG_GETARG_DATEADT(0);
 	char *text = palloc(MAXDATELEN + 1);
 	struct pg_tm parts;
 
@@ -113,16 +63,10 @@ write_date(Datum value)
 			   &parts.tm_mday);
 		EncodeDateOnly(&parts, USE_ISO_DATES, text);
 	}
-	return text;
+	PG_RETURN_CSTRING(text);
 }
 
-static char *
-write_time(Datum value)
-{
-	return DatumGetCString(DirectFunctionCall1(time_out, value));
-}
-
-static char *
+static Datum
 write_moment(Timestamp moment, bool with_zone)
 {
 	char *text = palloc(MAXDATELEN + 1);
@@ -139,45 +83,46 @@ write_moment(Timestamp moment, bool with_zone)
 	else
 		ereport(ERROR, errcode(ERRCODE_DATETIME_VALUE_OUT_OF_RANGE),
 				errmsg("timestamp out of range"));
-	return text;
+	PG_RETURN_CSTRING(text);
 }
 
 /* Midnight is written as its date, which it equals. */
-static char *
-write_timestamp(Datum value)
+static Datum
+write_timestamp(PG_FUNCTION_ARGS)
 {
-	if (DatumGetTimestamp(value) % USECS_PER_DAY == 0)
-		return write_date(DirectFunctionCall1(timestamp_date, value));
-	return write_moment(DatumGetTimestamp(value), false);
+	if (PG_GETARG_TIMESTAMP(0) % USECS_PER_DAY == 0)
+		return DirectFunctionCall1(write_date, timestamp_date(fcinfo));
+	return write_moment(PG_GETARG_TIMESTAMP(0), false);
 }
 
 /* In UTC. */
-static char *
-write_timestamptz(Datum value)
+static Datum
+write_timestamptz(PG_FUNCTION_ARGS)
 {
-	return write_moment(DatumGetTimestampTz(value), true);
+	return write_moment(PG_GETARG_TIMESTAMPTZ(0), true);
 }
 
+/* A type's own output function serves if no setting changes what it writes. */
 static const struct
 {
 	Oid type;
 	BloomxFieldWriter write;
 } field_types[] = {
-	{TEXTOID, write_text},
-	{VARCHAROID, write_text},
+	{TEXTOID, textout},
+	{VARCHAROID, textout},
 	{BPCHAROID, write_bpchar},
-	{NAMEOID, write_name},
-	{INT2OID, write_int2},
-	{INT4OID, write_int4},
-	{INT8OID, write_int8},
+	{NAMEOID, nameout},
+	{INT2OID, int2out},
+	{INT4OID, int4out},
+	{INT8OID, int8out},
 	{NUMERICOID, write_numeric},
 	{BOOLOID, write_bool},
-	{UUIDOID, write_uuid},
-	{INETOID, write_inet},
-	{CIDROID, write_inet},
+	{UUIDOID, uuid_out},
+	{INETOID, inet_out},
+	{CIDROID, inet_out},
 	{BYTEAOID, write_bytea},
 	{DATEOID, write_date},
-	{TIMEOID, write_time},
+	{TIMEOID, time_out},
 	{TIMESTAMPOID, write_timestamp},
 	{TIMESTAMPTZOID, write_timestamptz},
 };
@@ -191,8 +136,10 @@ bloomx_field_writer(Oid type, Oid collation)
 	for (size_t i = 0; i < lengthof(field_types); i++)
 		if (field_types[i].type == base)
 			return field_types[i].write;
+
+	/* Only the label is the same after a dump. */
 	if (type_is_enum(base))
-		return write_enum;
+		return enum_out;
 	ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
 			errmsg("type %s cannot be part of a bloom key", format_type_be(type)),
 			errdetail("It has no text form that is fixed and the same for equal values."),
@@ -217,7 +164,9 @@ bloomx_composite_key(const BloomxFieldWriter *writers, const Datum *values,
 	{
 		if (i > 0)
 			appendStringInfoChar(&key, ',');
-		for (const char *next = writers[i](values[i]); *next; next++)
+		for (const char *next =
+				 DatumGetCString(DirectFunctionCall1(writers[i], values[i]));
+			 *next; next++)
 		{
 			if (*next == ',' || *next == '\\')
 				appendStringInfoCharMacro(&key, '\\');

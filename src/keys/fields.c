@@ -2,38 +2,30 @@
  * fields.c
  *	  Reading the fields of a composite key as the types that they should have had.
  *
- * A list of types here has a null Const for each field, which gives its type and modifier.
+ * A list of types here has a null Const for each field, which gives its type and
+ * modifier.
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
 #include "lib/stringinfo.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parse_coerce.h"
-#include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
-#include "utils/memutils.h"
 
-#include "compat.h"
-#include "keys/composite_key.h"
-#include "keys/fields.h"
-#include "catalog.h"
+#include "keys/keys.h"
 
-static void report_mismatch(List *types, const char *detail) __attribute__((noreturn));
-
-static void
+static __attribute__((noreturn)) void
 report_mismatch(List *types, const char *detail)
 {
 	StringInfoData names;
-	ListCell *cell;
 
 	initStringInfo(&names);
-	foreach (cell, types)
+	foreach_ptr (Node, type, types)
 		appendStringInfo(&names, "%s%s", names.len > 0 ? ", " : "",
-						 format_type_be(exprType(lfirst(cell))));
+						 format_type_be(exprType(type)));
 	ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
 			errmsg("key does not match the tracked columns (%s)", names.data),
 			errdetail("%s", detail),
@@ -65,12 +57,11 @@ List *
 bloomx_field_types(Node *key)
 {
 	List *types = NIL;
-	ListCell *cell;
 
-	foreach (cell, bloomx_key_fields(key))
+	foreach_ptr (Node, field, bloomx_key_fields(key))
 	{
-		int32 modifier = exprTypmod(lfirst(cell));
-		Oid type = getBaseTypeAndTypmod(exprType(lfirst(cell)), &modifier);
+		int32 modifier = exprTypmod(field);
+		Oid type = getBaseTypeAndTypmod(exprType(field), &modifier);
 
 		/* A modifier rounds a value or cuts its spaces, but a char(n) key has none. */
 		if (type == BPCHAROID)

@@ -7,9 +7,7 @@
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "catalog/pg_aggregate.h"
-#include "catalog/pg_type.h"
 #include "mb/pg_wchar.h"
 #include "miscadmin.h"
 #include "nodes/execnodes.h"
@@ -22,7 +20,6 @@
 #include "utils/syscache.h"
 #include "utils/uuid.h"
 
-#include "compat.h"
 #include "core/hash.h"
 #include "core/host.h"
 #include "keys/keys.h"
@@ -117,17 +114,10 @@ static bool
 is_citext(Oid type)
 {
 	Oid element = get_base_element_type(type);
-	Oid base = getBaseType(OidIsValid(element) ? element : type);
-	HeapTuple tuple = SearchSysCache1(TYPEOID, ObjectIdGetDatum(base));
+	FormData_pg_type base =
+		bloomx_type_row(getBaseType(OidIsValid(element) ? element : type));
 
-	if (!HeapTupleIsValid(tuple))
-		elog(ERROR, "cache lookup failed for type %u", base);
-
-	bool found =
-		strcmp(NameStr(((Form_pg_type) GETSTRUCT(tuple))->typname), "citext") == 0;
-
-	ReleaseSysCache(tuple);
-	return found;
+	return strcmp(NameStr(base.typname), "citext") == 0;
 }
 
 /* Refuses text that can be equal without having the same bytes. */
@@ -204,27 +194,17 @@ check_before_implicit_cast(Node *key)
 static bool
 has_transition_function(Oid function, Oid transition_function)
 {
-	HeapTuple aggregate = SearchSysCache1(AGGFNOID, ObjectIdGetDatum(function));
-
-	if (!HeapTupleIsValid(aggregate))
-		return false;
-
-	bool found =
-		((Form_pg_aggregate) GETSTRUCT(aggregate))->aggtransfn == transition_function;
-
-	ReleaseSysCache(aggregate);
-	return found;
+	return transition_function == GetSysCacheOid1(AGGFNOID, Anum_pg_aggregate_aggtransfn,
+												  ObjectIdGetDatum(function));
 }
 
 /* A window's transition function is not told its call, so check all that could be it. */
 static void
 check_window_keys(WindowAggState *window, Oid transition_function)
 {
-	ListCell *cell;
-
-	foreach (cell, window->funcs)
+	foreach_ptr (WindowFuncExprState, function, window->funcs)
 	{
-		WindowFunc *call = ((WindowFuncExprState *) lfirst(cell))->wfunc;
+		WindowFunc *call = function->wfunc;
 
 		if (has_transition_function(call->winfnoid, transition_function))
 			check_before_implicit_cast(linitial(call->args));
@@ -249,6 +229,8 @@ check_aggregate_keys(Node *node, void *transition_function)
 }
 
 /*
+ * Refuses the keys of a call that the planner asks a support function about, if need be.
+ *
  * Citus writes every cast out in the queries that it sends, and may drop an aggregate's
  * collation.  So only the coordinator's planner sees a key as the user wrote it.  The
  * one thing that it asks about an aggregate is the cost of its transition function.
@@ -258,10 +240,8 @@ bloomx_check_planned_keys(Node *request)
 {
 	if (IsA(request, SupportRequestSimplify))
 	{
-		ListCell *cell;
-
-		foreach (cell, ((SupportRequestSimplify *) request)->fcall->args)
-			check_before_implicit_cast(lfirst(cell));
+		foreach_ptr (Node, argument, ((SupportRequestSimplify *) request)->fcall->args)
+			check_before_implicit_cast(argument);
 	}
 	if (IsA(request, SupportRequestCost))
 	{

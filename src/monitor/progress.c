@@ -7,14 +7,12 @@
 #include "access/xact.h"
 #include "funcapi.h"
 #include "miscadmin.h"
-#include "storage/proc.h"
 #include "storage/spin.h"
 #include "utils/builtins.h"
 #include "utils/tuplestore.h"
 
-#include "compat.h"
-#include "monitor/progress.h"
-#include "rights.h"
+#include "catalog.h"
+#include "monitor/monitor.h"
 
 typedef struct Progress
 {

@@ -13,7 +13,7 @@
 #include "storage/spin.h"
 
 #include "core/block.h"
-#include "monitor/stats.h"
+#include "monitor/monitor.h"
 
 #define SETS 512
 #define SLOTS 16
@@ -95,32 +95,21 @@ bloomx_stats_add(Oid relid, int64 *counts)
 	memset(counts, 0, sizeof(none));
 }
 
+/* The table's counters.  With `resets`, they then start again. */
 BloomxStats
-bloomx_stats_read(Oid relid)
-{
-	Set *set = set_of(relid);
-
-	SpinLockAcquire(&set->lock);
-
-	const Slot *slot = slot_for(set, relid);
-	BloomxStats stats = is_for(slot, relid) ? slot->stats : (BloomxStats){0};
-
-	SpinLockRelease(&set->lock);
-	return stats;
-}
-
-void
-bloomx_stats_reset(Oid relid)
+bloomx_stats_read(Oid relid, bool resets)
 {
 	Set *set = set_of(relid);
 
 	SpinLockAcquire(&set->lock);
 
 	Slot *slot = slot_for(set, relid);
+	BloomxStats stats = is_for(slot, relid) ? slot->stats : (BloomxStats){0};
 
-	if (is_for(slot, relid))
+	if (resets && is_for(slot, relid))
 		*slot = (Slot){0};
 	SpinLockRelease(&set->lock);
+	return stats;
 }
 
 /* The OIDs in this database that have counters, whether or not they still exist. */

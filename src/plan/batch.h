@@ -14,9 +14,9 @@
 #ifndef BLOOMX_PLAN_BATCH_H
 #define BLOOMX_PLAN_BATCH_H
 
-#include "lib/ilist.h"
 #include "nodes/extensible.h"
-#include "nodes/pathnodes.h"
+
+#include "plan/calls.h"
 
 #define BLOOMX_NODE_NAME "BloomProbe"
 
@@ -33,8 +33,7 @@ typedef struct BloomxBatchNode
 {
 	CustomScanState scan;
 	BloomxReadAhead read_ahead;
-	dlist_node link;
-	MemoryContextCallback unlink;
+	BloomxLink link;
 } BloomxBatchNode;
 
 /* The conditions at the top of a query's joins. */

@@ -18,19 +18,12 @@
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
-#include "utils/acl.h"
 #include "utils/datum.h"
 #include "utils/lsyscache.h"
-#include "utils/memutils.h"
-#include "utils/rel.h"
 #include "utils/ruleutils.h"
 
 #include "calls/calls.h"
-#include "compat.h"
 #include "plan/batch.h"
-#include "plan/calls.h"
-#include "value/errors.h"
-#include "xact/probe.h"
 
 #define BATCH_ROWS BLOOMX_CLAIM_STEP
 

@@ -8,20 +8,15 @@
 #include "commands/extension.h"
 #include "executor/executor.h"
 #include "foreign/fdwapi.h"
-#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
-#include "optimizer/clauses.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
 #include "optimizer/pathnode.h"
 #include "optimizer/paths.h"
 #include "optimizer/tlist.h"
-#include "parser/parsetree.h"
 #include "utils/guc.h"
 
-#include "compat.h"
 #include "plan/batch.h"
-#include "plan/calls.h"
 
 /* Setting the node up takes as long as batching saves on a few rows. */
 #define MIN_ROWS 8
@@ -39,14 +34,13 @@ static const CustomScanMethods plan_methods = {.CustomName = BLOOMX_NODE_NAME,
 static List *
 take_conditions(List **conditions, Node *first)
 {
-	ListCell *cell;
-
-	foreach (cell, *conditions)
-		if (equal(lfirst(cell), first))
+	foreach_ptr (Node, condition, *conditions)
+		if (equal(condition, first))
 		{
-			List *later = list_copy_tail(*conditions, foreach_current_index(cell) + 1);
+			List *later =
+				list_copy_tail(*conditions, foreach_current_index(condition) + 1);
 
-			*conditions = list_truncate(*conditions, foreach_current_index(cell));
+			*conditions = list_truncate(*conditions, foreach_current_index(condition));
 			return later;
 		}
 	elog(ERROR, "a plan does not test the condition that was to be batched");
@@ -152,16 +146,14 @@ locks_rows(Node *node, void *context)
 static Node *
 query_of(PlannerInfo *root, const RangeTblEntry *entry)
 {
-	ListCell *cell;
-
 	if (entry->rtekind != RTE_CTE)
 		return entry->rtekind == RTE_VALUES ? (Node *) entry->values_lists
 											: (Node *) entry->subquery;
 	for (Index level = 0; level < entry->ctelevelsup; level++)
 		root = root->parent_root;
-	foreach (cell, root->parse->cteList)
-		if (strcmp(lfirst_node(CommonTableExpr, cell)->ctename, entry->ctename) == 0)
-			return lfirst_node(CommonTableExpr, cell)->ctequery;
+	foreach_node (CommonTableExpr, query, root->parse->cteList)
+		if (strcmp(query->ctename, entry->ctename) == 0)
+			return query->ctequery;
 	elog(ERROR, "could not find WITH query \"%s\"", entry->ctename);
 }
 
@@ -181,18 +173,15 @@ has_side_effects(PlannerInfo *root, Relids tables)
 
 /*
  * The child works out its columns for every row, also for those that the probe removes.
- * So none may be an expression, as under UNION ALL or an outer join: it could fail on such
- * a row, or reveal it.  Nor can the node pass on the row identity of an inherited target.
+ * So none may be an expression, as under UNION ALL or an outer join: it could fail on
+ * such a row, or reveal it.  Nor can the node pass on the row identity of an inherited
+ * target.
  */
 static bool
 has_plain_columns(const RelOptInfo *rel)
 {
-	ListCell *cell;
-
-	foreach (cell, rel->reltarget->exprs)
+	foreach_ptr (Node, column, rel->reltarget->exprs)
 	{
-		Node *column = lfirst(cell);
-
 		while (IsA(column, ConvertRowtypeExpr))
 			column = (Node *) ((ConvertRowtypeExpr *) column)->arg;
 		if (IsA(column, Var) ? ((Var *) column)->varno == ROWID_VAR : !IsA(column, Const))
@@ -216,11 +205,9 @@ may_batch(PlannerInfo *root, const RelOptInfo *rel, double rows)
 static bool
 others_are_inert(List *conditions, const RestrictInfo *batched)
 {
-	ListCell *cell;
-
-	foreach (cell, conditions)
-		if (lfirst(cell) != batched &&
-			contain_volatile_functions((Node *) lfirst_node(RestrictInfo, cell)->clause))
+	foreach_node (RestrictInfo, condition, conditions)
+		if (condition != batched &&
+			contain_volatile_functions((Node *) condition->clause))
 			return false;
 	return true;
 }
@@ -241,9 +228,7 @@ parse_row_probe(Expr *condition, BloomxProbe *probe)
 		   !contain_var_clause(probe->filter);
 }
 
-/*
- * The node for a condition that claims keys.  It cannot be read backward, or in parallel.
- */
+/* The node for a condition that claims keys.  It cannot be read backward, or in parallel. */
 Path *
 bloomx_claim_path(PlannerInfo *root, RelOptInfo *rel, Path *child,
 				  const BloomxLiftedCondition *lifted)
@@ -272,13 +257,10 @@ bloomx_claim_path(PlannerInfo *root, RelOptInfo *rel, Path *child,
 static const RestrictInfo *
 choose_condition(const RelOptInfo *rel, BloomxProbe *probe)
 {
-	ListCell *cell;
-
-	foreach (cell, rel->baserestrictinfo)
-		if (parse_row_probe(lfirst_node(RestrictInfo, cell)->clause, probe) &&
-			!bloomx_is_claim(probe) &&
-			others_are_inert(rel->baserestrictinfo, lfirst(cell)))
-			return lfirst(cell);
+	foreach_node (RestrictInfo, condition, rel->baserestrictinfo)
+		if (parse_row_probe(condition->clause, probe) && !bloomx_is_claim(probe) &&
+			others_are_inert(rel->baserestrictinfo, condition))
+			return condition;
 	return NULL;
 }
 

@@ -7,7 +7,6 @@
 #include "nodes/nodeFuncs.h"
 
 #include "plan/calls.h"
-#include "catalog.h"
 
 /* Is it bloom_remember or bloom_forget, for one key or for an array? */
 bool

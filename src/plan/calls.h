@@ -1,11 +1,13 @@
 /*
  * calls.h
- *	  Recognizing calls of bloomx's functions in expressions.
+ *	  Recognizing calls of bloomx's functions, and telling the planner of them.
  */
 #ifndef BLOOMX_PLAN_CALLS_H
 #define BLOOMX_PLAN_CALLS_H
 
-#include "nodes/primnodes.h"
+#include "nodes/pathnodes.h"
+
+#include "catalog.h"
 
 typedef enum BloomxProbeKind
 {
@@ -33,8 +35,17 @@ bloomx_is_claim(const BloomxProbe *probe)
 	return probe->kind == BLOOMX_CALL_REMEMBER || probe->kind == BLOOMX_CALL_FORGET;
 }
 
+/* calls.c */
 extern bool bloomx_function_claims(Oid function);
 extern bool bloomx_parse_call(Oid function, List *arguments, BloomxProbe *probe);
 extern bool bloomx_parse_condition(Node *condition, BloomxProbe *probe);
+
+/* estimates.c */
+extern Selectivity bloomx_selectivity(PlannerInfo *root, Oid function, List *arguments,
+									  int only_rel);
+extern void bloomx_estimate_filter_rows(RelOptInfo *rel, const RangeTblEntry *entry);
+
+/* hooks.c */
+extern void bloomx_plan_init(void);
 
 #endif

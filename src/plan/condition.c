@@ -4,10 +4,8 @@
  */
 #include "postgres.h"
 
-#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 
-#include "plan/calls.h"
 #include "plan/conditions.h"
 
 void
@@ -25,17 +23,14 @@ bloomx_refuse_condition(const char *reason)
 static const SubPlan *
 subquery_of(const PlannerInfo *root, const Node *node)
 {
-	ListCell *cell;
-
 	if (IsA(node, SubPlan))
 		return (const SubPlan *) node;
 	if (root == NULL || !IsA(node, Param) ||
 		((const Param *) node)->paramkind != PARAM_EXEC)
 		return NULL;
-	foreach (cell, root->init_plans)
-		if (list_member_int(lfirst_node(SubPlan, cell)->setParam,
-							((const Param *) node)->paramid))
-			return lfirst(cell);
+	foreach_node (SubPlan, subplan, root->init_plans)
+		if (list_member_int(subplan->setParam, ((const Param *) node)->paramid))
+			return subplan;
 	return NULL;
 }
 
@@ -112,15 +107,14 @@ order_conjunction(const PlannerInfo *root, BoolExpr *conjunction)
 {
 	List *others = NIL;
 	Node *claim = NULL;
-	ListCell *cell;
 
-	foreach (cell, conjunction->args)
-		if (!bloomx_has_claim_in(root, lfirst(cell)))
-			others = lappend(others, bloomx_null_as_false(lfirst(cell)));
+	foreach_ptr (Node, part, conjunction->args)
+		if (!bloomx_has_claim_in(root, part))
+			others = lappend(others, bloomx_null_as_false(part));
 		else if (claim)
 			bloomx_refuse_condition("a second one that must also hold");
 		else
-			claim = bloomx_claims_last(root, lfirst(cell));
+			claim = bloomx_claims_last(root, part);
 	conjunction->args = lappend(others, claim);
 }
 
@@ -151,12 +145,8 @@ order_coalesce(const PlannerInfo *root, CoalesceExpr *coalesce)
 static bool
 order_case(const PlannerInfo *root, CaseExpr *choice)
 {
-	ListCell *cell;
-
-	foreach (cell, choice->args)
+	foreach_ptr (CaseWhen, when, choice->args)
 	{
-		CaseWhen *when = lfirst(cell);
-
 		if (bloomx_has_claim_in(root, (Node *) when->expr))
 			return false;
 		when->result = (Expr *) bloomx_claims_last(root, (Node *) when->result);

@@ -7,8 +7,7 @@
 #ifndef BLOOMX_PLAN_CONDITIONS_H
 #define BLOOMX_PLAN_CONDITIONS_H
 
-#include "lib/ilist.h"
-#include "nodes/pathnodes.h"
+#include "plan/calls.h"
 
 /* What is known of one query, or subquery, of a statement that claims keys. */
 typedef struct BloomxLevel
@@ -28,8 +27,7 @@ typedef struct BloomxLevel
 	bool claims_ahead;        /* of the rows that it has returned */
 	bool has_windows;
 
-	dlist_node node;
-	MemoryContextCallback on_reset;
+	BloomxLink link;
 } BloomxLevel;
 
 /* level.c */

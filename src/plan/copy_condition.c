@@ -14,7 +14,6 @@
 #include "parser/parse_relation.h"
 #include "parser/parser.h"
 #include "tcop/pquery.h"
-#include "utils/rel.h"
 
 #include "plan/conditions.h"
 

@@ -8,11 +8,9 @@
 #include "optimizer/optimizer.h"
 #include "storage/bufmgr.h"
 #include "utils/lsyscache.h"
-#include "utils/rel.h"
 #include "utils/selfuncs.h"
 
 #include "plan/calls.h"
-#include "plan/estimates.h"
 
 /* Nothing tells how much of a batch is new, and half is never far out. */
 #define SHARE_OF_KNOWN_KEYS 0.5
@@ -70,14 +68,11 @@ bloomx_probe_joinsel(PG_FUNCTION_ARGS)
 static bool
 gives_filter_to_join(const RelOptInfo *rel)
 {
-	ListCell *cell;
-
-	foreach (cell, rel->joininfo)
+	foreach_node (RestrictInfo, condition, rel->joininfo)
 	{
 		BloomxProbe probe;
 
-		if (bloomx_parse_condition((Node *) lfirst_node(RestrictInfo, cell)->clause,
-								   &probe) &&
+		if (bloomx_parse_condition((Node *) condition->clause, &probe) &&
 			IsA(probe.filter, Var) && ((Var *) probe.filter)->varno == (int) rel->relid)
 			return true;
 	}
@@ -92,8 +87,6 @@ gives_filter_to_join(const RelOptInfo *rel)
 void
 bloomx_estimate_filter_rows(RelOptInfo *rel, const RangeTblEntry *entry)
 {
-	ListCell *cell;
-
 	if (entry->relkind != RELKIND_RELATION || entry->inh ||
 		rel->reloptkind != RELOPT_BASEREL || !gives_filter_to_join(rel))
 		return;
@@ -103,8 +96,8 @@ bloomx_estimate_filter_rows(RelOptInfo *rel, const RangeTblEntry *entry)
 	if (table->rd_rel->reltuples < 0 && RelationGetNumberOfBlocks(table) == 1)
 	{
 		rel->tuples = rel->rows = 1;
-		foreach (cell, rel->pathlist)
-			((Path *) lfirst(cell))->rows = Min(((Path *) lfirst(cell))->rows, rel->rows);
+		foreach_ptr (Path, path, rel->pathlist)
+			path->rows = Min(path->rows, rel->rows);
 	}
 	table_close(table, NoLock);
 }

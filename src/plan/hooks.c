@@ -7,7 +7,6 @@
  */
 #include "postgres.h"
 
-#include "fmgr.h"
 #include "nodes/supportnodes.h"
 #include "optimizer/geqo.h"
 #include "optimizer/paths.h"
@@ -16,8 +15,6 @@
 #include "keys/keys.h"
 #include "plan/batch.h"
 #include "plan/conditions.h"
-#include "plan/estimates.h"
-#include "plan/hooks.h"
 
 static set_rel_pathlist_hook_type previous_rel_hook;
 static set_join_pathlist_hook_type previous_join_hook;

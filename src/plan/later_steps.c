@@ -7,8 +7,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
-#include "fmgr.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
@@ -16,7 +14,6 @@
 #include "utils/lsyscache.h"
 
 #include "plan/conditions.h"
-#include "catalog.h"
 
 #define LATE_LIMIT                                                                       \
 	"LIMIT after grouping, DISTINCT, a window function or a sort in a query around it"
@@ -26,20 +23,16 @@ static const BloomxLevel *
 level_of_with_query(const PlannerInfo *root, const RangeTblEntry *entry,
 					bool *has_other_readers)
 {
-	ListCell *cell;
-
 	for (Index up = 0; up < entry->ctelevelsup; up++)
 		root = root->parent_root;
-	foreach (cell, root->parse->cteList)
+	foreach_ptr (const CommonTableExpr, query, root->parse->cteList)
 	{
-		const CommonTableExpr *query = lfirst(cell);
-
 		*has_other_readers = query->cterefcount > 1;
 		if (strcmp(query->ctename, entry->ctename) == 0 &&
 			query->ctematerialized != CTEMaterializeAlways)
 			return bloomx_level_of_subplan(root,
 										   list_nth_int(root->cte_plan_ids,
-														foreach_current_index(cell)));
+														foreach_current_index(query)));
 	}
 	return NULL;
 }
@@ -63,13 +56,12 @@ static void
 take_rows_of(BloomxLevel *level, const RelOptInfo *rel, const BloomxLevel *inner)
 {
 	const PlannerInfo *root = level->root;
-	ListCell *cell;
 
 	if (bms_membership(root->all_baserels) == BMS_MULTIPLE)
 		bloomx_refuse_condition(level->gate ? "a second one in a query around it"
 											: "a join in a query around it");
-	foreach (cell, rel->baserestrictinfo)
-		if (!lfirst_node(RestrictInfo, cell)->pseudoconstant)
+	foreach_node (RestrictInfo, condition, rel->baserestrictinfo)
+		if (!condition->pseudoconstant)
 			bloomx_refuse_condition("a condition in a query around it");
 	if (inner->has_windows && has_conditions((Node *) root->parse->jointree, NULL))
 		bloomx_refuse_condition("a condition in a query around it");
@@ -160,10 +152,7 @@ check_limit_value(bool is_offset, bool is_null, Datum value)
 		bloomx_refuse_condition(is_offset ? "OFFSET" : LATE_LIMIT);
 }
 
-/*
- * Arguments: the value of an OFFSET or a LIMIT that must discard nothing, and which it
- * is.
- */
+/* Arguments: the value of an OFFSET or a LIMIT that must discard nothing, and which it is. */
 PG_FUNCTION_INFO_V1(bloomx_limit_guard);
 Datum
 bloomx_limit_guard(PG_FUNCTION_ARGS)
@@ -202,17 +191,15 @@ check_limits(const BloomxLevel *level, RelOptInfo *final)
 	Node *offset = guard_limit(level, query->limitOffset, true);
 	Node *count = level->claims_ahead ? guard_limit(level, query->limitCount, false)
 									  : query->limitCount;
-	ListCell *cell;
 
 	if (query->limitOption == LIMIT_OPTION_WITH_TIES)
 		bloomx_refuse_condition("WITH TIES");
 	/* The planner can also make a limit of its own, as for DISTINCT on constants. */
-	foreach (cell, final->pathlist)
-		if (IsA(lfirst(cell), LimitPath) &&
-			((LimitPath *) lfirst(cell))->limitCount == query->limitCount)
+	foreach_ptr (LimitPath, limit, final->pathlist)
+		if (IsA(limit, LimitPath) && limit->limitCount == query->limitCount)
 		{
-			((LimitPath *) lfirst(cell))->limitOffset = offset;
-			((LimitPath *) lfirst(cell))->limitCount = count;
+			limit->limitOffset = offset;
+			limit->limitCount = count;
 		}
 }
 
@@ -239,9 +226,7 @@ check_steps(BloomxLevel *level, RelOptInfo *final)
 						   query->hasWindowFuncs || query->distinctClause != NIL ||
 						   (query->sortClause != NIL && !level->gate);
 
-	/*
-	 * An aggregate of all rows has one result, which is either asked for or not computed.
-	 */
+	/* An aggregate of all rows has one result, which is either asked for or not computed. */
 	if (query->hasAggs && !is_grouped)
 		level->claims_ahead = false;
 	check_limits(level, final);

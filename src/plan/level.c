@@ -4,18 +4,10 @@
  */
 #include "postgres.h"
 
-#include "utils/memutils.h"
-
 #include "plan/conditions.h"
 
 /* Each lasts as long as the memory of its PlannerInfo, whose address is thus not reused. */
 static dlist_head levels = DLIST_STATIC_INIT(levels);
-
-static void
-unlink_level(void *arg)
-{
-	dlist_delete(&((BloomxLevel *) arg)->node);
-}
 
 static BloomxLevel *
 search(const PlannerInfo *root, const PlannerGlobal *statement)
@@ -24,7 +16,7 @@ search(const PlannerInfo *root, const PlannerGlobal *statement)
 
 	dlist_foreach (place, &levels)
 	{
-		BloomxLevel *level = dlist_container(BloomxLevel, node, place.cur);
+		BloomxLevel *level = dlist_container(BloomxLevel, link.node, place.cur);
 
 		if (level->root == root || level->root->glob == statement)
 			return level;
@@ -54,11 +46,8 @@ bloomx_level(PlannerInfo *root, Oid function)
 	if (level)
 		return level;
 	level = MemoryContextAlloc(GetMemoryChunkContext(root), sizeof(BloomxLevel));
-	*level = (BloomxLevel){.root = root,
-						   .function = function,
-						   .on_reset = {.func = unlink_level, .arg = level}};
-	dlist_push_head(&levels, &level->node);
-	MemoryContextRegisterResetCallback(GetMemoryChunkContext(root), &level->on_reset);
+	*level = (BloomxLevel){.root = root, .function = function};
+	bloomx_link(&levels, &level->link, GetMemoryChunkContext(root));
 	return level;
 }
 

@@ -4,7 +4,6 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
@@ -14,7 +13,6 @@
 #include "optimizer/paths.h"
 #include "optimizer/tlist.h"
 
-#include "compat.h"
 #include "plan/batch.h"
 #include "plan/conditions.h"
 
@@ -80,15 +78,14 @@ take_claims(const PlannerInfo *root, Node *conditions, const char *obstacle,
 			List **claims)
 {
 	List *others = NIL;
-	ListCell *cell;
 
-	foreach (cell, (List *) conditions)
-		if (!bloomx_has_claim_in(root, lfirst(cell)))
-			others = lappend(others, lfirst(cell));
+	foreach_ptr (Node, condition, (List *) conditions)
+		if (!bloomx_has_claim_in(root, condition))
+			others = lappend(others, condition);
 		else if (obstacle)
 			bloomx_refuse_condition(obstacle);
 		else
-			*claims = lappend(*claims, lfirst(cell));
+			*claims = lappend(*claims, condition);
 	return (Node *) others;
 }
 
@@ -100,14 +97,13 @@ static void
 take_from_joins(const PlannerInfo *root, Node *tree, const char *obstacle, List **claims)
 {
 	const char *joined = obstacle ? obstacle : "a join in a query around it";
-	ListCell *cell;
 
 	if (IsA(tree, FromExpr))
 	{
 		FromExpr *from = (FromExpr *) tree;
 
-		foreach (cell, from->fromlist)
-			take_from_joins(root, lfirst(cell),
+		foreach_ptr (Node, item, from->fromlist)
+			take_from_joins(root, item,
 							list_length(from->fromlist) > 1 ? joined : obstacle, claims);
 		from->quals = take_claims(root, from->quals, obstacle, claims);
 	}
@@ -193,7 +189,6 @@ lift(BloomxLevel *level)
 		: query->rowMarks != NIL ? "FOR UPDATE or FOR SHARE"
 								 : NULL;
 	List *claims = NIL;
-	ListCell *cell;
 
 	take_from_joins(root, (Node *) query->jointree, obstacle, &claims);
 	if (claims != NIL)
@@ -205,10 +200,8 @@ lift(BloomxLevel *level)
 	if (query->onConflict)
 		query->onConflict->onConflictWhere =
 			in_order(root, query->onConflict->onConflictWhere);
-	foreach (cell, query->mergeActionList)
+	foreach_ptr (MergeAction, action, query->mergeActionList)
 	{
-		MergeAction *action = lfirst(cell);
-
 		/* Other actions test their condition again if they have had to wait for the row. */
 		if (action->commandType != CMD_INSERT && bloomx_has_claim_in(root, action->qual))
 			bloomx_refuse_condition("an action of MERGE other than INSERT");
@@ -241,15 +234,10 @@ void
 bloomx_before_join_search(PlannerInfo *root)
 {
 	const BloomxLevel *level = bloomx_find_level(root);
-	ListCell *cell;
 
-	foreach (cell, level && level->gate ? root->join_info_list : NIL)
-	{
-		SpecialJoinInfo *join = lfirst(cell);
-
+	foreach_ptr (SpecialJoinInfo, join, level && level->gate ? root->join_info_list : NIL)
 		if (bms_is_member((int) level->gate, join->syn_righthand))
 			join->min_lefthand = bms_copy(join->syn_lefthand);
-	}
 }
 
 /* Can the rows be sorted before the claim?  Then the order picks the row of each key. */
@@ -264,22 +252,18 @@ may_sort_first(const PlannerInfo *root)
 			   Node *) get_sortgrouplist_exprs(query->sortClause, root->processed_tlist));
 }
 
-/*
- * The select list takes over the value of a sort key, so a volatile one is computed once.
- */
+/* The select list takes over the value of a sort key, so a volatile one is computed once. */
 static Path *
 sort_path(PlannerInfo *root, RelOptInfo *rel, Path *path)
 {
 	PathTarget *target = copy_pathtarget(path->pathtarget);
-	ListCell *cell;
 
-	foreach (cell, root->parse->sortClause)
+	foreach_node (SortGroupClause, clause, root->parse->sortClause)
 	{
-		Node *key = get_sortgroupclause_expr(lfirst(cell), root->processed_tlist);
+		Node *key = get_sortgroupclause_expr(clause, root->processed_tlist);
 
 		if (!IsA(key, Var))
-			add_column_to_pathtarget(target, (Expr *) key,
-									 lfirst_node(SortGroupClause, cell)->tleSortGroupRef);
+			add_column_to_pathtarget(target, (Expr *) key, clause->tleSortGroupRef);
 	}
 	if (target->sortgrouprefs)
 		path = (Path *) create_projection_path(root, rel, path,
@@ -292,12 +276,9 @@ static BloomxLiftedCondition
 find_condition(PlannerInfo *root, Index gate, const JoinPath *join)
 {
 	BloomxLiftedCondition lifted = {0};
-	ListCell *cell;
 
-	foreach (cell, join->joinrestrictinfo)
+	foreach_ptr (const RestrictInfo, condition, join->joinrestrictinfo)
 	{
-		const RestrictInfo *condition = lfirst(cell);
-
 		if (bms_is_member((int) gate, condition->clause_relids))
 			lifted.claim = lsecond(castNode(CoalesceExpr, condition->clause)->args);
 		else if (condition->pseudoconstant)
@@ -316,7 +297,6 @@ void
 bloomx_after_join_search(PlannerInfo *root, RelOptInfo *join)
 {
 	const BloomxLevel *level = bloomx_find_level(root);
-	ListCell *cell;
 
 	if (level == NULL || level->gate == 0 ||
 		!bms_is_member((int) level->gate, join->relids) || IS_DUMMY_REL(join))
@@ -331,9 +311,8 @@ bloomx_after_join_search(PlannerInfo *root, RelOptInfo *join)
 
 	join->pathlist = join->partial_pathlist = NIL;
 	bloomx_drop_early_aggregation(join);
-	foreach (cell, rows->pathlist)
+	foreach_ptr (Path, path, rows->pathlist)
 	{
-		Path *path = lfirst(cell);
 		bool needs_sort =
 			sorts && !pathkeys_contained_in(root->sort_pathkeys, path->pathkeys);
 

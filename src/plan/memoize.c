@@ -11,7 +11,6 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-#include "plan/calls.h"
 #include "plan/conditions.h"
 #include "track/tracker.h"
 
@@ -57,19 +56,16 @@ is_volatile(Node *node, void *context)
 static bool
 names_tracked_table(const PlannerInfo *root)
 {
-	ListCell *cell;
-
 	for (; root; root = root->parent_root)
-		foreach (cell, root->parse->rtable)
-			if (lfirst_node(RangeTblEntry, cell)->rtekind == RTE_RELATION &&
-				bloomx_trackers_on(lfirst_node(RangeTblEntry, cell)->relid) != NIL)
+		foreach_node (RangeTblEntry, entry, root->parse->rtable)
+			if (entry->rtekind == RTE_RELATION && bloomx_trackers_on(entry->relid) != NIL)
 				return true;
 	return false;
 }
 
 /*
  * Memoize keeps the rows of a LATERAL subquery or function for each value of its
- * parameters. The planner leaves it out for a relation whose columns are volatile, but
+ * parameters.  The planner leaves it out for a relation whose columns are volatile, but
  * does not look inside those two.  A statement that has nothing to do with bloomx must
  * keep its plan.  In one that names a tracked table, any volatile function is taken to
  * make claims.

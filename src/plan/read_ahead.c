@@ -11,7 +11,6 @@
 #include "executor/executor.h"
 #include "nodes/nodeFuncs.h"
 
-#include "compat.h"
 #include "plan/batch.h"
 
 typedef struct Parent
@@ -21,25 +20,18 @@ typedef struct Parent
 } Parent;
 
 static ExecutorRun_hook_type previous_hook;
+static const CustomExecMethods *node_methods;
 static dlist_head nodes = DLIST_STATIC_INIT(nodes);
 
 static void visit(PlanState *node, BloomxReadAhead freedom);
-
-static void
-unlink_node(void *arg)
-{
-	dlist_delete(&((BloomxBatchNode *) arg)->link);
-}
 
 /* The node does not read ahead unless a run of its executor allows that. */
 void
 bloomx_register_batch_node(BloomxBatchNode *node)
 {
 	node->read_ahead = BLOOMX_NEVER;
-	node->unlink = (MemoryContextCallback){.func = unlink_node, .arg = node};
-	MemoryContextRegisterResetCallback(node->scan.ss.ps.state->es_query_cxt,
-									   &node->unlink);
-	dlist_push_head(&nodes, &node->link);
+	node_methods = node->scan.methods;
+	bloomx_link(&nodes, &node->link, node->scan.ss.ps.state->es_query_cxt);
 }
 
 /* Names cannot be compared, because some nodes of TimescaleDB have none. */
@@ -47,18 +39,15 @@ static bool
 is_batch_node(const PlanState *node)
 {
 	return IsA(node, CustomScanState) &&
-		   ((const CustomScan *) node->plan)->methods->CreateCustomScanState ==
-			   bloomx_create_batch_node;
+		   ((const CustomScanState *) node)->methods == node_methods;
 }
 
 static const SubPlan *
 find_subplan(List *subplans, const PlanState *child)
 {
-	ListCell *cell;
-
-	foreach (cell, subplans)
-		if (lfirst_node(SubPlanState, cell)->planstate == child)
-			return lfirst_node(SubPlanState, cell)->subplan;
+	foreach_node (SubPlanState, state, subplans)
+		if (state->planstate == child)
+			return state->subplan;
 	return NULL;
 }
 
@@ -149,7 +138,7 @@ run_executor(BLOOMX_EXECUTOR_RUN_PARAMETERS)
 
 	dlist_foreach (place, &nodes)
 	{
-		BloomxBatchNode *node = dlist_container(BloomxBatchNode, link, place.cur);
+		BloomxBatchNode *node = dlist_container(BloomxBatchNode, link.node, place.cur);
 
 		if (node->scan.ss.ps.state != query->estate)
 			continue;

@@ -4,12 +4,11 @@
  *
  * A segment is read when a key first needs it, and is kept for all snapshots that see the
  * same metadata row.  Readers take no row locks and write nothing, and so work on a
- *standby.
+ * standby.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "utils/memutils.h"
 
 #include "storage/contents.h"
 

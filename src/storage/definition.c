@@ -4,7 +4,7 @@
  *
  * The defaults of two columns hold its size and p.  So a table without rows is an empty
  * filter, whether it is new, truncated, copied by LIKE or restored without its data.  The
- * name of a constraint says that it tracks a table, and that outlasts the source. Another
+ * name of a constraint says that it tracks a table, and that outlasts the source.  Another
  * says that the source's key is unique.
  */
 #include "postgres.h"
@@ -13,17 +13,14 @@
 #include "access/xact.h"
 #include "catalog/dependency.h"
 #include "catalog/pg_constraint.h"
-#include "optimizer/optimizer.h"
 #include "rewrite/rewriteHandler.h"
 #include "storage/lmgr.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
-#include "catalog.h"
-#include "monitor/stats.h"
-#include "rights.h"
+#include "monitor/monitor.h"
 #include "storage/table.h"
-#include "value/errors.h"
+#include "value/value.h"
 
 static const char *const mode_constraints[] = {[BLOOMX_KEEPS_DELETED] =
 												   "bloomx_keeps_deleted",
@@ -176,7 +173,7 @@ bloomx_create_relation(Oid extension_schema, Oid schema, const char *name,
 	Oid relid = get_relname_relid(name, schema);
 
 	/* A table that was dropped may have had the same OID. */
-	bloomx_stats_reset(relid);
+	bloomx_stats_read(relid, true);
 	bloomx_store_definition(relid, layout);
 	bloomx_store_storage(relid);
 	return relid;

@@ -7,10 +7,8 @@
 #include "access/xact.h"
 #include "utils/lsyscache.h"
 
-#include "compat.h"
 #include "storage/changes.h"
 #include "storage/head.h"
-#include "value/value.h"
 
 /* The notes of the metadata row. */
 enum
@@ -261,4 +259,21 @@ bloomx_write_marker(BloomxTable *table)
 	bloomx_set_row_notes(&row, (const uint8 *) "", 0);
 	bloomx_insert_row(table, &row, GetCurrentCommandId(true));
 	bloomx_count_change(table->relid, BLOOMX_BULK_CHANGE);
+}
+
+/* Is there a metadata row, and if asked a sound one?  Damage raises no error here. */
+bool
+bloomx_has_metadata(const BloomxTable *table, bool must_be_sound)
+{
+	BloomxScan scan;
+	BloomxRow row;
+
+	bloomx_scan_begin(&scan, table, BLOOMX_HEAD);
+	bloomx_scan_from(&scan, BLOOMX_MARKER_BUCKET - 1, PG_INT64_MAX);
+
+	bool found = bloomx_scan_next_visible(&scan, &row) &&
+				 (!must_be_sound || bloomx_row_is_sound(&row));
+
+	bloomx_scan_end(&scan);
+	return found;
 }

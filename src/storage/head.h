@@ -5,7 +5,7 @@
 #ifndef BLOOMX_STORAGE_HEAD_H
 #define BLOOMX_STORAGE_HEAD_H
 
-#include "cache/reader.h"
+#include "cache/cache.h"
 #include "storage/rows.h"
 
 /* A row that holds counts of routes, in the log or in a segment. */
@@ -131,6 +131,7 @@ extern bool bloomx_read_legacy_segment(BloomxRuns *runs, BloomxScan *scan,
 /* head.c */
 extern void bloomx_read_head(BloomxHead *head, const BloomxTable *table,
 							 BloomxHeadScope scope);
+extern bool bloomx_has_metadata(const BloomxTable *table, bool must_be_sound);
 extern BloomxHead bloomx_latest_head(Oid relid);
 extern void bloomx_write_metadata(const BloomxTable *table, const BloomxHead *head);
 extern int64 bloomx_next_log_entry(const BloomxTable *table);

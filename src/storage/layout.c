@@ -7,7 +7,7 @@
 #include "core/sizing.h"
 #include "core/sort.h"
 #include "storage/layout.h"
-#include "value/errors.h"
+#include "value/value.h"
 
 /*
  * Every fold of the log writes a row for each segment, so there should be few.  But

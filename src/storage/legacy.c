@@ -13,7 +13,6 @@
 #include "core/host.h"
 #include "core/sort.h"
 #include "storage/head.h"
-#include "value/value.h"
 
 #define NOTES_BYTES 9
 #define AT_FLAGS 8

@@ -1,21 +1,19 @@
 /*
  * prefilter.c
  *	  A small Bloom filter in front of a log, which spares most keys from asking its runs.
+ *
+ * Without it a probe would get slower with each run, and so as a transaction goes on.
+ * It may also have the keys of runs that are gone, and so is kept as the log changes.
  */
 #include "postgres.h"
 
-#include "utils/memutils.h"
-
 #include "core/host.h"
-#include "storage/prefilter.h"
+#include "storage/contents.h"
 
 /* Asking a run about a key takes about as long as adding so many hashes. */
 #define HASHES_PER_PROBE 4
 
-/*
- * At this load one absent key in 17 gets through.  A new prefilter has half of it or
- * less.
- */
+/* At this load one absent key in 17 gets through.  A new prefilter has half of it or less. */
 #define MAX_HASHES_PER_WORD 8
 
 #define MIN_WORDS 512
@@ -49,9 +47,7 @@ clear(BloomxPrefilter *prefilter)
 static void
 add_run(BloomxPrefilter *prefilter, const BloomxRun *run)
 {
-	MemoryContext caller = MemoryContextSwitchTo(
-		AllocSetContextCreate(CurrentMemoryContext, "bloomx prefilter",
-							  ALLOCSET_DEFAULT_SIZES));
+	MemoryContext caller = MemoryContextSwitchTo(bloomx_new_memory("prefilter"));
 	BloomxRoute *routes = bloomx_host_alloc(run->hash_count * sizeof(BloomxRoute));
 	BloomxFilter list;
 
@@ -83,8 +79,9 @@ complete(BloomxPrefilter *prefilter, const BloomxRuns *log, MemoryContext memory
 }
 
 /*
- * Announces probes of the log, and says whether the prefilter is complete for them.  It is
- * brought up to date, in `memory`, once the probes without it have cost as much as that.
+ * Announces probes of the log, and says whether the prefilter is complete for them.  It
+ * is brought up to date, in `memory`, once the probes without it have cost as much as
+ * that.
  */
 bool
 bloomx_prefilter_try(BloomxPrefilter *prefilter, const BloomxRuns *log, size_t probes,

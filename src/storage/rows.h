@@ -6,7 +6,6 @@
 #define BLOOMX_STORAGE_ROWS_H
 
 #include "access/genam.h"
-#include "executor/tuptable.h"
 
 #include "storage/table.h"
 

@@ -6,17 +6,13 @@
 
 #include "core/host.h"
 #include "storage/head.h"
-#include "value/errors.h"
-#include "value/value.h"
 
 /* A larger run is left as it is, which bounds the memory and the time of one merge. */
 #define MAX_MERGED_BYTES ((size_t) 16 * 1024 * 1024)
 
 #define FIRST_RUNS 4
 
-static void report_mismatch(Oid relid, const BloomxRow *row) __attribute__((noreturn));
-
-static void
+static __attribute__((noreturn)) void
 report_mismatch(Oid relid, const BloomxRow *row)
 {
 	bloomx_report_damage(relid, row->segment == BLOOMX_HEAD

@@ -17,10 +17,8 @@
 #include "storage/bufmgr.h"
 #include "storage/procarray.h"
 #include "utils/fmgroids.h"
-#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
-#include "compat.h"
 #include "core/hash.h"
 #include "storage/rows.h"
 
@@ -72,23 +70,17 @@ last_place_first(const ListCell *a, const ListCell *b)
 }
 
 /* A restore builds the index last, and may probe before that, in a CHECK constraint. */
-static void
-search_heap(BloomxScan *scan)
+static bool
+collect_place(Relation relation, TupleTableSlot *row, void *arg)
 {
-	TableScanDesc heap = bloomx_table_beginscan(scan->table->relation, &scan->not_dead);
+	BloomxScan *scan = arg;
+	Place place = place_of(row);
+	int32 segment = DatumGetInt32(row->tts_values[COLUMN_SEGMENT]);
 
-	while (table_scan_getnextslot(heap, ForwardScanDirection, scan->slot))
-	{
-		Place place = place_of(scan->slot);
-		int32 segment = DatumGetInt32(scan->slot->tts_values[COLUMN_SEGMENT]);
-
-		if (scan->segment == BLOOMX_ANY_SEGMENT ? segment >= 0 : segment == scan->segment)
-			scan->in_heap = lappend(scan->in_heap,
-									memcpy(palloc(sizeof(place)), &place, sizeof(place)));
-	}
-	table_endscan(heap);
-	list_sort(scan->in_heap, last_place_first);
-	scan->end = list_length(scan->in_heap);
+	if (scan->segment == BLOOMX_ANY_SEGMENT ? segment >= 0 : segment == scan->segment)
+		scan->in_heap =
+			lappend(scan->in_heap, memcpy(palloc(sizeof(place)), &place, sizeof(place)));
+	return false;
 }
 
 /* The table must keep its snapshot until bloomx_scan_end(). */
@@ -102,7 +94,9 @@ bloomx_scan_begin(BloomxScan *scan, const BloomxTable *table, int32 segment)
 	InitNonVacuumableSnapshot(scan->not_dead, GlobalVisTestFor(table->relation));
 	if (table->primary_key == NULL)
 	{
-		search_heap(scan);
+		bloomx_any_row(table->relation, &scan->not_dead, collect_place, scan);
+		list_sort(scan->in_heap, last_place_first);
+		scan->end = list_length(scan->in_heap);
 		return;
 	}
 	scan->in_index = bloomx_index_beginscan(table->relation, table->primary_key,
@@ -168,10 +162,7 @@ seek(BloomxScan *scan, int32 bucket, int64 entry, bool is_exact)
 	index_rescan(scan->in_index, keys, SCAN_KEYS, NULL, 0);
 }
 
-/*
- * Goes on at this key or the next below it.  Of lower buckets, it may give only some
- * rows.
- */
+/* Goes on at this key or the next below it.  Of lower buckets, it may give only some rows. */
 void
 bloomx_scan_from(BloomxScan *scan, int32 bucket, int64 entry)
 {
@@ -286,7 +277,8 @@ bloomx_read_columns(TupleTableSlot *slot, BloomxRow *row)
 
 /*
  * Takes the column "hashes" out of a row that has notes there, and returns its bytes, or
- * NULL.  The row's digest is then that of its filter alone, which the caller must compare.
+ * NULL.  The row's digest is then that of its filter alone, which the caller must
+ * compare.
  */
 const uint8 *
 bloomx_take_notes(Oid relid, BloomxRow *row, size_t *size)
@@ -376,8 +368,7 @@ bloomx_visit_all_rows(const BloomxTable *table, BloomxRowVisitor visitor, void *
 {
 	TupleTableSlot *slot = table_slot_create(table->relation, NULL);
 	TableScanDesc scan = bloomx_table_beginscan(table->relation, table->snapshot);
-	MemoryContext memory =
-		AllocSetContextCreate(CurrentMemoryContext, "bloomx row", ALLOCSET_DEFAULT_SIZES);
+	MemoryContext memory = bloomx_new_memory("row");
 	BloomxRow row;
 
 	while (table_scan_getnextslot(scan, ForwardScanDirection, slot))

@@ -13,7 +13,6 @@
 #include "storage/bufmgr.h"
 #include "storage/freespace.h"
 
-#include "compat.h"
 #include "storage/rows.h"
 
 /* Pages looked at for each page's worth of rows that is deleted. */

@@ -10,15 +10,11 @@
 #include "access/xlog.h"
 #include "catalog/pg_am.h"
 #include "catalog/pg_namespace.h"
-#include "catalog/pg_type.h"
 #include "miscadmin.h"
 #include "storage/lock.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
-#include "utils/syscache.h"
 
-#include "catalog.h"
-#include "compat.h"
 #include "statement.h"
 #include "storage/table.h"
 
@@ -72,18 +68,10 @@ bloomx_check_not_distributed(Oid relid)
 static bool
 is_bloom_type(Oid type)
 {
-	HeapTuple tuple = SearchSysCache1(TYPEOID, ObjectIdGetDatum(type));
+	FormData_pg_type form = bloomx_type_row(type);
 
-	if (!HeapTupleIsValid(tuple))
-		return false;
-
-	Form_pg_type form = (Form_pg_type) GETSTRUCT(tuple);
-	bool is_bloom = form->typtype == TYPTYPE_BASE && form->typlen == -1 &&
-					!OidIsValid(form->typelem) &&
-					strcmp(NameStr(form->typname), "bloom") == 0;
-
-	ReleaseSysCache(tuple);
-	return is_bloom;
+	return form.typtype == TYPTYPE_BASE && form.typlen == -1 &&
+		   !OidIsValid(form.typelem) && strcmp(NameStr(form.typname), "bloom") == 0;
 }
 
 /* Is this a plain table with the columns that bloomx gives a filter table? */
@@ -128,16 +116,7 @@ bloomx_is_filter_table(Oid relid)
 Oid
 bloomx_extension_schema(Oid filter_table)
 {
-	Oid type = get_atttype(filter_table, COLUMN_FILTER + 1);
-	HeapTuple tuple = SearchSysCache1(TYPEOID, ObjectIdGetDatum(type));
-
-	if (!HeapTupleIsValid(tuple))
-		elog(ERROR, "cache lookup failed for type %u", type);
-
-	Oid schema = ((Form_pg_type) GETSTRUCT(tuple))->typnamespace;
-
-	ReleaseSysCache(tuple);
-	return schema;
+	return bloomx_type_row(get_atttype(filter_table, COLUMN_FILTER + 1)).typnamespace;
 }
 
 static bool
@@ -159,13 +138,10 @@ is_like_primary_key(Relation index)
 static void
 open_indexes(BloomxTable *table)
 {
-	ListCell *cell;
-
-	foreach (cell, RelationGetIndexList(table->relation))
+	foreach_oid (index_id, RelationGetIndexList(table->relation))
 	{
-		Relation index =
-			index_open(lfirst_oid(cell),
-					   table->is_for_writing ? RowExclusiveLock : AccessShareLock);
+		Relation index = index_open(index_id, table->is_for_writing ? RowExclusiveLock
+																	: AccessShareLock);
 		bool is_usable = is_like_primary_key(index);
 
 		if (table->is_for_writing && !is_usable)
@@ -225,11 +201,9 @@ bloomx_table_refresh(BloomxTable *table)
 void
 bloomx_table_close(BloomxTable *table)
 {
-	ListCell *cell;
-
 	UnregisterSnapshot(table->snapshot);
-	foreach (cell, table->indexes)
-		index_close(lfirst(cell), table->is_for_writing ? NoLock : AccessShareLock);
+	foreach_ptr (RelationData, index, table->indexes)
+		index_close(index, table->is_for_writing ? NoLock : AccessShareLock);
 	relation_close(table->relation, NoLock);
 }
 

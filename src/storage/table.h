@@ -5,9 +5,7 @@
 #ifndef BLOOMX_STORAGE_TABLE_H
 #define BLOOMX_STORAGE_TABLE_H
 
-#include "utils/rel.h"
-#include "utils/snapshot.h"
-
+#include "catalog.h"
 #include "storage/layout.h"
 
 enum

@@ -13,13 +13,8 @@
 #include "access/xact.h"
 #include "storage/procarray.h"
 #include "utils/datum.h"
-#include "utils/memutils.h"
 
-#include "compat.h"
-#include "core/counted_list.h"
 #include "storage/head.h"
-#include "value/chunks.h"
-#include "value/value.h"
 
 /* A probe in place takes as long as reading so many bytes of the whole. */
 #define BYTES_PER_PROBE 8192
@@ -29,9 +24,8 @@
 /* What this transaction has read of a run that is stored apart from its row. */
 typedef struct Content
 {
-	dlist_node node;
+	BloomxLink link;
 	MemoryContext memory;
-	MemoryContextCallback on_delete;
 	BloomxUnseenRun run;
 	bool is_gone;
 	bool is_whole;
@@ -113,12 +107,6 @@ read_whole(Content *content)
 	MemoryContextSwitchTo(caller);
 }
 
-static void
-unlink_content(void *arg)
-{
-	dlist_delete(&((Content *) arg)->node);
-}
-
 /* A run that is stored apart is larger than any header. */
 static Content *
 open_content(const BloomxUnseenRun *run)
@@ -128,15 +116,11 @@ open_content(const BloomxUnseenRun *run)
 							  ALLOCSET_SMALL_SIZES);
 	Content *content = MemoryContextAlloc(memory, sizeof(Content));
 	size_t size = bloomx_datum_size(PointerGetDatum(run->datum));
-	struct varatt_external pointer;
 
-	*content = (Content){.memory = memory,
-						 .on_delete = {.func = unlink_content, .arg = content},
-						 .run = *run};
+	*content = (Content){.memory = memory, .run = *run};
 	content->run.datum = memcpy(MemoryContextAlloc(memory, TOAST_POINTER_SIZE),
 								run->datum, TOAST_POINTER_SIZE);
-	VARATT_EXTERNAL_GET_POINTER(pointer, run->datum);
-	if (VARATT_EXTERNAL_IS_COMPRESSED(pointer) || size <= BLOOMX_MAX_HEADER_BYTES)
+	if (!bloomx_is_sliceable(run->datum) || size <= BLOOMX_MAX_HEADER_BYTES)
 		read_whole(content);
 	else
 	{
@@ -145,14 +129,11 @@ open_content(const BloomxUnseenRun *run)
 			check_list(run, &content->list,
 					   bloomx_parse(&content->list, content->header, size));
 	}
-	dlist_push_tail(&contents, &content->node);
-	MemoryContextRegisterResetCallback(memory, &content->on_delete);
+	bloomx_link(&contents, &content->link, memory);
 	return content;
 }
 
-/*
- * The result lasts until the next call.  Runs whose writers have ended are rarely needed.
- */
+/* The result lasts until the next call.  Runs whose writers have ended are rarely needed. */
 static Content *
 content_of(const BloomxUnseenRun *run)
 {
@@ -160,15 +141,15 @@ content_of(const BloomxUnseenRun *run)
 
 	dlist_foreach_modify (place, &contents)
 	{
-		Content *content = dlist_container(Content, node, place.cur);
+		Content *content = dlist_container(Content, link.node, place.cur);
 
 		if (content->run.digest == run->digest && content->run.writer == run->writer)
 			return content;
 	}
 	dlist_foreach_modify (place, &contents)
 		if (!TransactionIdIsInProgress(
-				dlist_container(Content, node, place.cur)->run.writer))
-			MemoryContextDelete(dlist_container(Content, node, place.cur)->memory);
+				dlist_container(Content, link.node, place.cur)->run.writer))
+			MemoryContextDelete(dlist_container(Content, link.node, place.cur)->memory);
 	return open_content(run);
 }
 

@@ -13,8 +13,6 @@
 #include "access/tableam.h"
 #include "access/xact.h"
 #include "catalog/index.h"
-#include "catalog/pg_language.h"
-#include "catalog/pg_proc.h"
 #include "catalog/pg_trigger.h"
 #include "commands/trigger.h"
 #include "executor/executor.h"
@@ -22,29 +20,11 @@
 #include "storage/bufmgr.h"
 #include "utils/guc.h"
 #include "utils/snapmgr.h"
-#include "utils/syscache.h"
 
-#include "cache/reader.h"
-#include "compat.h"
+#include "cache/cache.h"
 #include "core/hash.h"
-#include "rights.h"
 #include "storage/changes.h"
 #include "storage/rows.h"
-#include "value/value.h"
-
-static bool
-is_written_in_c(Oid function)
-{
-	HeapTuple tuple = SearchSysCache1(PROCOID, ObjectIdGetDatum(function));
-
-	if (!HeapTupleIsValid(tuple))
-		elog(ERROR, "cache lookup failed for function %u", function);
-
-	bool is_c = ((Form_pg_proc) GETSTRUCT(tuple))->prolang == ClanguageId;
-
-	ReleaseSysCache(tuple);
-	return is_c;
-}
 
 static bool
 should_fire(const Trigger *trigger, int event_type)
@@ -57,7 +37,7 @@ should_fire(const Trigger *trigger, int event_type)
 								event_type) &&
 		   (trigger->tgenabled == TRIGGER_FIRES_ALWAYS ||
 			trigger->tgenabled == in_this_role) &&
-		   trigger->tgqual == NULL && is_written_in_c(trigger->tgfoid);
+		   trigger->tgqual == NULL && bloomx_symbol_of(trigger->tgfoid) != NULL;
 }
 
 static void
@@ -143,21 +123,16 @@ bloomx_insert_row(const BloomxTable *table, const BloomxRow *row, CommandId comm
 	bool nulls[COLUMNS] =
 		{[COLUMN_FILTER] = row->filter == 0, [COLUMN_HASHES] = row->hashes == 0};
 	HeapTuple tuple = heap_form_tuple(RelationGetDescr(table->relation), values, nulls);
-	ListCell *cell;
 
 	Assert(row->filter != 0 || row->hashes != 0);
 	bloomx_count_own_write(GetCurrentCommandId(true) + 1);
 	heap_insert(table->relation, tuple, command, 0, NULL);
-	foreach (cell, table->indexes)
-	{
-		Relation index = lfirst(cell);
-
+	foreach_ptr (RelationData, index, table->indexes)
 		if (index->rd_index->indisready)
 			index_insert(index, values, nulls, &tuple->t_self, table->relation,
 						 index->rd_index->indisunique ? UNIQUE_CHECK_YES
 													  : UNIQUE_CHECK_NO,
 						 false, BuildIndexInfo(index));
-	}
 	fire_triggers(table->relation, TRIGGER_TYPE_INSERT, tuple);
 	heap_freetuple(tuple);
 }
@@ -170,7 +145,10 @@ void
 bloomx_delete_row(const BloomxTable *table, ItemPointerData tid)
 {
 	HeapTupleData tuple = {.t_self = tid};
+	TupleTableSlot *slot =
+		MakeSingleTupleTableSlot(RelationGetDescr(table->relation), &TTSOpsHeapTuple);
 	TM_FailureData failure;
+	BloomxRow place;
 	Buffer buffer;
 
 	if (!heap_fetch(table->relation, SnapshotAny, &tuple, &buffer, false) ||
@@ -179,21 +157,11 @@ bloomx_delete_row(const BloomxTable *table, ItemPointerData tid)
 		bloomx_report_concurrent_change(table->relid);
 	bloomx_count_own_write(GetCurrentCommandId(true) + 1);
 	fire_triggers(table->relation, TRIGGER_TYPE_DELETE, &tuple);
+	bloomx_read_columns(ExecStoreHeapTuple(&tuple, slot, false), &place);
 
-	Datum values[COLUMNS];
-	bool nulls[COLUMNS];
-
-	/* A run has one value, so its checksum gives that one's digest. */
-	heap_deform_tuple(&tuple, RelationGetDescr(table->relation), values, nulls);
-
-	int content = nulls[COLUMN_FILTER] ? COLUMN_HASHES : COLUMN_FILTER;
-	BloomxRow place = {.segment = DatumGetInt32(values[COLUMN_SEGMENT]),
-					   .bucket = DatumGetInt32(values[COLUMN_BUCKET]),
-					   .entry = DatumGetInt64(values[COLUMN_ENTRY])};
-
-	if (!nulls[content])
-		bloomx_cache_forget(values[content], DatumGetInt64(values[COLUMN_CHECKSUM]) ^
-												 bloomx_checksum_mask(&place));
+	/* A run has one value, so the row's digest is that one's. */
+	if (place.filter || place.hashes)
+		bloomx_cache_forget(place.filter ? place.filter : place.hashes, place.digest);
 
 	/*
 	 * A view that holds no snapshot must not go on to read a value that VACUUM has
@@ -202,5 +170,6 @@ bloomx_delete_row(const BloomxTable *table, ItemPointerData tid)
 	if (bloomx_is_metadata(&place) ||
 		(place.segment == BLOOMX_HEAD && HeapTupleHasExternal(&tuple)))
 		bloomx_count_change(table->relid, BLOOMX_BULK_CHANGE);
+	ExecDropSingleTupleTableSlot(slot);
 	ReleaseBuffer(buffer);
 }

@@ -7,19 +7,13 @@
  *
  * A flag is cleared before its part is read.  An invalidation that arrives meanwhile thus
  * counts for the next use, and nothing has to be read until none arrives, which may be
- *never.
+ * never.
  */
 #include "postgres.h"
 
-#include "catalog/pg_trigger.h"
 #include "utils/lsyscache.h"
-#include "utils/memutils.h"
 
-#include "catalog.h"
-#include "keys/fields.h"
 #include "track/description.h"
-#include "track/key.h"
-#include "track/source.h"
 
 /* InvalidOid stands for all relations.  Without a source, any table could become that. */
 void
@@ -49,7 +43,6 @@ find_obstacle(const BloomxDescription *description, const BloomxTracker *source,
 			  char **why_restoring)
 {
 	const BloomxTrigger *truncation = NULL, *guard = bloomx_guard_of(description->filter);
-	ListCell *cell;
 
 	if (source == NULL)
 		return description->mode == BLOOMX_STANDS_ALONE
@@ -67,9 +60,9 @@ find_obstacle(const BloomxDescription *description, const BloomxTracker *source,
 		return psprintf("\"%s\" is a hypertable.", name);
 	if (bloomx_has_heirs(source->table))
 		return psprintf("Another table inherits from \"%s\".", name);
-	foreach (cell, bloomx_statement_triggers(source->table))
+	foreach_ptr (BloomxTrigger, trigger, bloomx_statement_triggers(source->table))
 		if (!bloomx_always_fires(truncation))
-			truncation = lfirst(cell);
+			truncation = trigger;
 	if (truncation && !bloomx_always_fires(truncation))
 		return bloomx_describe_missing_trigger(source->table);
 	if (guard && !bloomx_always_fires(guard))
@@ -148,9 +141,7 @@ update_filter(BloomxDescription *description)
 static void
 update_table(BloomxDescription *description, BloomxTrackedTable *table)
 {
-	MemoryContext caller = MemoryContextSwitchTo(
-		AllocSetContextCreate(CurrentMemoryContext, "bloomx tracker",
-							  ALLOCSET_DEFAULT_SIZES));
+	MemoryContext caller = MemoryContextSwitchTo(bloomx_new_memory("tracker"));
 	BloomxTracker old = table->tracker;
 
 	table->is_outdated = table->has_stamp = false;
@@ -174,17 +165,14 @@ update_tables(BloomxDescription *description)
 {
 	List *outdated = NIL;
 	HASH_SEQ_STATUS scan;
-	ListCell *cell;
 
 	description->has_outdated_table = false;
 	hash_seq_init(&scan, description->tables);
 	for (BloomxTrackedTable *table; (table = hash_seq_search(&scan)) != NULL;)
 		if (table->is_outdated)
 			outdated = lappend(outdated, table);
-	foreach (cell, outdated)
+	foreach_ptr (BloomxTrackedTable, table, outdated)
 	{
-		BloomxTrackedTable *table = lfirst(cell);
-
 		/* Without a verdict to save, a table can be read when it is needed. */
 		if (description->is_current)
 			update_table(description, table);
@@ -234,8 +222,7 @@ bloomx_tracked_table(BloomxDescription *description, Oid relid)
 	if (!is_known)
 		*table = (BloomxTrackedTable){.table = relid};
 
-	/* One that has no tracker is never trusted, and neither is one that an error left so.
-	 */
+	/* One that has no tracker is never trusted, and neither is one that an error left so. */
 	if (table->is_outdated || !OidIsValid(table->tracker.filter))
 		update_table(description, table);
 	return table;

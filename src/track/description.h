@@ -44,8 +44,7 @@ typedef struct BloomxDescription
 	MemoryContext details; /* holds those three */
 	HTAB *tables;
 
-	/* Writers set this.  Only its routes and its seed last, and only if it has a key
-	 * type. */
+	/* Writers set this.  Only its routes and its seed last, and only if it has a key type. */
 	BloomxLayout layout;
 
 	/* What was last found about a tracked filter.  staleness.c has the rules. */

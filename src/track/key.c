@@ -8,21 +8,15 @@
 #include "postgres.h"
 
 #include "catalog/pg_collation.h"
-#include "catalog/pg_type.h"
 #include "executor/executor.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
-#include "utils/builtins.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
-#include "utils/rel.h"
 #include "utils/ruleutils.h"
 
-#include "keys/composite_key.h"
-#include "keys/fields.h"
-#include "catalog.h"
-#include "track/key.h"
+#include "track/tracker.h"
 
 Node *
 bloomx_column_field(Oid table, AttrNumber column)
@@ -38,15 +32,13 @@ bloomx_column_field(Oid table, AttrNumber column)
 Node *
 bloomx_key_of_fields(List *fields, Oid extension_schema)
 {
-	ListCell *cell;
-
 	if (list_length(fields) == 1 && bloomx_is_key_type(exprType(linitial(fields))))
 	{
 		bloomx_kind_of(linitial(fields));
 		return linitial(fields);
 	}
-	foreach (cell, fields)
-		bloomx_field_writer(exprType(lfirst(cell)), exprCollation(lfirst(cell)));
+	foreach_ptr (Node, field, fields)
+		bloomx_field_writer(exprType(field), exprCollation(field));
 
 	Oid function = bloomx_find_function(extension_schema, "bloom_key", "bloomx_sql_key",
 										&(Oid){ANYOID}, 1);
@@ -75,13 +67,6 @@ bloomx_kind_of(Node *key)
 	return bloomx_key_kind(exprType(key), exprCollation(key));
 }
 
-static void
-set_for_now(const char *setting, const char *value)
-{
-	set_config_option(setting, value, PGC_USERSET, PGC_S_SESSION, GUC_ACTION_SAVE, true,
-					  0, false);
-}
-
 /* The text is parsed again, so its constants must keep their values under any settings. */
 static char *
 describe_field(Oid table, Node *field)
@@ -89,9 +74,9 @@ describe_field(Oid table, Node *field)
 	List *names = deparse_context_for(get_rel_name(table), table);
 	int level = NewGUCNestLevel();
 
-	set_for_now("datestyle", "ISO");
-	set_for_now("intervalstyle", "postgres");
-	set_for_now("extra_float_digits", "3");
+	bloomx_set_for_now("datestyle", "ISO");
+	bloomx_set_for_now("intervalstyle", "postgres");
+	bloomx_set_for_now("extra_float_digits", "3");
 
 	char *text = deparse_expression(field, names, false, false);
 
@@ -104,13 +89,10 @@ char *
 bloomx_describe_key(Oid table, Node *key)
 {
 	StringInfoData text;
-	ListCell *cell;
 
 	initStringInfo(&text);
-	foreach (cell, bloomx_fields_of(key))
+	foreach_ptr (Node, field, bloomx_fields_of(key))
 	{
-		const Node *field = lfirst(cell);
-
 		/* An operator comes with its parentheses. */
 		bool stands_alone =
 			IsA(field, Var) || IsA(field, OpExpr) ||
@@ -118,7 +100,7 @@ bloomx_describe_key(Oid table, Node *key)
 			 ((const FuncExpr *) field)->funcformat == COERCE_EXPLICIT_CALL);
 
 		appendStringInfo(&text, stands_alone ? "%s%s" : "%s(%s)",
-						 text.len > 0 ? ", " : "", describe_field(table, lfirst(cell)));
+						 text.len > 0 ? ", " : "", describe_field(table, field));
 	}
 	return text.data;
 }

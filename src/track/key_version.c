@@ -4,11 +4,10 @@
  *
  * Three commands change the keys of stored rows, and fire no trigger: a new expression
  * for a generated column, a new body or setting for a function, and a new label in an
- *enum.
+ * enum.
  */
 #include "postgres.h"
 
-#include "access/htup_details.h"
 #include "access/transam.h"
 #include "catalog/pg_attrdef.h"
 #include "catalog/pg_enum.h"
@@ -20,10 +19,8 @@
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
-#include "core/block.h"
 #include "core/hash.h"
-#include "keys/fields.h"
-#include "track/key.h"
+#include "track/tracker.h"
 
 typedef struct KeyVersion
 {
@@ -34,12 +31,10 @@ typedef struct KeyVersion
 static bool
 find_enums(Node *node, void *context)
 {
-	ListCell *cell;
-
-	foreach (cell, bloomx_key_fields(node))
-		if (type_is_enum(getBaseType(exprType(lfirst(cell)))))
+	foreach_ptr (Node, field, bloomx_key_fields(node))
+		if (type_is_enum(getBaseType(exprType(field))))
 			*(List **) context =
-				lappend_oid(*(List **) context, getBaseType(exprType(lfirst(cell))));
+				lappend_oid(*(List **) context, getBaseType(exprType(field)));
 	return expression_tree_walker(node, find_enums, context);
 }
 
@@ -127,15 +122,9 @@ add_function(Oid function, void *context)
 static bool
 is_generated(Oid table, AttrNumber column)
 {
-	HeapTuple row = SearchSysCacheAttNum(table, column);
+	HeapTuple row = SearchSysCacheCopyAttNum(table, column);
 
-	if (row == NULL)
-		return false;
-
-	bool result = ((Form_pg_attribute) GETSTRUCT(row))->attgenerated != '\0';
-
-	ReleaseSysCache(row);
-	return result;
+	return row && ((Form_pg_attribute) GETSTRUCT(row))->attgenerated != '\0';
 }
 
 static bool
@@ -157,10 +146,9 @@ uint64
 bloomx_key_version(Oid table, Node *key)
 {
 	KeyVersion version = {.table = table};
-	ListCell *cell;
 
 	add_parts(key, &version);
-	foreach (cell, bloomx_enums_in(key))
-		version.hash += hash_of_renamed_labels(lfirst_oid(cell));
+	foreach_oid (type, bloomx_enums_in(key))
+		version.hash += hash_of_renamed_labels(type);
 	return version.hash;
 }

@@ -11,18 +11,13 @@
 #include "executor/executor.h"
 #include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
-#include "storage/lmgr.h"
 #include "storage/lock.h"
 #include "utils/datum.h"
 #include "utils/lsyscache.h"
-#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
-#include "compat.h"
-#include "rights.h"
 #include "statement.h"
-#include "track/key.h"
-#include "track/source.h"
+#include "track/tracker.h"
 
 #define KEYS_AT_ONCE 1024
 
@@ -77,11 +72,10 @@ List *
 bloomx_complete_trackers(Oid table, Oid filter)
 {
 	List *trackers = NIL;
-	ListCell *cell;
 
-	foreach (cell, bloomx_tables_of(table))
+	foreach_oid (member, bloomx_tables_of(table))
 	{
-		BloomxTracker *tracker = bloomx_tracker_for(lfirst_oid(cell), filter);
+		BloomxTracker *tracker = bloomx_tracker_for(member, filter);
 
 		if (tracker && tracker->is_complete)
 			trackers = lappend(trackers, tracker);
@@ -94,20 +88,11 @@ bool
 bloomx_has_rows(Oid table, Snapshot snapshot)
 {
 	Relation relation = try_relation_open(table, AccessShareLock);
-	bool found = false;
+	bool found = relation && relation->rd_rel->relkind == RELKIND_RELATION &&
+				 bloomx_any_row(relation, snapshot, NULL, NULL);
 
-	if (relation == NULL)
-		return false;
-	if (relation->rd_rel->relkind == RELKIND_RELATION)
-	{
-		TableScanDesc scan = bloomx_table_beginscan(relation, snapshot);
-		TupleTableSlot *row = table_slot_create(relation, NULL);
-
-		found = table_scan_getnextslot(scan, ForwardScanDirection, row);
-		ExecDropSingleTupleTableSlot(row);
-		table_endscan(scan);
-	}
-	relation_close(relation, AccessShareLock);
+	if (relation)
+		relation_close(relation, AccessShareLock);
 	return found;
 }
 
@@ -129,9 +114,7 @@ typedef struct KeyScan
 static KeyScan
 begin_scan(const BloomxTracker *tracker, Snapshot snapshot)
 {
-	KeyScan scan = {.outer = MemoryContextSwitchTo(
-						AllocSetContextCreate(CurrentMemoryContext, "bloomx scan",
-											  ALLOCSET_DEFAULT_SIZES))};
+	KeyScan scan = {.outer = MemoryContextSwitchTo(bloomx_new_memory("scan"))};
 
 	scan.table = table_open(tracker->table, AccessShareLock);
 	scan.caller = bloomx_become_owner(scan.table);
@@ -189,9 +172,7 @@ bloomx_scan_keys(const BloomxTracker *tracker, Snapshot snapshot, uint64 seed,
 	end_scan(&scan);
 }
 
-/*
- * Finds a key with that hash in one table, and copies it into the current memory context.
- */
+/* Finds a key with that hash in one table, and copies it into the current memory context. */
 bool
 bloomx_find_key(const BloomxTracker *tracker, Snapshot snapshot, uint64 seed,
 				uint64 wanted, Datum *key)
@@ -227,16 +208,14 @@ bloomx_find_key(const BloomxTracker *tracker, Snapshot snapshot, uint64 seed,
 void
 bloomx_check_not_writing(Oid source)
 {
-	ListCell *cell;
-
-	foreach (cell, bloomx_tables_of(source))
+	foreach_oid (member, bloomx_tables_of(source))
 	{
 		LOCKTAG tag;
 
-		SET_LOCKTAG_RELATION(tag, MyDatabaseId, lfirst_oid(cell));
+		SET_LOCKTAG_RELATION(tag, MyDatabaseId, member);
 
 		Relation table = bloomx_lock_is_held(&tag, RowExclusiveLock)
-							 ? try_relation_open(lfirst_oid(cell), NoLock)
+							 ? try_relation_open(member, NoLock)
 							 : NULL;
 
 		if (table && table->rd_refcnt > 1)

@@ -15,9 +15,7 @@
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
-#include "catalog.h"
 #include "track/description.h"
-#include "track/source.h"
 
 /* The catalog is not read at one instant, so DDL that commits meanwhile can mislead. */
 #define ATTEMPTS 3
@@ -69,16 +67,15 @@ static void
 judge_tables(Judgement *judgement, BloomxDescription *description)
 {
 	BloomxTable filter;
-	ListCell *cell;
 
 	bloomx_table_open(&filter, description->filter, AccessShareLock, NULL);
 	bloomx_read_head(&judgement->head, &filter, BLOOMX_NO_LOG);
 	judgement->stamps = bloomx_read_stamps(&filter, InvalidOid);
 	judgement->tables = bloomx_tables_of(description->source);
 	description->judgements++;
-	foreach (cell, judgement->tables)
+	foreach_oid (member, judgement->tables)
 	{
-		BloomxTrackedTable *table = bloomx_tracked_table(description, lfirst_oid(cell));
+		BloomxTrackedTable *table = bloomx_tracked_table(description, member);
 
 		table->listed_in = description->judgements;
 		if (judge_table(judgement, description, table, filter.snapshot) == NULL)
@@ -170,21 +167,18 @@ bloomx_report_stale(Oid filter, const char *reason)
 static bool
 sees_former_partition(BloomxDescription *description, List *tables, Snapshot snapshot)
 {
-	ListCell *cell, *row;
-
-	foreach (cell, tables)
-		foreach (row,
-				 bloomx_tracked_table(description, lfirst_oid(cell))->tracker.holds_rows
-					 ? NIL
-					 : bloomx_catalog_rows(InheritsRelationId, InheritsParentIndexId,
-										   Anum_pg_inherits_inhparent, lfirst_oid(cell),
-										   snapshot))
+	foreach_oid (parent, tables)
+		foreach_ptr (HeapTupleData, row,
+					 bloomx_tracked_table(description, parent)->tracker.holds_rows
+						 ? NIL
+						 : bloomx_catalog_rows(InheritsRelationId, InheritsParentIndexId,
+											   Anum_pg_inherits_inhparent, parent,
+											   snapshot))
 		{
 			const BloomxTrackedTable *table =
 				hash_search(description->tables,
-							&((Form_pg_inherits) GETSTRUCT((HeapTuple) lfirst(row)))
-								 ->inhrelid,
-							HASH_FIND, NULL);
+							&((Form_pg_inherits) GETSTRUCT(row))->inhrelid, HASH_FIND,
+							NULL);
 
 			if (table == NULL || table->listed_in != description->judgements)
 				return true;
@@ -201,15 +195,14 @@ compare_stamps(List *stamps, List *latest_stamps, List *tables, const BloomxHead
 			   Snapshot snapshot)
 {
 	BloomxCurrency currency = BLOOMX_FOR_SNAPSHOT;
-	ListCell *cell;
 
-	foreach (cell, tables)
+	foreach_oid (member, tables)
 	{
-		BloomxStamp then = bloomx_stamp_of(stamps, lfirst_oid(cell));
-		BloomxStamp now = bloomx_stamp_of(latest_stamps, lfirst_oid(cell));
+		BloomxStamp then = bloomx_stamp_of(stamps, member);
+		BloomxStamp now = bloomx_stamp_of(latest_stamps, member);
 
 		if (then.exists ? !now.exists || !ItemPointerEquals(&then.tid, &now.tid)
-						: (foreach_current_index(cell) == 0 && head->has_metadata &&
+						: (foreach_current_index(member) == 0 && head->has_metadata &&
 						   now.exists) ||
 							  bloomx_has_rows(then.table, snapshot))
 			return BLOOMX_NOT_FOR_SNAPSHOT;
@@ -234,7 +227,7 @@ check_tracked(BloomxDescription *description, const Judgement *judgement,
 											 &contents->head, table.snapshot);
 
 	/*
-	 * A snapshot from before a partition left does not see where its rows have gone. Only
+	 * A snapshot from before a partition left does not see where its rows have gone.  Only
 	 * REPEATABLE READ must put up with that, as its queries do.
 	 */
 	if ((is_latest || !IsolationUsesXactSnapshot()) &&
@@ -255,8 +248,10 @@ bloomx_check_current(BloomxDescription *description, const BloomxTable *table,
 {
 	const BloomxHead *head = &contents->head;
 
-	/* An old verdict would still match an old snapshot, whose rows may have been
-	 * truncated. */
+	/*
+	 * An old verdict would still match an old snapshot, whose rows may have been
+	 * truncated.
+	 */
 	if (bloomx_described(description)->is_current && description->may_have_new_stamps)
 	{
 		description->is_current = description->may_have_new_stamps = false;
@@ -265,8 +260,10 @@ bloomx_check_current(BloomxDescription *description, const BloomxTable *table,
 			description->stamps_version;
 	}
 
-	/* A snapshot from before the filter was truncated sees our own markers, and no
-	 * metadata. */
+	/*
+	 * A snapshot from before the filter was truncated sees our own markers, and no
+	 * metadata.
+	 */
 	if (description->is_current && head->has_metadata &&
 		head->stamps_version == description->stamps_version &&
 		(description->live.set == NULL ||

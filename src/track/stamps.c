@@ -25,8 +25,7 @@ enum
 	STAMP_BYTES = 24 /* any further bytes are ignored */
 };
 
-/* In place of a version.  It is a second row, so that writers need not wait to delete
- * one. */
+/* In place of a version.  It is a second row, so that writers need not wait to delete one. */
 #define REVOCATION 1
 
 static void
@@ -146,15 +145,14 @@ bloomx_numbers_of(List *stamps, List *tables)
 	Oid *numbered = palloc(list_length(tables) * sizeof(Oid));
 	size_t count = 0;
 	uint64 sum = 0;
-	ListCell *cell;
 
-	foreach (cell, tables)
-		if (bloomx_stamp_of(stamps, lfirst_oid(cell)).exists)
-			sum += numbers[count++] = bloomx_stamp_of(stamps, lfirst_oid(cell)).number;
+	foreach_oid (table, tables)
+		if (bloomx_stamp_of(stamps, table).exists)
+			sum += numbers[count++] = bloomx_stamp_of(stamps, table).number;
 	*set = (BloomxLiveSet){bloomx_sort_unique(numbers, count), numbers};
-	foreach (cell, tables)
+	foreach_oid (table, tables)
 	{
-		BloomxStamp stamp = bloomx_stamp_of(stamps, lfirst_oid(cell));
+		BloomxStamp stamp = bloomx_stamp_of(stamps, table);
 
 		if (stamp.exists)
 			numbered[bloomx_lower_bound(numbers, set->size, stamp.number)] = stamp.table;

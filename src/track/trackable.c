@@ -5,20 +5,16 @@
 #include "postgres.h"
 
 #include "access/table.h"
-#include "access/tableam.h"
 #include "catalog/namespace.h"
 #include "catalog/partition.h"
 #include "catalog/pg_inherits.h"
 #include "commands/extension.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
-#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
-#include "catalog.h"
-#include "compat.h"
 #include "statement.h"
-#include "track/source.h"
+#include "track/tracker.h"
 
 #define LOAD_HINT "Fill a filter table from it with bloom_load()."
 
@@ -55,12 +51,21 @@ bloomx_check_no_heirs(Oid source)
 }
 
 static bool
-column_is(TupleTableSlot *row, Oid table, const char *column, const char *name)
+column_is(Relation catalog, TupleTableSlot *row, const char *column, const char *name)
 {
 	bool is_null;
-	Datum value = slot_getattr(row, get_attnum(table, column), &is_null);
+	Datum value =
+		slot_getattr(row, get_attnum(RelationGetRelid(catalog), column), &is_null);
 
 	return !is_null && namestrcmp(DatumGetName(value), name) == 0;
+}
+
+static bool
+names_table(Relation catalog, TupleTableSlot *row, void *table)
+{
+	return column_is(catalog, row, "table_name", get_rel_name(*(Oid *) table)) &&
+		   column_is(catalog, row, "schema_name",
+					 get_namespace_name(get_rel_namespace(*(Oid *) table)));
 }
 
 /* An empty hypertable has no heirs yet, and only TimescaleDB's catalog tells of it. */
@@ -74,16 +79,8 @@ bloomx_is_hypertable(Oid source)
 		get_relname_relid("hypertable", get_namespace_oid("_timescaledb_catalog", false));
 	Relation catalog = table_open(catalog_id, AccessShareLock);
 	Snapshot latest = bloomx_latest_snapshot();
-	TableScanDesc scan = bloomx_table_beginscan(catalog, latest);
-	TupleTableSlot *row = table_slot_create(catalog, NULL);
-	bool found = false;
+	bool found = bloomx_any_row(catalog, latest, names_table, &source);
 
-	while (!found && table_scan_getnextslot(scan, ForwardScanDirection, row))
-		found = column_is(row, catalog_id, "table_name", get_rel_name(source)) &&
-				column_is(row, catalog_id, "schema_name",
-						  get_namespace_name(get_rel_namespace(source)));
-	ExecDropSingleTupleTableSlot(row);
-	table_endscan(scan);
 	UnregisterSnapshot(latest);
 	table_close(catalog, AccessShareLock);
 	return found;
@@ -113,8 +110,7 @@ bloomx_check_trackable(Oid source)
 	bloomx_check_no_heirs(source);
 }
 
-/* CREATE TRIGGER passes over such a partition, which older snapshots still see and write.
- */
+/* CREATE TRIGGER passes over such a partition, which older snapshots still see and write. */
 void
 bloomx_check_no_pending_detach(Oid source)
 {
@@ -131,11 +127,10 @@ bloomx_check_no_pending_detach(Oid source)
 bool
 bloomx_needs_unlogged_filter(const BloomxTracker *source)
 {
-	ListCell *cell;
-
-	foreach (cell, source->mode == BLOOMX_COUNTS_ROWS ? bloomx_tables_of(source->table)
-													  : list_make1_oid(source->table))
-		if (bloomx_persistence_of(lfirst_oid(cell)) == RELPERSISTENCE_UNLOGGED)
+	foreach_oid (table, source->mode == BLOOMX_COUNTS_ROWS
+							? bloomx_tables_of(source->table)
+							: list_make1_oid(source->table))
+		if (bloomx_persistence_of(table) == RELPERSISTENCE_UNLOGGED)
 			return true;
 	return false;
 }

@@ -10,16 +10,10 @@
 #include "catalog/pg_trigger.h"
 #include "commands/trigger.h"
 #include "rewrite/rewriteManip.h"
-#include "utils/acl.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
-#include "catalog.h"
-#include "compat.h"
-#include "core/block.h"
-#include "rights.h"
-#include "track/key.h"
 #include "track/tracker.h"
 
 static List *
@@ -122,11 +116,9 @@ take_row_trigger(BloomxTracker *tracker, HeapTuple row)
 static BloomxTracker *
 find_tracker(List *trackers, Oid filter)
 {
-	ListCell *cell;
-
-	foreach (cell, trackers)
-		if (((BloomxTracker *) lfirst(cell))->filter == filter)
-			return lfirst(cell);
+	foreach_ptr (BloomxTracker, tracker, trackers)
+		if (tracker->filter == filter)
+			return tracker;
 	return NULL;
 }
 
@@ -177,11 +169,10 @@ List *
 bloomx_trackers_on(Oid table)
 {
 	List *rows = triggers_on(table), *trackers = NIL;
-	ListCell *cell;
 
-	foreach (cell, rows)
+	foreach_ptr (HeapTupleData, row, rows)
 	{
-		Form_pg_trigger form = form_of(lfirst(cell));
+		Form_pg_trigger form = form_of(row);
 
 		if (!is_row_trigger(form))
 			continue;
@@ -198,12 +189,12 @@ bloomx_trackers_on(Oid table)
 												   : BLOOMX_KEEPS_DELETED};
 			trackers = lappend(trackers, tracker);
 		}
-		take_row_trigger(find_tracker(trackers, form->tgconstrrelid), lfirst(cell));
+		take_row_trigger(find_tracker(trackers, form->tgconstrrelid), row);
 	}
-	foreach (cell, rows)
-		take_truncate_trigger(trackers, lfirst(cell));
-	foreach (cell, trackers)
-		summarize(lfirst(cell));
+	foreach_ptr (HeapTupleData, row, rows)
+		take_truncate_trigger(trackers, row);
+	foreach_ptr (BloomxTracker, tracker, trackers)
+		summarize(tracker);
 	return trackers;
 }
 
@@ -211,25 +202,21 @@ bloomx_trackers_on(Oid table)
 List *
 bloomx_all_trackers(void)
 {
-	Relation catalog = table_open(TriggerRelationId, AccessShareLock);
-	SysScanDesc scan = systable_beginscan(catalog, InvalidOid, false, NULL, 0, NULL);
 	List *trackers = NIL;
-	HeapTuple row;
 
-	while ((row = systable_getnext(scan)) != NULL)
+	foreach_ptr (HeapTupleData, row,
+				 bloomx_catalog_rows(TriggerRelationId, InvalidOid,
+									 Anum_pg_trigger_tgparentid, InvalidOid, NULL))
 	{
 		Form_pg_trigger form = form_of(row);
 		BloomxTracker *tracker =
-			!OidIsValid(form->tgparentid) && TRIGGER_FOR_INSERT(form->tgtype) &&
-					is_row_trigger(form)
+			TRIGGER_FOR_INSERT(form->tgtype) && is_row_trigger(form)
 				? bloomx_tracker_for(form->tgrelid, form->tgconstrrelid)
 				: NULL;
 
 		if (tracker)
 			trackers = lappend(trackers, tracker);
 	}
-	systable_endscan(scan);
-	table_close(catalog, AccessShareLock);
 	return trackers;
 }
 
@@ -244,12 +231,11 @@ static List *
 triggers_calling(Oid table, const char *symbol)
 {
 	List *triggers = NIL;
-	ListCell *cell;
 
-	foreach (cell, triggers_on(table))
-		if (!form_of(lfirst(cell))->tgisinternal &&
-			bloomx_function_is(form_of(lfirst(cell))->tgfoid, symbol))
-			triggers = lappend(triggers, make_trigger(lfirst(cell)));
+	foreach_ptr (HeapTupleData, row, triggers_on(table))
+		if (!form_of(row)->tgisinternal &&
+			bloomx_function_is(form_of(row)->tgfoid, symbol))
+			triggers = lappend(triggers, make_trigger(row));
 	return triggers;
 }
 

@@ -1,14 +1,15 @@
 /*
  * tracker.h
- *	  The definition of a tracker: which key of which table goes into which filter.
+ *	  A tracker: which key of which tables goes into which filter.
  *
  * The triggers are its only record.  The README says what each of them is for.
  */
 #ifndef BLOOMX_TRACK_TRACKER_H
 #define BLOOMX_TRACK_TRACKER_H
 
-#include "nodes/pg_list.h"
+#include "nodes/execnodes.h"
 
+#include "keys/keys.h"
 #include "storage/table.h"
 
 typedef struct BloomxTrigger
@@ -52,6 +53,7 @@ typedef struct BloomxTracker
 	BloomxTrigger *triggers[BLOOMX_EVENTS]; /* each NULL if there is none */
 } BloomxTracker;
 
+/* tracker.c */
 extern List *bloomx_trackers_on(Oid table);
 extern BloomxTracker *bloomx_tracker_for(Oid table, Oid filter);
 extern List *bloomx_statement_triggers(Oid table);
@@ -63,5 +65,59 @@ extern void bloomx_check_only_source(const BloomxTracker *tracker);
 extern BloomxTracker *bloomx_source_tracker(Oid filter);
 extern bool bloomx_always_fires(const BloomxTrigger *trigger);
 extern char *bloomx_describe_missing_trigger(Oid table);
+
+typedef struct BloomxKeyReader
+{
+	const BloomxKeyKind *kind;
+	AttrNumber column; /* if the key is one */
+	ExprState *expression;
+	ExprContext *context;
+} BloomxKeyReader;
+
+/* key.c */
+extern Node *bloomx_column_field(Oid table, AttrNumber column);
+extern Node *bloomx_key_of_fields(List *fields, Oid extension_schema);
+extern List *bloomx_fields_of(Node *key);
+extern const BloomxKeyKind *bloomx_kind_of(Node *key);
+extern char *bloomx_describe_key(Oid table, Node *key);
+
+extern BloomxKeyReader *bloomx_key_reader(Node *key);
+extern Datum bloomx_key_of_row(const BloomxKeyReader *reader, TupleTableSlot *row,
+							   bool *is_null);
+extern bool bloomx_hash_row(const BloomxKeyReader *reader, TupleTableSlot *row,
+							uint64 seed, uint64 *hash);
+
+/* key_version.c */
+extern uint64 bloomx_key_version(Oid table, Node *key);
+extern List *bloomx_enums_in(Node *key);
+
+#define BLOOMX_FINALIZE_HINT                                                             \
+	"Complete the detach with ALTER TABLE ... DETACH PARTITION ... FINALIZE."
+
+/* Is given hashes of keys, which last only until it returns. */
+typedef void (*BloomxKeySink)(const uint64_t *hashes, size_t count, void *arg);
+
+/* source.c */
+extern List *bloomx_tables_of(Oid table);
+extern List *bloomx_queried_tables_of(Oid table, Snapshot snapshot);
+extern List *bloomx_leaving_tables_of(Oid table);
+extern List *bloomx_complete_trackers(Oid table, Oid filter);
+extern bool bloomx_has_rows(Oid table, Snapshot snapshot);
+extern void bloomx_scan_keys(const BloomxTracker *tracker, Snapshot snapshot, uint64 seed,
+							 BloomxKeySink sink, void *arg);
+extern bool bloomx_find_key(const BloomxTracker *tracker, Snapshot snapshot, uint64 seed,
+							uint64 wanted, Datum *key);
+extern void bloomx_check_not_writing(Oid source);
+
+/* trackable.c */
+extern bool bloomx_is_hypertable(Oid source);
+extern bool bloomx_has_heirs(Oid source);
+extern void bloomx_check_no_heirs(Oid source);
+extern void bloomx_check_trackable(Oid source);
+extern void bloomx_check_no_pending_detach(Oid source);
+extern void bloomx_note_keeps_rows(Oid temporary_table);
+extern bool bloomx_needs_unlogged_filter(const BloomxTracker *source);
+extern bool bloomx_outlasts_table(const BloomxTracker *tracker);
+extern void bloomx_check_persistence(const BloomxTracker *tracker);
 
 #endif

@@ -1,18 +1,18 @@
 /*
  * commit.c
  *	  The two times outside its own calls at which bloomx writes: the commit, and
- *SAVEPOINT.
+ * SAVEPOINT.
  *
  * Neither can run inside a user's exception handler, which would take our errors for its
- *own.
+ * own.
  */
 #include "postgres.h"
 
 #include "tcop/utility.h"
 
 #include "upkeep/upkeep.h"
+#include "xact/claim.h"
 #include "xact/claim_table.h"
-#include "xact/log.h"
 
 static ProcessUtility_hook_type previous_hook;
 
@@ -20,15 +20,12 @@ static ProcessUtility_hook_type previous_hook;
 static void
 write_and_do_upkeep(void)
 {
-	ListCell *cell;
-
 	bloomx_write_all_pending();
 
 	/* A prepared transaction would keep those locks for too long. */
-	foreach (cell, bloomx_phase != BLOOMX_PREPARING ? bloomx_handles : NIL)
+	foreach_ptr (BloomxHandle, handle,
+				 bloomx_phase != BLOOMX_PREPARING ? bloomx_handles : NIL)
 	{
-		BloomxHandle *handle = lfirst(cell);
-
 		handle->needs_upkeep |= handle->has_written_early;
 		bloomx_do_upkeep(handle, true);
 	}

@@ -10,15 +10,10 @@
 #include <math.h>
 
 #include "access/xact.h"
-#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
-#include "catalog.h"
-#include "compat.h"
 #include "core/sizing.h"
-#include "core/sort.h"
 #include "upkeep/upkeep.h"
-#include "value/errors.h"
 
 /* Every probe for an absent key asks all the runs of its segment. */
 #define MAX_RUNS_BESIDE_BASE 3
@@ -201,8 +196,7 @@ split(const BloomxTable *table, BloomxHead *head, const BloomxSegment *segment)
 void
 bloomx_split_segments(BloomxTable *table, BloomxHead *head, uint64 more_keys)
 {
-	MemoryContext memory = AllocSetContextCreate(CurrentMemoryContext, "bloomx split",
-												 ALLOCSET_DEFAULT_SIZES);
+	MemoryContext memory = bloomx_new_memory("split");
 	MemoryContext caller = MemoryContextSwitchTo(memory);
 	const BloomxLayout *layout = &head->layout;
 	bool is_due = bloomx_has_whole_hashes(layout);
@@ -262,8 +256,7 @@ bloomx_fold(BloomxTable *table, BloomxHead *head, BloomxCounts changes)
 	bloomx_split_segments(table, head, Max(growth, 0));
 
 	BloomxLiveSet live = stamped_numbers(table);
-	MemoryContext memory = AllocSetContextCreate(CurrentMemoryContext, "bloomx fold",
-												 ALLOCSET_DEFAULT_SIZES);
+	MemoryContext memory = bloomx_new_memory("fold");
 	MemoryContext caller = MemoryContextSwitchTo(memory);
 
 	while (changes.size > 0)

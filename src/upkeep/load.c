@@ -8,12 +8,10 @@
 #include "miscadmin.h"
 #include "utils/guc.h"
 #include "utils/lsyscache.h"
-#include "utils/memutils.h"
 #include "utils/timestamp.h"
 
-#include "monitor/progress.h"
-#include "upkeep/bulk.h"
-#include "xact/serializable.h"
+#include "upkeep/upkeep.h"
+#include "xact/view.h"
 
 #define KEYS_BETWEEN_CLOCK_READS 65536
 
@@ -44,8 +42,7 @@ report_is_due(BloomxLoad *load)
 void
 bloomx_load_begin(BloomxLoad *load, Oid relid, const BloomxLayout *layout)
 {
-	MemoryContext memory = AllocSetContextCreate(CurrentMemoryContext, "bloomx load",
-												 ALLOCSET_DEFAULT_SIZES);
+	MemoryContext memory = bloomx_new_memory("load");
 
 	*load = (BloomxLoad){.name = get_rel_name(relid),
 						 .layout = *layout,
@@ -58,8 +55,10 @@ bloomx_load_begin(BloomxLoad *load, Oid relid, const BloomxLayout *layout)
 						  maintenance_work_mem - maintenance_work_mem / 4);
 }
 
-/* Collects keys in a BloomxLoad, and now and then reports progress.  It is a
- * BloomxKeySink. */
+/*
+ * Collects keys in a BloomxLoad, and now and then reports progress.  It is a
+ * BloomxKeySink.
+ */
 void
 bloomx_load_hashes(const uint64_t *hashes, size_t count, void *arg)
 {

@@ -9,13 +9,10 @@
 
 #include "access/xact.h"
 #include "storage/lmgr.h"
-#include "utils/memutils.h"
 
 #include "upkeep/upkeep.h"
 
-/*
- * Every probe asks every run.  While dead rows cannot be reused, fewer merges are better.
- */
+/* Every probe asks every run.  While dead rows cannot be reused, fewer merges are better. */
 #define MAX_RUNS 8
 #define MAX_RUNS_WHILE_HELD 20
 
@@ -29,9 +26,7 @@
 /* One fold takes no more of the log than this, which bounds its memory. */
 #define MAX_FOLD_HASHES ((size_t) 6 * 1024 * 1024)
 
-/*
- * A fold before the commit keeps others from folding, so only a huge transaction does it.
- */
+/* A fold before the commit keeps others from folding, so only a huge transaction does it. */
 #define EARLY_FOLD_HASHES ((size_t) 4 * 1024 * 1024)
 
 /* The state of one round of upkeep. */
@@ -124,12 +119,11 @@ write_manifest(Upkeep *upkeep, int64 entry)
 {
 	BloomxRow row = {.segment = BLOOMX_HEAD, .bucket = BLOOMX_LOG_BUCKET, .entry = entry};
 	BloomxHead now;
-	ListCell *cell;
 
 	bloomx_table_refresh(&upkeep->table);
 	bloomx_read_head(&now, &upkeep->table, BLOOMX_LOG_ENTRIES);
-	foreach (cell, now.log.manifests)
-		bloomx_delete_row(&upkeep->table, *(ItemPointer) lfirst(cell));
+	foreach_ptr (ItemPointerData, tid, now.log.manifests)
+		bloomx_delete_row(&upkeep->table, *tid);
 	bloomx_set_row_notes(&row, (const uint8 *) now.log.entries.data, now.log.entries.len);
 	bloomx_insert_row(&upkeep->table, &row, GetCurrentCommandId(true));
 }
@@ -240,9 +234,7 @@ bloomx_do_upkeep(BloomxHandle *handle, bool is_between_statements)
 						 .has_no_older_readers =
 							 is_committing ||
 							 (is_between_statements && !IsolationUsesXactSnapshot())};
-		MemoryContext caller = MemoryContextSwitchTo(
-			AllocSetContextCreate(CurrentMemoryContext, "bloomx upkeep",
-								  ALLOCSET_DEFAULT_SIZES));
+		MemoryContext caller = MemoryContextSwitchTo(bloomx_new_memory("upkeep"));
 
 		handle->needs_upkeep = false;
 		bloomx_table_open(&upkeep.table, handle->relid, RowExclusiveLock, NULL);

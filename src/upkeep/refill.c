@@ -13,29 +13,15 @@
 #include "storage/lmgr.h"
 #include "storage/lock.h"
 #include "utils/inval.h"
-#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
-#include "compat.h"
-#include "upkeep/bulk.h"
-#include "value/value.h"
-#include "xact/serializable.h"
+#include "upkeep/upkeep.h"
+#include "xact/view.h"
 
 static bool
-sees_all_rows_of(Relation relation, Snapshot snapshot, Snapshot other)
+is_hidden_from(Relation relation, TupleTableSlot *row, void *snapshot)
 {
-	TupleTableSlot *row = table_slot_create(relation, NULL);
-	TableScanDesc scan = bloomx_table_beginscan(relation, other);
-	bool sees_all = true;
-
-	while (sees_all && table_scan_getnextslot(scan, ForwardScanDirection, row))
-	{
-		CHECK_FOR_INTERRUPTS();
-		sees_all = table_tuple_satisfies_snapshot(relation, row, snapshot);
-	}
-	ExecDropSingleTupleTableSlot(row);
-	table_endscan(scan);
-	return sees_all;
+	return !table_tuple_satisfies_snapshot(relation, row, snapshot);
 }
 
 /*
@@ -55,8 +41,8 @@ bloomx_note_rows_read(Oid filter, Oid table, Snapshot snapshot)
 
 	PushCopiedSnapshot(GetTransactionSnapshot());
 	GetActiveSnapshot()->curcid = snapshot->curcid;
-	if (!sees_all_rows_of(relation, GetActiveSnapshot(), snapshot) ||
-		!sees_all_rows_of(relation, snapshot, GetActiveSnapshot()))
+	if (bloomx_any_row(relation, snapshot, is_hidden_from, GetActiveSnapshot()) ||
+		bloomx_any_row(relation, GetActiveSnapshot(), is_hidden_from, snapshot))
 		handle->read_newer_rows_in = GetCurrentSubTransactionId();
 	PopActiveSnapshot();
 	table_close(relation, NoLock);
@@ -90,21 +76,6 @@ delete_rows(const BloomxTable *table, bool keeps_sound_rows)
 
 	bloomx_visit_all_rows(table, delete_row, &deletion);
 	return deletion.has_deleted;
-}
-
-static bool
-has_sound_metadata(const BloomxTable *table)
-{
-	BloomxScan scan;
-	BloomxRow row;
-
-	bloomx_scan_begin(&scan, table, BLOOMX_HEAD);
-	bloomx_scan_from(&scan, BLOOMX_MARKER_BUCKET - 1, PG_INT64_MAX);
-
-	bool is_sound = bloomx_scan_next_visible(&scan, &row) && bloomx_row_is_sound(&row);
-
-	bloomx_scan_end(&scan);
-	return is_sound;
 }
 
 /* Collects the keys that are not in Bloom bits.  False if a row of a segment is missing. */
@@ -173,7 +144,7 @@ bloomx_refill_begin(BloomxRefill *refill, Oid relid, const BloomxLayout *layout,
 		is_damaged = true;
 		bloomx_table_refresh(table);
 	}
-	if (old_keys == BLOOMX_KEEP_KEYS || has_sound_metadata(table))
+	if (old_keys == BLOOMX_KEEP_KEYS || bloomx_has_metadata(table, true))
 		bloomx_read_head(&refill->old, table, BLOOMX_NO_LOG);
 
 	/* A transaction that an older release has prepared adds a run in its own layout. */
@@ -285,8 +256,10 @@ bloomx_refill_end(BloomxRefill *refill, const BloomxLayout *layout)
 	if (refill->has_new_stamps)
 		bloomx_write_marker(&refill->table);
 
-	/* This makes every connection, and after a rollback ours, forget the key type and
-	 * seed. */
+	/*
+	 * This makes every connection, and after a rollback ours, forget the key type and
+	 * seed.
+	 */
 	CacheInvalidateRelcache(refill->table.relation);
 	bloomx_table_refresh(&refill->table);
 	bloomx_check_readers(&refill->table, NULL);

@@ -4,8 +4,7 @@
  */
 #include "postgres.h"
 
-#include "core/sort.h"
-#include "upkeep/bulk.h"
+#include "upkeep/upkeep.h"
 
 /* What the heap holds, to be compared with what a probe would reach. */
 typedef struct Census

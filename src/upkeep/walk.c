@@ -4,12 +4,12 @@
  */
 #include "postgres.h"
 
-#include "utils/memutils.h"
+#include "upkeep/upkeep.h"
 
-#include "upkeep/bulk.h"
-
-/* The head must have metadata, and have been read with its runs under the table's
- * snapshot. */
+/*
+ * The head must have metadata, and have been read with its runs under the table's
+ * snapshot.
+ */
 BloomxWalk
 bloomx_walk_begin(const BloomxTable *table, const BloomxHead *head, bool allows_damage)
 {
@@ -26,9 +26,7 @@ bloomx_walk_begin(const BloomxTable *table, const BloomxHead *head, bool allows_
 						.allows_damage = allows_damage,
 						.unfolded = bloomx_sum_runs(head->log.runs.items,
 													head->log.runs.count, &own),
-						.memory =
-							AllocSetContextCreate(CurrentMemoryContext, "bloomx segment",
-												  ALLOCSET_DEFAULT_SIZES),
+						.memory = bloomx_new_memory("segment"),
 						.caller = CurrentMemoryContext};
 }
 

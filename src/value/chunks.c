@@ -1,6 +1,8 @@
 /*
  * chunks.c
- *	  Reading an uncompressed TOAST value straight from its pages.
+ *	  Reading slices of a TOAST value, through its index or straight from its pages.
+ *
+ * The caller's snapshot must see the value's row during each call.
  *
  * Most of the time for a TOAST slice goes into the index.  A map from chunk number to
  * TID saves that.  The chunks of a visible value are neither removed nor changed, and
@@ -21,9 +23,7 @@
 #include "utils/rel.h"
 #include "utils/snapmgr.h"
 
-#include "compat.h"
 #include "statement.h"
-#include "value/chunks.h"
 #include "value/value.h"
 
 #define CHUNK_BYTES ((size_t) TOAST_MAX_CHUNK_SIZE)
@@ -63,6 +63,47 @@ typedef struct Piece
 /* The pieces whose pages are pinned at once.  A temporary table may have few buffers. */
 #define MAX_PIECES 32
 
+/*
+ * The server refuses to read TOAST unless some snapshot is in use, and none is just
+ * after a procedure's COMMIT.  Returns true if the caller must pop the one pushed here.
+ */
+bool
+bloomx_ensure_snapshot(Datum value)
+{
+	if (!VARATT_IS_EXTERNAL_ONDISK(DatumGetPointer(value)) ||
+		HaveRegisteredOrActiveSnapshot())
+		return false;
+	PushActiveSnapshot(GetTransactionSnapshot());
+	return true;
+}
+
+/* Is it stored apart from its row, and not compressed? */
+bool
+bloomx_is_sliceable(const struct varlena *datum)
+{
+	struct varatt_external pointer;
+
+	if (!VARATT_IS_EXTERNAL_ONDISK(datum))
+		return false;
+	VARATT_EXTERNAL_GET_POINTER(pointer, datum);
+	return !VARATT_EXTERNAL_IS_COMPRESSED(pointer);
+}
+
+/* Copies `length` bytes, from `offset` in the filter, to `buffer`. */
+void
+bloomx_read_slice(Datum value, size_t offset, size_t length, uint8 *buffer)
+{
+	bool pushed = bloomx_ensure_snapshot(value);
+	struct varlena *slice = PG_DETOAST_DATUM_SLICE(value, offset, length);
+
+	if (pushed)
+		PopActiveSnapshot();
+	if (VARSIZE_ANY_EXHDR(slice) != length)
+		bloomx_check_stored(BLOOMX_BAD_LENGTH);
+	memcpy(buffer, VARDATA_ANY(slice), length);
+	pfree(slice);
+}
+
 /* The index gives the chunks in order, so their numbers need not be read. */
 static bool
 find_chunks(BloomxChunkMap *map, Relation toast, size_t count)
@@ -92,14 +133,14 @@ count_chunks(size_t size)
 	return (size + CHUNK_BYTES - 1) / CHUNK_BYTES;
 }
 
+/* Maps an external, uncompressed value, as one allocation in CurrentMemoryContext. */
 BloomxChunkMap *
 bloomx_map_chunks(const struct varlena *datum)
 {
 	struct varatt_external pointer;
 
-	Assert(VARATT_IS_EXTERNAL_ONDISK(datum));
+	Assert(bloomx_is_sliceable(datum));
 	VARATT_EXTERNAL_GET_POINTER(pointer, datum);
-	Assert(!VARATT_EXTERNAL_IS_COMPRESSED(pointer));
 
 	size_t size = VARATT_EXTERNAL_GET_EXTSIZE(pointer);
 	size_t count = count_chunks(size);
@@ -118,6 +159,7 @@ bloomx_map_chunks(const struct varlena *datum)
 	return map;
 }
 
+/* Moves a map to longer-lived memory, and returns its new address. */
 BloomxChunkMap *
 bloomx_keep_map(BloomxChunkMap *map, MemoryContext memory)
 {
@@ -129,6 +171,7 @@ bloomx_keep_map(BloomxChunkMap *map, MemoryContext memory)
 	return kept;
 }
 
+/* Has a read found the map to be wrong?  Reads through it are then right, but slow. */
 bool
 bloomx_map_is_outdated(const BloomxChunkMap *map)
 {
@@ -268,6 +311,7 @@ read_from_table(const BloomxSlice *slices, int count)
 	table_close(toast, AccessShareLock);
 }
 
+/* Fills the buffers of up to BLOOMX_MAX_SLICES slices, overlapping the cache misses. */
 void
 bloomx_read_slices(const BloomxSlice *slices, int count)
 {

@@ -9,50 +9,42 @@
 #include "common/shortest_dec.h"
 
 #include "core/sizing.h"
-#include "value/errors.h"
+#include "value/value.h"
 
+/* A sentence on why the validator refused some bytes. */
 const char *
 bloomx_describe_damage(BloomxStatus status)
 {
-	switch (status)
-	{
-		case BLOOMX_NO_PREFIX:
-			return "The text form starts with \"bloom1:\" or \"bloom2:\".";
-		case BLOOMX_BAD_PREFIX:
-			return "Its prefix does not match its content.";
-		case BLOOMX_BAD_BASE64:
-			return "Its base64 part is cut short or has a stray character.";
-		case BLOOMX_BAD_LENGTH:
-			return "Its length does not match its header.";
-		case BLOOMX_BAD_VERSION:
-			return "Its format version is not one that this release of bloomx reads.";
-		case BLOOMX_BAD_FLAGS:
-			return "It has flags that this release of bloomx does not know.";
-		case BLOOMX_BAD_KEY_TYPE:
-			return "Its key type is not valid.";
-		case BLOOMX_BAD_SHAPE:
-			return "Its n or p is out of range.";
-		case BLOOMX_BAD_LAYERS:
-			return "Its list of layers is not valid.";
-		case BLOOMX_BAD_HASH_ORDER:
-			return "Its hashes are not in ascending order.";
-		case BLOOMX_BAD_LIST:
-			return "Its list of hashes is not encoded correctly.";
-		case BLOOMX_BAD_DIGEST:
-			return "Its content does not match its digest.";
-		case BLOOMX_OVER_RATE:
-			return "It has more bits set than its p allows.";
-		default:
-			elog(ERROR, "unexpected bloomx status %d", (int) status);
-	}
+	static const char *const reasons[] = {
+		[BLOOMX_NO_PREFIX] = "The text form starts with \"bloom1:\" or \"bloom2:\".",
+		[BLOOMX_BAD_PREFIX] = "Its prefix does not match its content.",
+		[BLOOMX_BAD_BASE64] = "Its base64 part is cut short or has a stray character.",
+		[BLOOMX_BAD_LENGTH] = "Its length does not match its header.",
+		[BLOOMX_BAD_VERSION] =
+			"Its format version is not one that this release of bloomx reads.",
+		[BLOOMX_BAD_FLAGS] = "It has flags that this release of bloomx does not know.",
+		[BLOOMX_BAD_KEY_TYPE] = "Its key type is not valid.",
+		[BLOOMX_BAD_SHAPE] = "Its n or p is out of range.",
+		[BLOOMX_BAD_LAYERS] = "Its list of layers is not valid.",
+		[BLOOMX_BAD_HASH_ORDER] = "Its hashes are not in ascending order.",
+		[BLOOMX_BAD_LIST] = "Its list of hashes is not encoded correctly.",
+		[BLOOMX_BAD_DIGEST] = "Its content does not match its digest.",
+		[BLOOMX_OVER_RATE] = "It has more bits set than its p allows.",
+	};
+
+	if (status == BLOOMX_OK || status >= lengthof(reasons))
+		elog(ERROR, "unexpected bloomx status %d", (int) status);
+	return reasons[status];
 }
 
+/* The shortest text that reads back as the same number, whatever the settings. */
 char *
 bloomx_format_p(double p)
 {
 	return double_to_shortest_decimal(p);
 }
 
+/* Raises an error that names the argument if it is null. */
 void
 bloomx_require_argument(FunctionCallInfo fcinfo, int argno, const char *name)
 {
@@ -61,6 +53,10 @@ bloomx_require_argument(FunctionCallInfo fcinfo, int argno, const char *name)
 				errmsg("argument \"%s\" must not be null", name));
 }
 
+/*
+ * A filter argument.  Null is an error, since a null answer would make WHERE NOT
+ * ... drop every row.
+ */
 Datum
 bloomx_filter_argument(FunctionCallInfo fcinfo, int argno)
 {
@@ -72,6 +68,7 @@ bloomx_filter_argument(FunctionCallInfo fcinfo, int argno)
 	return PG_GETARG_DATUM(argno);
 }
 
+/* Raises an error unless p is 0, or a rate that Bloom bits can have. */
 void
 bloomx_check_p(double p)
 {
@@ -82,6 +79,7 @@ bloomx_check_p(double p)
 						BLOOMX_MIN_P, BLOOMX_MAX_P));
 }
 
+/* Checks a user's n and p.  A fractional n, as from count(*) * 1.2, is rounded up. */
 BloomxShape
 bloomx_make_shape(double n, double p, double max_n)
 {
@@ -99,6 +97,7 @@ bloomx_make_shape(double n, double p, double max_n)
 	return (BloomxShape){.n = (uint64) ceil(n), .p = p == 0 ? 0 : p};
 }
 
+/* Raises an error unless a filter of this shape fits in one value. */
 void
 bloomx_check_shape_fits(BloomxShape shape)
 {
@@ -117,6 +116,7 @@ bloomx_check_shape_fits(BloomxShape shape)
 				errhint("Use a filter table (bloom_create_table), or a larger p."));
 }
 
+/* As bloomx_make_shape(), for a filter that must also fit in one value. */
 BloomxShape
 bloomx_value_shape(double n, double p)
 {
@@ -126,6 +126,10 @@ bloomx_value_shape(double n, double p)
 	return shape;
 }
 
+/*
+ * Raises an error unless the filter holds this type of key, or none yet.  Keys of
+ * another type hash differently, so every one would be a false negative.
+ */
 void
 bloomx_check_key_type(BloomxKeyType of_filter, BloomxKeyType of_key)
 {
@@ -137,6 +141,7 @@ bloomx_check_key_type(BloomxKeyType of_filter, BloomxKeyType of_key)
 						bloomx_key_type_name(of_filter)));
 }
 
+/* Reports any status but BLOOMX_OK as damage to a value that was valid when it came in. */
 void
 bloomx_check_stored(BloomxStatus status)
 {
@@ -147,6 +152,7 @@ bloomx_check_stored(BloomxStatus status)
 				errhint("Build the filter again from its keys."));
 }
 
+/* Raises the error for a status of bloomx_add() other than BLOOMX_OK. */
 void
 bloomx_check_added(BloomxStatus status, const BloomxFilter *filter,
 				   BloomxKeyType key_type)
@@ -170,6 +176,7 @@ bloomx_check_added(BloomxStatus status, const BloomxFilter *filter,
 					"Build it again with a larger n, as a filter table if need be (bloom_create_table)."));
 }
 
+/* Raises an error unless a filter with this p can lose a key. */
 void
 bloomx_check_can_remove(double p)
 {

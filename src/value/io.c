@@ -6,12 +6,9 @@
  */
 #include "postgres.h"
 
-#include "fmgr.h"
 #include "nodes/nodes.h"
 #include "utils/fmgrprotos.h"
 
-#include "compat.h"
-#include "value/errors.h"
 #include "value/text_form.h"
 #include "value/value.h"
 

@@ -4,11 +4,7 @@
  */
 #include "postgres.h"
 
-#include "fmgr.h"
-#include "nodes/pg_list.h"
-
 #include "core/host.h"
-#include "value/errors.h"
 #include "value/value.h"
 
 #define GROWTH_HINT "Build both with an n large enough that they do not grow."

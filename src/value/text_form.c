@@ -29,6 +29,7 @@ format_prefix(const BloomxFilter *filter, char *prefix)
 					(unsigned long long) filter->shape.n, p);
 }
 
+/* The text form of a sealed filter, in newly allocated memory. */
 char *
 bloomx_format_text(const BloomxFilter *filter)
 {
@@ -100,6 +101,10 @@ decode(const char *text, size_t length, uint8 *bytes, size_t *size)
 	return decoded >= 0;
 }
 
+/*
+ * Parses and validates a text form.  On success the filter's bytes are newly
+ * allocated, perhaps with some to spare.
+ */
 BloomxStatus
 bloomx_parse_text(BloomxFilter *filter, const char *text)
 {

@@ -7,13 +7,7 @@
 
 #include "core/filter.h"
 
-/* The text form of a sealed filter, in newly allocated memory. */
 extern char *bloomx_format_text(const BloomxFilter *filter);
-
-/*
- * Parses and validates a text form.  On success the filter's bytes are newly
- * allocated, perhaps with some to spare.
- */
 extern BloomxStatus bloomx_parse_text(BloomxFilter *filter, const char *text);
 
 #endif

@@ -1,9 +1,9 @@
 /*
  * value.h
- *	  Between bloom datums and the core's filters.
+ *	  Between bloom datums and the core's filters, and the errors on that way.
  */
-#ifndef BLOOMX_VALUE_H
-#define BLOOMX_VALUE_H
+#ifndef BLOOMX_VALUE_VALUE_H
+#define BLOOMX_VALUE_VALUE_H
 
 #include "fmgr.h"
 
@@ -25,40 +25,56 @@ bloomx_is_cacheable(Datum value)
 		   VARATT_IS_COMPRESSED(DatumGetPointer(value));
 }
 
-/*
- * An empty filter that takes n from its first keys; or, if p is 0, one that takes no
- * keys.
- */
+/* value.c */
 extern Datum bloomx_shapeless_datum(double p, BloomxKeyType key_type);
-
-/* Makes a sealed, empty filter: of whole hashes if p is 0, and otherwise of that shape. */
 extern void bloomx_make_empty(BloomxFilter *filter, BloomxShape shape,
 							  BloomxKeyType key_type);
-
-/* The filter's size, without reading it. */
 extern size_t bloomx_datum_size(Datum value);
-
-/* The reads below raise an error for a damaged value, and need no active snapshot. */
-
-/* Reads just the header, into a buffer of BLOOMX_MAX_HEADER_BYTES. */
 extern void bloomx_read_header(BloomxFilter *filter, Datum value, uint8 *buffer);
-
-/*
- * Brings the whole filter into the current memory context, unless the datum
- * holds it already.  Treat its bytes as read-only, and do not pfree them.
- */
 extern void bloomx_read_whole(BloomxFilter *filter, Datum value);
-
-/* The same for an external value that is not compressed, into a buffer of its size. */
 extern void bloomx_read_into(BloomxFilter *filter, Datum value, uint8 *buffer);
-
-/* Copies `length` bytes, from `offset` in the filter, to `buffer`. */
-extern void bloomx_read_slice(Datum value, size_t offset, size_t length, uint8 *buffer);
-
-/*
- * Did PostgreSQL itself split the aggregate that calls this support function?  If not,
- * Citus did, and a partial state comes from another server or from the user.
- */
 extern bool bloomx_is_local_split(FunctionCallInfo fcinfo);
+
+/* errors.c */
+extern const char *bloomx_describe_damage(BloomxStatus status);
+extern char *bloomx_format_p(double p);
+extern void bloomx_require_argument(FunctionCallInfo fcinfo, int argno, const char *name);
+extern Datum bloomx_filter_argument(FunctionCallInfo fcinfo, int argno);
+extern void bloomx_check_p(double p);
+extern BloomxShape bloomx_make_shape(double n, double p, double max_n);
+extern BloomxShape bloomx_value_shape(double n, double p);
+extern void bloomx_check_shape_fits(BloomxShape shape);
+extern void bloomx_check_key_type(BloomxKeyType of_filter, BloomxKeyType of_key);
+extern void bloomx_check_stored(BloomxStatus status);
+extern void bloomx_check_added(BloomxStatus status, const BloomxFilter *filter,
+							   BloomxKeyType key_type);
+extern void bloomx_check_can_remove(double p);
+
+/* The largest n that is sized at all: far past any filter, and safe from overflow. */
+#define BLOOMX_MAX_N 1e15
+
+#define BLOOMX_MAX_SLICES 32
+
+/* Where the chunks of one value were when the map was made. */
+typedef struct BloomxChunkMap BloomxChunkMap;
+
+typedef struct BloomxSlice
+{
+	BloomxChunkMap *map;
+	size_t offset;
+	size_t length;
+	uint8 *buffer;
+} BloomxSlice;
+
+/* chunks.c */
+extern bool bloomx_ensure_snapshot(Datum value);
+extern bool bloomx_is_sliceable(const struct varlena *datum);
+extern void bloomx_read_slice(Datum value, size_t offset, size_t length, uint8 *buffer);
+extern BloomxChunkMap *bloomx_map_chunks(const struct varlena *datum);
+extern BloomxChunkMap *bloomx_keep_map(BloomxChunkMap *map, MemoryContext memory);
+extern bool bloomx_map_is_outdated(const BloomxChunkMap *map);
+extern void bloomx_read_slices(const BloomxSlice *slices, int count);
+extern bool bloomx_try_read_chunks(const struct varlena *datum, size_t offset,
+								   size_t length, uint8 *buffer);
 
 #endif

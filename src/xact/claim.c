@@ -3,7 +3,7 @@
  *	  Changing keys so that only one transaction is told that it did.
  *
  * change_key() shows the protocol, and the README says why it is safe.  All callers have
- *made the filter ready for writing.
+ * made the filter ready for writing.
  */
 #include "postgres.h"
 
@@ -17,9 +17,6 @@
 
 #include "xact/claim.h"
 #include "xact/claim_table.h"
-#include "xact/log.h"
-#include "xact/probe.h"
-#include "xact/serializable.h"
 
 #define KEYS_AHEAD 4
 #define STEP BLOOMX_CLAIM_STEP
@@ -52,7 +49,6 @@ look_up(const BloomxClaimant *claimant, BloomxLookahead *ahead, size_t first,
 	const uint64_t *hashes = ahead->hashes + first;
 	bool in_run[STEP];
 	int64 changes[STEP];
-	ListCell *cell;
 
 	count = Min(count, ahead->count - first);
 	ahead->known = 0;
@@ -66,9 +62,9 @@ look_up(const BloomxClaimant *claimant, BloomxLookahead *ahead, size_t first,
 		bloomx_report_concurrent_change(handle->relid);
 	bloomx_add_view_counts(handle, view, hashes, count, precision_for(claimant),
 						   ahead->sums + first);
-	foreach (cell, head->log.unseen)
+	foreach_ptr (const BloomxUnseenRun, run, head->log.unseen)
 	{
-		bloomx_probe_unseen(lfirst(cell), &head->layout, hashes, count, in_run, changes);
+		bloomx_probe_unseen(run, &head->layout, hashes, count, in_run, changes);
 		for (size_t i = 0; i < count; i++)
 			ahead->in_unseen_run[first + i] |= in_run[i];
 	}
@@ -90,8 +86,10 @@ bloomx_look_ahead(const BloomxClaimant *claimant, BloomxLookahead *ahead,
 	look_up(claimant, ahead, 0, count);
 }
 
-/* The count of a key that has been looked up, with all our own changes, in those
- * partitions. */
+/*
+ * The count of a key that has been looked up, with all our own changes, in those
+ * partitions.
+ */
 static int64
 count_in(BloomxHandle *handle, uint64 hash, const BloomxLiveSet *partitions)
 {
@@ -129,8 +127,7 @@ count_of(const BloomxClaimant *claimant, const BloomxLookahead *ahead, size_t pl
 	return sum;
 }
 
-/* Does a filter that counts rows have the key only in a partition that is being detached?
- */
+/* Does a filter that counts rows have the key only in a partition that is being detached? */
 bool
 bloomx_is_in_leaving_partition(BloomxHandle *handle, uint64_t hash)
 {
@@ -164,13 +161,12 @@ has_own_claim(BloomxHandle *handle, uint64 hash)
 /*
  * Must we wait for another transaction that is changing the key?
  *
- *   the key is   we want to   on a filter that        so we
- *   absent       forget       is of any kind          go on, as DELETE does beside INSERT
- *   absent       add          is of any kind          wait, since the key may be coming
- *   present      do either    is unique               wait, as an index does
- *   present      do either    otherwise counts rows   go on: it is old until a delete
- * commits present      do either    does not count rows     wait, if the other may be
- * forgetting it
+ *	 the key is   we want to   the filter            so we
+ *	 absent       forget       is of any kind        go on, as DELETE does beside INSERT
+ *	 absent       add          is of any kind        wait, since the key may be coming
+ *	 present      do either    is unique             wait, as an index does
+ *	 present      do either    only counts rows      go on, until a delete has committed
+ *	 present      do either    does not count rows   wait, if the other may forget it
  */
 static inline bool
 must_wait(const BloomxClaimant *claimant, int64 sum, bool other_may_forget)
@@ -187,11 +183,9 @@ static TransactionId
 find_unseen_writer(const BloomxClaimant *claimant, uint64_t hash, int64 sum)
 {
 	const BloomxHead *head = &claimant->handle->latest_view.contents.head;
-	ListCell *cell;
 
-	foreach (cell, head->log.unseen)
+	foreach_ptr (const BloomxUnseenRun, run, head->log.unseen)
 	{
-		const BloomxUnseenRun *run = lfirst(cell);
 		bool in_run;
 		int64 change;
 
@@ -402,16 +396,13 @@ check_not_removed(BloomxHandle *handle, const uint64_t *hashes, size_t count,
 {
 	int64 changes[STEP];
 	bool in_run[STEP];
-	ListCell *cell;
 
 	PushActiveSnapshot(GetTransactionSnapshot());
 
 	const BloomxView *view = bloomx_snapshot_view(handle, GetActiveSnapshot());
 
-	foreach (cell, bloomx_unseen_runs(handle))
+	foreach_ptr (const BloomxUnseenRun, run, bloomx_unseen_runs(handle))
 	{
-		const BloomxUnseenRun *run = lfirst(cell);
-
 		if (!bloomx_may_subtract(run) || !TransactionIdDidCommit(run->writer))
 			continue;
 		bloomx_probe_unseen(run, &view->contents.head.layout, hashes, count, in_run,
@@ -439,8 +430,10 @@ bloomx_claim_keys(const BloomxClaimant *claimant, BloomxLookahead *ahead, size_t
 	bool forgets_seen = uses_snapshot && claimant->action == BLOOMX_FORGET;
 	int64 seen[STEP];
 
-	/* As DELETE does, remove only what our snapshot has, and fail if another has removed
-	 * it. */
+	/*
+	 * As DELETE does, remove only what our snapshot has, and fail if another has removed
+	 * it.
+	 */
 	if (forgets_seen)
 		count_in_snapshot(handle, hashes, count, BLOOMX_EXACT_SUM, seen);
 	for (size_t i = 0; i < count; i++)

@@ -37,6 +37,7 @@ typedef struct BloomxLookahead
 	bool in_unseen_run[BLOOMX_CLAIM_STEP];
 } BloomxLookahead;
 
+/* claim.c */
 extern void bloomx_look_ahead(const BloomxClaimant *claimant, BloomxLookahead *ahead,
 							  const uint64_t *hashes, size_t count);
 extern void bloomx_claim_keys(const BloomxClaimant *claimant, BloomxLookahead *ahead,
@@ -44,5 +45,9 @@ extern void bloomx_claim_keys(const BloomxClaimant *claimant, BloomxLookahead *a
 extern bool bloomx_insert_unique(const BloomxClaimant *claimant, uint64_t hash);
 extern void bloomx_delete_unique(const BloomxClaimant *claimant, uint64_t hash);
 extern bool bloomx_is_in_leaving_partition(BloomxHandle *handle, uint64_t hash);
+
+/* log.c */
+extern void bloomx_write_all_pending(void);
+extern void bloomx_limit_pending(BloomxHandle *handle);
 
 #endif

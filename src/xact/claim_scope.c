@@ -6,17 +6,15 @@
 
 #include "access/xact.h"
 #include "tcop/pquery.h"
-#include "utils/memutils.h"
 #include "utils/portal.h"
 
-#include "xact/claim_scope.h"
+#include "xact/pending.h"
 
 typedef struct OpenScope
 {
 	BloomxScope number;
 	Portal portal; /* that owns its memory, or NULL */
-	dlist_node node;
-	MemoryContextCallback on_reset;
+	BloomxLink link;
 } OpenScope;
 
 static dlist_head open_scopes = DLIST_STATIC_INIT(open_scopes);
@@ -32,25 +30,17 @@ next_number(void)
 	return ++last_number != 0 ? last_number : ++last_number;
 }
 
-static void
-close_scope(void *arg)
-{
-	dlist_delete(&((OpenScope *) arg)->node);
-}
-
 /* Opens a scope that ends when the memory context is reset or deleted. */
 BloomxScope
 bloomx_open_scope(MemoryContext memory)
 {
 	OpenScope *scope = MemoryContextAlloc(memory, sizeof(OpenScope));
 
-	*scope = (OpenScope){.number = next_number(),
-						 .on_reset = {.func = close_scope, .arg = scope}};
+	*scope = (OpenScope){.number = next_number()};
 	for (MemoryContext owner = memory; owner && ActivePortal; owner = owner->parent)
 		if (owner == ActivePortal->portalContext)
 			scope->portal = ActivePortal;
-	dlist_push_head(&open_scopes, &scope->node);
-	MemoryContextRegisterResetCallback(memory, &scope->on_reset);
+	bloomx_link(&open_scopes, &scope->link, memory);
 	return scope->number;
 }
 
@@ -61,7 +51,7 @@ bloomx_scope_is_open(BloomxScope scope)
 
 	dlist_foreach (iterator, &open_scopes)
 	{
-		const OpenScope *open = dlist_container(OpenScope, node, iterator.cur);
+		const OpenScope *open = dlist_container(OpenScope, link.node, iterator.cur);
 
 		/* A portal that has finished may be kept until the client has use for its name. */
 		if (open->number == scope)
@@ -87,7 +77,7 @@ bloomx_check_scope_not_held(BloomxScope scope)
 		return;
 	dlist_foreach (iterator, &open_scopes)
 	{
-		const OpenScope *open = dlist_container(OpenScope, node, iterator.cur);
+		const OpenScope *open = dlist_container(OpenScope, link.node, iterator.cur);
 
 		if (open->number == scope && open->portal == ActivePortal)
 			ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
@@ -116,7 +106,7 @@ bloomx_statement_scope(void)
 	if (portal && portal->status == PORTAL_ACTIVE)
 	{
 		portal_scope = bloomx_open_scope(portal->portalContext);
-		dlist_head_element(OpenScope, node, &open_scopes)->portal = portal;
+		dlist_head_element(OpenScope, link.node, &open_scopes)->portal = portal;
 		return portal_scope;
 	}
 	if (!bloomx_scope_is_open(message_scope))
@@ -137,10 +127,7 @@ bloomx_set_condition_scope(BloomxScope scope)
 	return before;
 }
 
-/*
- * The scope of the query whose condition is being tested, or 0.  An error ends that
- * query.
- */
+/* The scope of the query whose condition is being tested, or 0.  An error ends that query. */
 BloomxScope
 bloomx_condition_scope(void)
 {

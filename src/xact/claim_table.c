@@ -4,8 +4,9 @@
  *
  * A transaction holds a key for as long as its change to that key is only in its own
  * memory.  Once the change is in the log, the slot keeps a mark: the server's change
- *number at that time.  Rows that were read at some number still answer for a key that has
- *no later mark.  The table never says what the answer is.  The README has the protocol.
+ * number at that time.  Rows that were read at some number still answer for a key that
+ * has no later mark.  The table never says what the answer is.  The README has the
+ * protocol.
  *
  * The oldest mark gives way, and no mark is ever lost: whatever replaces one raises the
  * floor of its bucket, which counts as a mark on all the bucket's keys.

@@ -1,10 +1,10 @@
 /*
  * cross_check.c
  *	  On a server with assertions, working out each answer again from the catalog and the
- *rows.
+ * rows.
  *
  * A second handle starts with no description, view or segment.  It is made anew whenever
- *the statement, the snapshot, the catalog or the table's rows may have changed.
+ * the statement, the snapshot, the catalog or the table's rows may have changed.
  */
 #include "postgres.h"
 
@@ -14,7 +14,6 @@
 #include "access/xlog.h"
 #include "storage/lock.h"
 #include "utils/inval.h"
-#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 #include "storage/changes.h"
@@ -30,7 +29,7 @@ typedef struct BloomxCrossCheck
 
 /*
  * A commit is visible before its invalidations are sent, and keeps its locks until they
- * are. In between, the catalog rightly differs from what we have kept.
+ * are.  In between, the catalog rightly differs from what we have kept.
  */
 static bool
 is_invalidation_due(const BloomxHandle *handle, const BloomxView *view)

@@ -3,7 +3,7 @@
  *	  What a connection keeps about each filter table that it uses.
  *
  * Nothing here writes a row.  The end of a subtransaction runs inside the user's
- *EXCEPTION block, whose handler would take an error of ours for its own.
+ * EXCEPTION block, whose handler would take an error of ours for its own.
  */
 #include "postgres.h"
 
@@ -11,9 +11,7 @@
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/inval.h"
-#include "utils/memutils.h"
 
-#include "rights.h"
 #include "storage/changes.h"
 #include "xact/handle.h"
 
@@ -149,27 +147,18 @@ bloomx_handle_pending(BloomxHandle *handle)
 void
 bloomx_report_counts(void)
 {
-	ListCell *cell;
-
-	foreach (cell, bloomx_handles)
-		if (((BloomxHandle *) lfirst(cell))->is_used)
-			bloomx_stats_add(((BloomxHandle *) lfirst(cell))->relid,
-							 ((BloomxHandle *) lfirst(cell))->counts);
+	foreach_ptr (BloomxHandle, handle, bloomx_handles)
+		if (handle->is_used)
+			bloomx_stats_add(handle->relid, handle->counts);
 }
 
 /* With `only_keys`, a function or an enum has changed, which a key may use. */
 void
 bloomx_invalidate_handles(Oid relid, bool only_keys)
 {
-	ListCell *cell;
-
-	foreach (cell, bloomx_handles)
-	{
-		BloomxHandle *handle = lfirst(cell);
-
+	foreach_ptr (BloomxHandle, handle, bloomx_handles)
 		bloomx_invalidate_description(&handle->description,
 									  only_keys ? handle->relid : relid);
-	}
 }
 
 /*
@@ -222,12 +211,8 @@ void
 bloomx_handles_end_subtransaction(SubTransactionId id, SubTransactionId parent,
 								  bool commits)
 {
-	ListCell *cell;
-
-	foreach (cell, bloomx_handles)
+	foreach_ptr (BloomxHandle, handle, bloomx_handles)
 	{
-		BloomxHandle *handle = lfirst(cell);
-
 		if (handle->pending && commits)
 			bloomx_pending_release(handle->pending, id, parent);
 		if (commits)

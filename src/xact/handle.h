@@ -6,9 +6,8 @@
 #define BLOOMX_XACT_HANDLE_H
 
 #include "access/transam.h"
-#include "utils/acl.h"
 
-#include "monitor/stats.h"
+#include "monitor/monitor.h"
 #include "track/description.h"
 #include "xact/pending.h"
 
@@ -59,8 +58,7 @@ typedef struct BloomxHandle
 	BloomxPending *pending; /* NULL until it is about to write */
 	bool needs_upkeep;
 	bool has_written_early; /* so that what was not worth doing then may be at the commit */
-	size_t
-		answers[2]; /* under SERIALIZABLE, that a key is absent and that it is present */
+	size_t answers[2]; /* under SERIALIZABLE, that a key is absent and that it is present */
 	int64 counts[BLOOMX_COUNTERS]; /* that the server has yet to be told of */
 	int truncations; /* of tracked tables, which have not yet reached the filter */
 	SubTransactionId truncating_in;

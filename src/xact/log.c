@@ -9,11 +9,9 @@
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "utils/memutils.h"
 
+#include "xact/claim.h"
 #include "xact/claim_table.h"
-#include "xact/log.h"
-#include "xact/serializable.h"
 
 /* Reading the log to consider upkeep would double the cost of a small commit. */
 #define SMALL_RUN_HASHES 64
@@ -47,15 +45,12 @@ append(BloomxHandle *handle, const BloomxTable *table, const BloomxLayout *layou
 static void
 write_pending(BloomxHandle *handle)
 {
-	MemoryContext caller =
-		MemoryContextSwitchTo(AllocSetContextCreate(CurrentMemoryContext, "bloomx log",
-													ALLOCSET_DEFAULT_SIZES));
+	MemoryContext caller = MemoryContextSwitchTo(bloomx_new_memory("log"));
 	List *batches = bloomx_pending_batches(handle->pending, bloomx_phase);
 	BloomxHead head = {.has_metadata = true, .layout = handle->description.layout};
 	bool knows_layout =
 		handle->description.is_read && head.layout.key_type != BLOOMX_KEY_NONE;
 	BloomxTable table = {0};
-	ListCell *cell;
 
 	/* We may have dropped or truncated the table since the changes were made. */
 	if (batches != NIL && (knows_layout || bloomx_is_filter_table(handle->relid)))
@@ -63,8 +58,8 @@ write_pending(BloomxHandle *handle)
 		bloomx_table_open(&table, handle->relid, RowExclusiveLock, NULL);
 		if (!knows_layout)
 			bloomx_read_head(&head, &table, BLOOMX_NO_LOG);
-		foreach (cell, head.has_metadata ? batches : NIL)
-			append(handle, &table, &head.layout, lfirst(cell));
+		foreach_ptr (BloomxBatch, batch, head.has_metadata ? batches : NIL)
+			append(handle, &table, &head.layout, batch);
 
 		/* The changes leave the pending ones, so the next lookup must see their run. */
 		CommandCounterIncrement();
@@ -72,8 +67,8 @@ write_pending(BloomxHandle *handle)
 	bloomx_pending_written(handle->pending);
 
 	/* The runs have been counted by now, so a reader that we miss here will find them. */
-	foreach (cell, table.relation ? batches : NIL)
-		bloomx_check_readers(&table, &((BloomxBatch *) lfirst(cell))->counts);
+	foreach_ptr (BloomxBatch, batch, table.relation ? batches : NIL)
+		bloomx_check_readers(&table, &batch->counts);
 	if (table.relation)
 		bloomx_table_close(&table);
 	MemoryContextDelete(MemoryContextSwitchTo(caller));
@@ -83,16 +78,16 @@ write_pending(BloomxHandle *handle)
 void
 bloomx_write_all_pending(void)
 {
-	ListCell *cell;
-
-	foreach (cell, bloomx_handles)
-		if (((BloomxHandle *) lfirst(cell))->pending)
-			write_pending(lfirst(cell));
+	foreach_ptr (BloomxHandle, handle, bloomx_handles)
+		if (handle->pending)
+			write_pending(handle);
 	bloomx_note_keys_written();
 }
 
-/* Writes the pending changes if there are too many, or if the commit has written the
- * others. */
+/*
+ * Writes the pending changes if there are too many, or if the commit has written the
+ * others.
+ */
 void
 bloomx_limit_pending(BloomxHandle *handle)
 {

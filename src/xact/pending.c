@@ -8,14 +8,13 @@
  * for, which a plain insert into a tracked table never does.
  *
  * A subtransaction writes the changes of its parents along with its own, since a parent
- *may never call bloomx itself.  Its rollback would take that run away again.  So those
- *entries stay, out of force and with their keys held, until it has become part of their
- *level.
+ * may never call bloomx itself.  Its rollback would take that run away again.  So those
+ * entries stay, out of force and with their keys held, until it has become part of their
+ * level.
  */
 #include "postgres.h"
 
 #include "access/xact.h"
-#include "utils/memutils.h"
 #include "utils/snapmgr.h"
 
 #include "core/host.h"
@@ -31,8 +30,7 @@
 /* So many changes are written, unless the keys that they hold force that earlier. */
 #define MAX_UNWRITTEN (1024 * 1024)
 
-/* Past so many, it is cheaper to have everybody read the log again than to mark each key.
- */
+/* Past so many, it is cheaper to have everybody read the log again than to mark each key. */
 #define MAX_MARKED 4096
 
 /* No set of live partitions has this version. */
@@ -220,8 +218,7 @@ cell_for(const BloomxPending *pending, uint64 hash)
 	return &pending->index[at];
 }
 
-/* Keys leave the index in the reverse of the order in which they came, which restores it.
- */
+/* Keys leave the index in the reverse of the order in which they came, which restores it. */
 static void
 unindex_after(BloomxPending *pending, uint32 kept)
 {
@@ -430,13 +427,10 @@ note_old_reader(BloomxPending *pending, CommandId reader)
 bool
 bloomx_pending_can_answer(BloomxPending *pending, CommandId reader)
 {
-	ListCell *cell;
-
 	if (reader < GetCurrentCommandId(false))
 		note_old_reader(pending, reader);
-	foreach (cell, pending->spans)
-		if (reader > ((CommandSpan *) lfirst(cell))->first &&
-			reader <= ((CommandSpan *) lfirst(cell))->last)
+	foreach_ptr (CommandSpan, span, pending->spans)
+		if (reader > span->first && reader <= span->last)
 			return false;
 	return true;
 }

@@ -6,7 +6,17 @@
 #define BLOOMX_XACT_PENDING_H
 
 #include "storage/contents.h"
-#include "xact/claim_scope.h"
+
+/* A number that is never 0.  It stands for one query, or one statement of the client. */
+typedef uint32 BloomxScope;
+
+/* claim_scope.c */
+extern BloomxScope bloomx_open_scope(MemoryContext memory);
+extern BloomxScope bloomx_set_condition_scope(BloomxScope scope);
+extern BloomxScope bloomx_condition_scope(void);
+extern BloomxScope bloomx_statement_scope(void);
+extern bool bloomx_scope_is_open(BloomxScope scope);
+extern void bloomx_check_scope_not_held(BloomxScope scope);
 
 /* Counts to write as the work of one command.  They are of hashes, and not sorted. */
 typedef struct BloomxBatch
@@ -31,6 +41,7 @@ typedef enum BloomxOwnClaim
 
 typedef struct BloomxPending BloomxPending;
 
+/* pending.c */
 extern BloomxPending *bloomx_pending_create(Oid relid);
 extern void bloomx_pending_reserve(BloomxPending *pending);
 extern void bloomx_pending_claim(BloomxPending *pending, uint64_t hash, BloomxScope scope,

@@ -11,9 +11,7 @@
 #include "utils/snapmgr.h"
 
 #include "core/sort.h"
-#include "value/errors.h"
-#include "xact/probe.h"
-#include "xact/serializable.h"
+#include "xact/view.h"
 
 #define KEYS_AHEAD 8
 
@@ -115,15 +113,14 @@ add_to_table(BloomxTally tally, void *arg)
 	TableCounts *counts = arg;
 	const BloomxLiveSet *set = counts->live->set;
 	size_t place = set ? bloomx_lower_bound(set->sorted, set->size, tally.partition) : 0;
-	ListCell *cell;
 
 	if (set && (place == set->size || set->sorted[place] != tally.partition))
 		return;
 	tally.partition = set ? counts->live->tables[place] : counts->source;
-	foreach (cell, counts->tallies)
-		if (((BloomxTally *) lfirst(cell))->partition == tally.partition)
+	foreach_ptr (BloomxTally, known, counts->tallies)
+		if (known->partition == tally.partition)
 		{
-			((BloomxTally *) lfirst(cell))->count += tally.count;
+			known->count += tally.count;
 			return;
 		}
 	counts->tallies =
@@ -137,16 +134,15 @@ bloomx_tables_with_hash(BloomxHandle *handle, BloomxView *view, uint64_t hash)
 	TableCounts counts = {&view->contents.live, handle->description.source, NIL};
 	uint64 before = bloomx_probes_in_place;
 	List *tables = NIL;
-	ListCell *cell;
 
 	bloomx_prepare_keys(handle, view, &hash, 1);
 	bloomx_visit_stored(&view->contents, hash, add_to_table, &counts);
 	if (bloomx_pending_for(handle, view))
 		bloomx_pending_visit(handle->pending, hash, view->snapshot->curcid, counts.live,
 							 add_to_table, &counts);
-	foreach (cell, counts.tallies)
-		if (((BloomxTally *) lfirst(cell))->count > 0)
-			tables = lappend_oid(tables, (Oid) ((BloomxTally *) lfirst(cell))->partition);
+	foreach_ptr (BloomxTally, tally, counts.tallies)
+		if (tally->count > 0)
+			tables = lappend_oid(tables, (Oid) tally->partition);
 	list_sort(tables, list_oid_cmp);
 	handle->counts[bloomx_probes_in_place > before ? BLOOMX_COUNT_IN_PLACE
 												   : BLOOMX_COUNT_FROM_COPY]++;

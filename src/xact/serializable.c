@@ -17,7 +17,6 @@
 #include "access/xact.h"
 #include "storage/predicate.h"
 
-#include "xact/serializable.h"
 #include "xact/view.h"
 
 #define FIRST_ABSENT_PAGE 0x80000000U
@@ -84,7 +83,6 @@ bloomx_depend_on_answers(BloomxHandle *handle, const uint64_t *hashes, size_t co
 	Snapshot snapshot = handle->snapshot_view.snapshot;
 	size_t answers[2] = {0, 0};
 	Dependence on[2];
-	ListCell *cell;
 
 	for (size_t i = 0; i < count; i++)
 		answers[sums[i] > 0]++;
@@ -107,13 +105,13 @@ bloomx_depend_on_answers(BloomxHandle *handle, const uint64_t *hashes, size_t co
 	for (size_t i = 0; i < count; i++)
 		if (on[sums[i] > 0] == ON_THESE_KEYS)
 			PredicateLockPage(relation, page_of_answer(hashes[i], sums[i] > 0), snapshot);
-	foreach (cell, bloomx_unseen_runs(handle))
-		if (overturns(lfirst(cell), &head->layout, on, hashes, count, sums))
-			note_conflict(relation, ((BloomxUnseenRun *) lfirst(cell))->writer, snapshot);
+	foreach_ptr (BloomxUnseenRun, run, bloomx_unseen_runs(handle))
+		if (overturns(run, &head->layout, on, hashes, count, sums))
+			note_conflict(relation, run->writer, snapshot);
 
 	/* New metadata or stamps may stand for a load, or a partition that came or went. */
-	foreach (cell, head->unseen_writers)
-		note_conflict(relation, lfirst_oid(cell), snapshot);
+	foreach_oid (writer, head->unseen_writers)
+		note_conflict(relation, writer, snapshot);
 	table_close(relation, NoLock);
 	handle->answers[false] += answers[false];
 	handle->answers[true] += answers[true];

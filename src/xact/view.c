@@ -18,7 +18,6 @@
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
-#include "catalog.h"
 #include "storage/changes.h"
 #include "xact/view.h"
 
@@ -49,7 +48,6 @@ static bool
 sees_present_file(const BloomxTable *table)
 {
 	bool sees_table = false;
-	ListCell *cell;
 
 	PushCopiedSnapshot(table->snapshot);
 	GetActiveSnapshot()->curcid = GetCurrentCommandId(false);
@@ -59,10 +57,9 @@ sees_present_file(const BloomxTable *table)
 							table->relid, GetActiveSnapshot());
 
 	PopActiveSnapshot();
-	foreach (cell, rows)
-		sees_table |=
-			((Form_pg_class) GETSTRUCT((HeapTuple) lfirst(cell)))->relfilenode ==
-			table->relation->rd_rel->relfilenode;
+	foreach_ptr (HeapTupleData, row, rows)
+		sees_table |= ((Form_pg_class) GETSTRUCT(row))->relfilenode ==
+					  table->relation->rd_rel->relfilenode;
 	return sees_table || rows == NIL;
 }
 
@@ -81,7 +78,7 @@ sees_own_metadata(const BloomxHandle *handle, const BloomxHead *head)
 
 /*
  * Opens the table under a snapshot, or under the latest as of a command, and reads the
- * head. The changes are noted first, so that one which this misses is sure to be noticed.
+ * head.  The changes are noted first, so that one which this misses is sure to be noticed.
  */
 static void
 open_and_read(BloomxHandle *handle, BloomxView *view, BloomxTable *table,
@@ -293,8 +290,7 @@ bloomx_add_view_counts(BloomxHandle *handle, BloomxView *view, const uint64_t *h
 
 	bloomx_add_stored_counts(&view->contents, hashes, count, precision, sums);
 
-	/* A key can need storage for several runs, so in a batch this may count some too
-	 * many. */
+	/* A key can need storage for several runs, so in a batch this may count some too many. */
 	size_t in_place = Min(count, bloomx_probes_in_place - before);
 
 	handle->counts[BLOOMX_COUNT_IN_PLACE] += (int64) in_place;

@@ -1,6 +1,6 @@
 /*
  * view.h
- *	  The two views of a filter table: for the caller's snapshot, and the latest.
+ *	  Reading a filter table, for the caller's snapshot or as it is now.
  */
 #ifndef BLOOMX_XACT_VIEW_H
 #define BLOOMX_XACT_VIEW_H
@@ -43,5 +43,22 @@ bloomx_seed_of(const BloomxHandle *handle, const BloomxView *view)
 	return view->contents.head.has_metadata ? view->contents.head.layout.seed
 											: handle->description.layout.seed;
 }
+
+/* probe.c */
+extern BloomxView *bloomx_begin_probes(BloomxHandle *handle, AclMode rights);
+extern void bloomx_count_keys(BloomxHandle *handle, BloomxView *view, CommandId reader,
+							  const uint64_t *hashes, size_t count,
+							  BloomxPrecision precision, int64 *sums);
+extern void bloomx_probe_table(BloomxHandle *handle, BloomxView *view,
+							   BloomxKeyType key_type, const uint64_t *hashes,
+							   size_t count, bool *found);
+extern List *bloomx_tables_with_hash(BloomxHandle *handle, BloomxView *view,
+									 uint64_t hash);
+
+/* serializable.c */
+extern void bloomx_depend_on_answers(BloomxHandle *handle, const uint64_t *hashes,
+									 size_t count, const int64 *sums);
+extern void bloomx_check_not_doomed(Oid relid);
+extern void bloomx_check_readers(const BloomxTable *table, const BloomxCounts *changes);
 
 #endif

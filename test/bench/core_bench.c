@@ -13,7 +13,6 @@
 #include <time.h>
 
 #include "core/hash.h"
-#include "core/kernels.h"
 #include "core/layer.h"
 #include "core/sizing.h"
 #include "core/sort.h"

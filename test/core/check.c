@@ -7,7 +7,7 @@
 #include "check.h"
 #include "core/hash.h"
 #include "core/host.h"
-#include "core/kernels.h"
+#include "core/layer.h"
 
 #define MAX_TESTS 100
 #define MAX_REPORTS 5

@@ -7,7 +7,6 @@
 
 #include "check.h"
 #include "core/hash.h"
-#include "core/kernels.h"
 #include "core/layer.h"
 #include "core/sort.h"
 

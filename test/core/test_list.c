@@ -5,7 +5,7 @@
 #include "check.h"
 #include "core/hash.h"
 #include "core/host.h"
-#include "core/kernels.h"
+#include "core/layer.h"
 #include "core/list.h"
 #include "core/sort.h"
 

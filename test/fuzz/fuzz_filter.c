@@ -11,7 +11,7 @@
 #include "core/counted_list.h"
 #include "core/hash.h"
 #include "core/host.h"
-#include "core/kernels.h"
+#include "core/layer.h"
 #include "core/list.h"
 #include "core/sizing.h"
 #include "value/text_form.h"

@@ -12,6 +12,8 @@ ROOT=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd)
 RELEASE_1_0=3794ce4
 # shellcheck disable=SC2034 # The scripts that source this file use it.
 RELEASE_1_1=9a8d0a7
+# shellcheck disable=SC2034
+RELEASE_1_2=bada63e
 SOURCE_FILES=(.clang-format .clang-tidy .ci CHANGELOG.md CONTRIBUTING.md LICENSE Makefile README.md bloomx.control
     docs expected packaging sql src test)
 

@@ -1,6 +1,6 @@
 # A database of an earlier release, and what must hold for it under the new library.
-# test/run.sh builds each release from the git history, into the server in INSTALL_1_0 or
-# INSTALL_1_1.
+# test/run.sh builds each release from the git history, into the server in INSTALL_1_0,
+# INSTALL_1_1 or INSTALL_1_2.
 #
 # The schema "bits" has filters of Bloom bits.  From 1.1 on, "whole" has the same with whole
 # hashes, some of them forgotten.  upgrade_model.sql records the keys that each must hold.
@@ -25,6 +25,9 @@ my $DESCRIPTION = q{
 
 # The schemas that the release under test has, and what it gave for $DESCRIPTION.
 my (@schemas, $description);
+
+# From 1.2 on, a tracked filter has to be told to keep deleted keys.
+my $keep;
 
 # The statements once for each schema, which they name as "s".
 sub for_schemas
@@ -94,8 +97,8 @@ CREATE TABLE s.parted_3_1 PARTITION OF s.parted_3 FOR VALUES WITH (MODULUS 2, RE
 ALTER TABLE s.parted OWNER TO app;
 CALL load_keys('s.urls', 1, 1000);
 CALL add_rows('s.plain', 1, 1000);
-SELECT bloom_track('s.plain', 'key', $p), bloom_track('s.plain', 'id, key', $p),
-	bloom_track('s.parted', 'key', $p), bloom_track('s.vacant', 'key', $p);
+SELECT bloom_track('s.plain', 'key', $p$keep), bloom_track('s.plain', 'id, key', $p$keep),
+	bloom_track('s.parted', 'key', $p$keep), bloom_track('s.vacant', 'key', $p$keep);
 CALL add_rows('s.parted', 1, 1000)
 SQL
 	}
@@ -114,9 +117,9 @@ SQL
 		$node,
 		join q{},
 		for_whole(
-			q{
+			qq{
 			CREATE FUNCTION s.same(key text) RETURNS text LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN key; END';
-			SELECT bloom_track('s.parted', 's.same(key)');
+			SELECT bloom_track('s.parted', 's.same(key)', 0$keep);
 			CALL load_keys('s.urls', -400000, 0);
 			CALL load_keys('s.plain_key_bloom', -400000, 0)}
 		),
@@ -156,6 +159,7 @@ sub start_release
 	);
 
 	@schemas = ('bits', $release eq '1.0' ? () : 'whole');
+	$keep = $release ge '1.2' ? ', keep_deleted => true' : q{};
 	is(version_in($node, 'postgres'), $release, "the old server runs $release");
 	sql($node, 'CREATE DATABASE empty TEMPLATE postgres; CREATE ROLE app');
 	sql($node, slurp_file(__FILE__ =~ s/BloomRelease[.]pm$/upgrade_model.sql/r));

@@ -34,7 +34,7 @@ sub check_before_update
 		($new->psql('not_updated', q{SELECT bloom_track('bits.vacant', 'id', 1e-9)}))[2],
 		qr/older than its library/,
 		'tracking another key has to wait for the update'
-	);
+	) if version_in($new, 'not_updated') eq '1.1';
 	is($reader->query_safe('SELECT count(*) FROM mistakes()'), '0', 'a connection to a standby reads the old rows');
 	goes_on($new, 'not_updated');
 	$new->wait_for_catchup($standby);
@@ -192,10 +192,9 @@ sub prepare
 
 sub check_prepared
 {
-	my ($new) = @_;
-	my %cases = prepared_cases();
+	my ($new, %cases) = @_;
 
-	holds_its_keys($new, 'committed', 'its changes are not seen yet');
+	holds_its_keys($new, 'committed', 'its changes are not seen yet') if $cases{committed};
 	for my $database (sort keys %cases)
 	{
 		my ($statements, $ending) = @{ $cases{$database} };
@@ -230,20 +229,18 @@ sub check_catalog
 	return is_deeply(catalog($new, 'empty'), $installed, 'an updated install has the catalog of a new one');
 }
 
-# Runs the checks that every release must pass.  Returns a server that has the old one's
-# databases and the new library.
-sub check_upgrade
+# From 1.1 on, all goes on working between the new library and the update.
+sub check_without_update
 {
 	my ($old) = @_;
 	my %prepared = prepared_cases();
 	my $new;
 
-	sql($old, "CREATE DATABASE $_ TEMPLATE postgres")
-	  for qw(replayed first_write administered not_updated updated), keys %prepared;
+	sql($old, "CREATE DATABASE $_ TEMPLATE postgres") for qw(replayed first_write administered), keys %prepared;
 	prepare($old, $_) for keys %prepared;
 	subtest 'on a standby' => sub { $new = check_standby($old) };
 	$new->promote;
-	subtest 'with a prepared transaction' => sub { check_prepared($new) };
+	subtest 'with a prepared transaction' => sub { check_prepared($new, %prepared) };
 	subtest 'the first write' => sub { check_first_write($new) };
 	subtest 'other commands before the update' => sub { check_administration($new) };
 	sql($new, "DROP DATABASE $_") for qw(replayed first_write administered), keys %prepared;
@@ -252,8 +249,43 @@ sub check_upgrade
 
 	subtest 'before ALTER EXTENSION UPDATE' => sub { check_before_update($new, $standby) };
 	$standby->stop;
+	return $new;
+}
+
+# The triggers of 1.0 count nothing, so its tracked tables and their filters wait for the update.
+sub check_refusals
+{
+	my ($old) = @_;
+	my %prepared = prepared_cases();
+
+	sql($old, 'CREATE DATABASE updated_beside TEMPLATE postgres');
+	prepare($old, 'updated_beside');
+
+	my $new = reopen($old, 'new');
+	my $seen = q{SELECT bloom_seen_each('bits.urls', ARRAY['key1', 'key20100', 'key20101'])};
+
+	is(sql($new, $seen, 'not_updated'), '{t,t,f}', 'a filter that stands alone answers before the update');
+	for my $statement (q{CALL add_rows('bits.plain', 1, 1)}, q{SELECT bloom_seen('bits.plain_key_bloom', 'key1')})
+	{
+		like(($new->psql('not_updated', $statement))[2], qr/ALTER EXTENSION bloomx UPDATE/, "$statement asks for it");
+	}
+	subtest 'with a prepared transaction' => sub { check_prepared($new, %prepared{updated_beside}) };
+	return $new;
+}
+
+# Runs the checks that every release must pass.  Returns a server that has the old one's
+# databases and the new library.
+sub check_upgrade
+{
+	my ($old) = @_;
+	my $is_first = version_in($old, 'postgres') eq '1.0';
+
+	sql($old, "CREATE DATABASE $_ TEMPLATE postgres") for qw(not_updated updated);
+
+	my $new = $is_first ? check_refusals($old) : check_without_update($old);
+
 	subtest 'after ALTER EXTENSION UPDATE' => sub { check_update($new) };
-	if (version_in($old, 'postgres') ne '1.0')
+	if (!$is_first)
 	{
 		sql($new, 'CREATE DATABASE switched TEMPLATE postgres', 'template1');
 		subtest 'without keep_deleted' => sub { check_switch($new) };

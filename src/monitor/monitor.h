@@ -1,9 +1,9 @@
 /*
- * stats.h
- *	  The counters of the view bloom_stats.
+ * monitor.h
+ *	  The counters of the view bloom_stats, and what bloom_progress shows.
  */
-#ifndef BLOOMX_MONITOR_STATS_H
-#define BLOOMX_MONITOR_STATS_H
+#ifndef BLOOMX_MONITOR_MONITOR_H
+#define BLOOMX_MONITOR_MONITOR_H
 
 #include "datatype/timestamp.h"
 #include "nodes/pg_list.h"
@@ -31,11 +31,19 @@ typedef struct BloomxStats
 	TimestampTz since; /* 0 if nothing has been counted */
 } BloomxStats;
 
+/* stats.c */
 extern BloomxSharedPart bloomx_stats_part;
 
 extern void bloomx_stats_add(Oid relid, int64 *counts);
-extern BloomxStats bloomx_stats_read(Oid relid);
-extern void bloomx_stats_reset(Oid relid);
+extern BloomxStats bloomx_stats_read(Oid relid, bool resets);
 extern List *bloomx_tables_with_stats(void);
+
+/* progress.c */
+extern BloomxSharedPart bloomx_progress_part;
+
+extern void bloomx_progress_begin(const char *command, Oid relid);
+extern void bloomx_progress_update(int64 keys, int percent);
+extern void bloomx_progress_end(void);
+extern void bloomx_progress_roll_back(SubTransactionId aborted);
 
 #endif

@@ -32,8 +32,8 @@
 #define COPIES 16384
 #define PLACES 16
 
-/* The start of the area, which holds the allocator's own records. */
-#define AREA_BYTES ((size_t) 128 * 1024)
+/* What a new area takes at once. */
+#define FIRST_AREA_BYTES ((size_t) 1024 * 1024)
 
 /* A copy gives way once it has gone unused for so long. */
 #define IDLE_SECONDS 3
@@ -59,20 +59,18 @@ typedef struct Pool
 	LWLockPadded readers[READER_LOCKS];
 	pg_atomic_uint64 evictions;
 	int tranche;
-	bool has_area;
+	dsa_handle area;      /* invalid until a copy is to be made */
 	size_t limit;         /* the server's setting */
 	size_t bytes;         /* of all copies */
 	size_t deleted_bytes; /* of those whose values are deleted */
 	uint32 full_at;       /* the last time at which nothing could be evicted */
 	uint32 next_to_sweep;
 	Copy copies[COPIES + PLACES];
-	char area[AREA_BYTES] pg_attribute_aligned(MAXIMUM_ALIGNOF);
 } Pool;
 
 static int total_cache_size = 512 * 1024;
 static bool knows_limit;
 static Pool *pool;
-static dsa_area *area;
 
 static void
 initialize(void *zeroes)
@@ -114,27 +112,28 @@ bloomx_pool_init(void)
 							PGC_SIGHUP, GUC_UNIT_KB, note_source_of_limit, NULL, NULL);
 }
 
-static void
-attach(void)
+/* Maps the pool's present area, and may make one.  Needs the lock, for that exclusively. */
+static dsa_area *
+current_area(void)
 {
-	pool = bloomx_shared(&bloomx_pool_part);
-	bloomx_name_tranche(pool->tranche, TRANCHE_NAME);
+	static dsa_area *area;
+
+	if (likely(area && dsa_get_handle(area) == pool->area))
+		return area;
+	if (area)
+		dsa_detach(area);
+	area = NULL;
 
 	MemoryContext caller = MemoryContextSwitchTo(TopMemoryContext);
 
-	LWLockAcquire(&pool->lock.lock, LW_EXCLUSIVE);
-	area = pool->has_area
-			   ? dsa_attach_in_place(pool->area, NULL)
-			   : dsa_create_in_place(pool->area, AREA_BYTES, pool->tranche, NULL);
-	dsa_pin_mapping(area);
-	if (!pool->has_area)
-		dsa_pin(area);
-	pool->has_area = true;
-	LWLockRelease(&pool->lock.lock);
-
-	/* The pin keeps the area for good, so this process needs no reference of its own. */
-	dsa_release_in_place(pool->area);
+	area = pool->area == DSM_HANDLE_INVALID ? dsa_create(pool->tranche)
+											: dsa_attach(pool->area);
 	MemoryContextSwitchTo(caller);
+	dsa_pin_mapping(area);
+	if (pool->area == DSM_HANDLE_INVALID)
+		dsa_pin(area);
+	pool->area = dsa_get_handle(area);
+	return area;
 }
 
 static inline LWLock *
@@ -165,16 +164,25 @@ evict(Copy *copy)
 	pool->deleted_bytes -= copy->is_deleted ? copy->key.size : 0;
 	copy->memory = InvalidDsaPointer;
 	copy->is_filled = copy->is_deleted = false;
-	dsa_free(area, memory);
+	dsa_free(current_area(), memory);
 }
 
-/* The area returns a segment only when it is empty, so a few copies can hold them all. */
-static void
-evict_all(void)
+/*
+ * An area never gives back or joins the segments of large objects, so it is replaced as a
+ * whole.  Its memory goes once no process has it mapped.  False while a copy is loading.
+ */
+static bool
+start_afresh(void)
 {
 	for (size_t i = 0; i < lengthof(pool->copies); i++)
 		if (pool->copies[i].is_filled)
 			evict(&pool->copies[i]);
+	if (pool->bytes == 0 && pool->area != DSM_HANDLE_INVALID)
+	{
+		dsa_unpin(current_area());
+		pool->area = DSM_HANDLE_INVALID;
+	}
+	return pool->bytes == 0;
 }
 
 /* Takes the lock, and first gives the pool the limit that this process has last read. */
@@ -183,14 +191,16 @@ lock_pool(LWLockMode mode)
 {
 	size_t limit = (size_t) total_cache_size * 1024;
 
-	if (unlikely(area == NULL))
-		attach();
+	if (unlikely(pool == NULL))
+	{
+		pool = bloomx_shared(&bloomx_pool_part);
+		bloomx_name_tranche(pool->tranche, TRANCHE_NAME);
+	}
 	if (unlikely(knows_limit && pool->limit != limit))
 	{
 		LWLockAcquire(&pool->lock.lock, LW_EXCLUSIVE);
-		if (limit < pool->limit)
-			evict_all();
-		pool->limit = limit;
+		if (limit >= pool->limit || start_afresh())
+			pool->limit = limit;
 		pool->full_at = 0;
 		LWLockRelease(&pool->lock.lock);
 	}
@@ -219,7 +229,7 @@ refer_to(Copy *copy, BloomxPoolRef *ref)
 	if (copy == NULL)
 		return BLOOMX_POOL_LACKS_COPY;
 
-	uint8 *start = dsa_get_address(area, copy->memory);
+	uint8 *start = dsa_get_address(current_area(), copy->memory);
 
 	*ref = (BloomxPoolRef){.bytes = (uint8 *) CACHELINEALIGN(start + copy->key.size) -
 									copy->key.size,
@@ -278,7 +288,7 @@ bloomx_pool_note_deletion(const BloomxCopyKey *key)
 uint64
 bloomx_pool_enter(void)
 {
-	Assert(area != NULL);
+	Assert(pool != NULL);
 	LWLockAcquire(own_reader_lock(), LW_SHARED);
 	return pg_atomic_read_u64(&pool->evictions);
 }
@@ -331,9 +341,10 @@ next_to_sweep(void)
 }
 
 static inline dsa_pointer
-try_allocate(size_t size)
+try_allocate(size_t size, size_t allowed)
 {
-	return dsa_allocate_extended(area, size + PG_CACHE_LINE_SIZE,
+	dsa_set_size_limit(current_area(), FIRST_AREA_BYTES + allowed);
+	return dsa_allocate_extended(current_area(), size + PG_CACHE_LINE_SIZE,
 								 DSA_ALLOC_HUGE | DSA_ALLOC_NO_OOM);
 }
 
@@ -343,7 +354,7 @@ allocate(size_t size, uint32 now)
 {
 	size_t allowed = allowed_bytes();
 
-	if (size > allowed)
+	if (Max(size, FIRST_AREA_BYTES) > allowed)
 		return InvalidDsaPointer;
 
 	/*
@@ -357,9 +368,8 @@ allocate(size_t size, uint32 now)
 		if (copy->is_deleted && is_unused_for(copy, 1, now))
 			evict(copy);
 	}
-	dsa_set_size_limit(area, AREA_BYTES + allowed);
 
-	dsa_pointer memory = try_allocate(size);
+	dsa_pointer memory = try_allocate(size, allowed);
 
 	for (int takes_idle = pool->deleted_bytes < size;
 		 takes_idle <= (pool->full_at != now) && !DsaPointerIsValid(memory); takes_idle++)
@@ -371,7 +381,7 @@ allocate(size_t size, uint32 now)
 				!(takes_idle && is_unused_for(copy, IDLE_SECONDS, now)))
 				continue;
 			evict(copy);
-			memory = try_allocate(size);
+			memory = try_allocate(size, allowed);
 		}
 	if (DsaPointerIsValid(memory) || pool->full_at == now)
 		return memory;
@@ -379,8 +389,8 @@ allocate(size_t size, uint32 now)
 
 	/* Loading the copies in use again is worth it if that gains room for a larger one. */
 	if (pool->bytes < size && pool->bytes + size <= allowed)
-		evict_all();
-	return try_allocate(size);
+		start_afresh();
+	return try_allocate(size, allowed);
 }
 
 /* Enters a copy that is still to be filled, or returns NULL if there is no room. */

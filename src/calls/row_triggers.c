@@ -104,6 +104,24 @@ stamped_table(BloomxDescription *description, Oid relid)
 }
 
 /*
+ * Kept keys need no number, but must not come from a restored copy of the source, whose
+ * triggers name the same filter.  A table is no copy if one above it has a stamp, or if
+ * no table has.
+ */
+static bool
+is_no_copy(BloomxDescription *description, Oid table)
+{
+	foreach_oid (ancestor, get_partition_ancestors(table))
+		if (stamped_table(description, ancestor)->stamp.exists)
+			return true;
+	foreach_ptr (BloomxStamp, stamp,
+				 bloomx_latest_stamps(description->filter, InvalidOid))
+		if (stamp->exists)
+			return false;
+	return true;
+}
+
+/*
  * A table without a number is not counted.  Its first row makes the filter stale, and the
  * repair that gives it one keeps its writers out.
  */
@@ -130,14 +148,8 @@ decide_counting(Condition *condition, BloomxHandle *handle)
 	if (bloomx_stamp_state(stamp, &tracker) == BLOOMX_OUTDATED)
 		bloomx_revoke_stamp(&tracker, stamp);
 
-	/*
-	 * Kept keys need no number.  A stamp above shows that the table is no copy of the
-	 * source.
-	 */
-	condition->counts_inserts = stamp.exists;
-	foreach_oid (ancestor,
-				 keeps && !stamp.exists ? get_partition_ancestors(condition->table) : NIL)
-		condition->counts_inserts |= stamped_table(description, ancestor)->stamp.exists;
+	condition->counts_inserts =
+		stamp.exists || (keeps && is_no_copy(description, condition->table));
 	condition->counts_deletes = stamp.exists && !keeps;
 	condition->partition = bloomx_partition_number(&tracker, stamp.number);
 

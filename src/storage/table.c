@@ -207,11 +207,18 @@ bloomx_table_close(BloomxTable *table)
 	relation_close(table->relation, NoLock);
 }
 
-/* In pg_locks these are locks on objects, with the table's OID and the lock's number. */
+/*
+ * In pg_locks these are locks on objects, with the table's OID and the lock's number.
+ * The one that outlasts transactions is advisory, since only those end with a connection.
+ * SQL cannot name it: its own advisory locks have 1 or 2 in the last field.
+ */
 static const LOCKTAG *
 tag_for(LOCKTAG *tag, Oid relid, BloomxLock lock)
 {
-	SET_LOCKTAG_OBJECT(*tag, MyDatabaseId, RelationRelationId, relid, lock);
+	if (lock == BLOOMX_LOCK_RESTORE)
+		SET_LOCKTAG_ADVISORY(*tag, MyDatabaseId, RelationRelationId, relid, lock);
+	else
+		SET_LOCKTAG_OBJECT(*tag, MyDatabaseId, RelationRelationId, relid, lock);
 	return tag;
 }
 
@@ -236,7 +243,7 @@ bloomx_unlock(Oid relid, BloomxLock lock, LOCKMODE mode)
 	LockRelease(tag_for(&(LOCKTAG){0}, relid, lock), mode, false);
 }
 
-/* Takes the lock until the connection ends or aborts, in a mode that many can share. */
+/* Takes the lock until the connection ends, in a mode that many can share. */
 void
 bloomx_lock_for_session(Oid relid, BloomxLock lock)
 {

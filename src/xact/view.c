@@ -41,14 +41,17 @@ holds_for(const BloomxHandle *handle, const BloomxView *view, CommandId command)
 
 /*
  * TRUNCATE, a rewrite and pg_repack give the table another file, in which an older
- * snapshot finds no rows or only some.  VACUUM FULL keeps them all, and leaves the
- * metadata's writer.
+ * snapshot finds no rows or only some.  It is too old unless it sees metadata that
+ * another transaction wrote in this very table.
  */
 static bool
-sees_present_file(const BloomxTable *table)
+sees_present_file(const BloomxTable *table, const BloomxHead *head)
 {
 	bool sees_table = false;
 
+	if (head->has_metadata && !head->is_copied &&
+		!TransactionIdIsCurrentTransactionId(head->writer))
+		return true;
 	PushCopiedSnapshot(table->snapshot);
 	GetActiveSnapshot()->curcid = GetCurrentCommandId(false);
 
@@ -127,9 +130,7 @@ read_into(BloomxHandle *handle, BloomxView *view, BloomxTable *table, Snapshot s
 
 		bool needs_latest = snapshot && sees_own_metadata(handle, head);
 
-		if (!needs_latest &&
-			(snapshot == NULL || (head->has_metadata && !head->is_copied) ||
-			 sees_present_file(table)))
+		if (!needs_latest && (snapshot == NULL || sees_present_file(table, head)))
 			currency = bloomx_check_current(&handle->description, table, &view->contents,
 											snapshot == NULL);
 		if (currency != BLOOMX_NOT_FOR_SNAPSHOT)

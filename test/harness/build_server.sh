@@ -3,34 +3,33 @@
 #
 # The source comes from the system's own release if that has the version, and otherwise
 # from the unstable or experimental suite.  A finished build in PREFIX is used again.
+# SERVER_CFLAGS=-O2 takes longer to build, and is faster for long tests.
 set -euo pipefail
 # shellcheck source=test/harness/server.sh
 . "$(dirname "$0")/server.sh"
 
-# Lists the source packages of the archive that the system's own release comes from.
-list_sources() {
-    local archive suite
+# Fetches the source from apt's configured archives, or from the newest suites.
+fetch_source() {
+    local file archive
 
-    # shellcheck disable=SC2016 # The variables are apt's.
-    read -r archive suite < <(apt-get indextargets --format '$(REPO_URI) $(CODENAME)' 'Label: Debian' | sort -k 2) ||
-        die "apt has no lists of a Debian archive. Run: apt-get update"
     mkdir sources
     if [ "$version" = "$(debian_server_version)" ]; then
-        echo "deb-src $archive $suite main"
+        for file in /etc/apt/sources.list /etc/apt/sources.list.d/*.{list,sources}; do
+            [ ! -f "$file" ] ||
+                sed -e '/^deb-src /d' -e 's/^deb /deb-src /' -e 's/^Types:.*/Types: deb-src/' "$file" >"sources/${file##*/}"
+        done
     else
-        printf 'deb-src %s %s main\n' "$archive" unstable "$archive" experimental
-    fi >sources/debian.list
-    private_apt get update
+        # shellcheck disable=SC2016 # The variable is apt's.
+        archive=$(apt-get indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)
+        printf 'deb-src %s %s main\n' "$archive" unstable "$archive" experimental >sources/debian.list
+    fi
+    private_apt get update || echo "Some archives have no source packages; trying the others."
+    private_apt get source --download-only --only-source "postgresql-$version"
+    mkdir source
+    tar -C source --strip-components=1 -xf postgresql-*.orig.tar.bz2
 }
 
-# fetch_source PACKAGE: unpacks the upstream source into a directory of that name.
-fetch_source() {
-    private_apt get source --download-only --only-source "$1"
-    mkdir "$1"
-    tar -C "$1" --strip-components=1 -xf "$(compgen -G "$1_*.orig.tar.*[z2]")"
-}
-
-# Besides the server, the suites need its test drivers and some extensions.
+# Besides the server, the suites need its test drivers and two extensions.
 build_server() {
     local directory
 
@@ -53,14 +52,6 @@ need_packages bison bzip2 debian-archive-keyring flex libicu-dev libipc-run-perl
 say "Building PostgreSQL $version with assertions in $prefix"
 umask 022
 enter_work_directory
-list_sources
-fetch_source "postgresql-$version"
-(cd "postgresql-$version" && build_server) >build.log 2>&1 || die "the build failed:"$'\n'"$(tail -n 30 build.log)"
-
-# The release's pg_repack is only known to build for the release's server.
-if [ "$version" = "$(debian_server_version)" ]; then
-    fetch_source pg-repack
-    make -s -C pg-repack install PG_CONFIG="$prefix/bin/pg_config" >build.log 2>&1 ||
-        die "the build of pg_repack failed:"$'\n'"$(tail -n 30 build.log)"
-fi
+fetch_source
+(cd source && build_server) >build.log 2>&1 || die "the build failed:"$'\n'"$(tail -n 30 build.log)"
 touch "$prefix/finished"

@@ -51,6 +51,8 @@ stamp_first_time(BloomxHandle *handle, Oid source)
 		bool has_rows = bloomx_has_rows(tracker->table, before) ||
 						(has_counted && bloomx_has_rows(tracker->table, filter.snapshot));
 
+		if (!has_rows && tracker->holds_rows)
+			bloomx_note_rows_read(handle->relid, tracker->table, before);
 		bloomx_write_stamp(&filter, tracker, bloomx_random_number(),
 						   has_rows ? BLOOMX_UNREAD : BLOOMX_CURRENT);
 	}

@@ -21,7 +21,7 @@ repeat() {
 record() {
     printf '%-43s %-46s %12.3f %s\n' "$1" "${2#\*}" "$4" "$3"
     sql -v work="$1" -v subject="$2" -v unit="$3" -v value="$4" \
-        <<<"INSERT INTO results VALUES ($KEYS, :'work', :'subject', :'unit', :value)"
+        <<<"INSERT INTO ${INTO:-results} VALUES ($KEYS, :'work', :'subject', :'unit', :value)"
 }
 
 # queried WORK SUBJECT UNIT STATEMENTS: records the one value that they print in a new connection.

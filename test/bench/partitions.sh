@@ -90,7 +90,7 @@ more_partitions() {
 bench_partitions() {
     local KEYS=${PARTITION_ROWS:-36000000} space='Unique across partitions: size'
 
-    sql -c "CREATE FUNCTION event(i bigint) RETURNS uuid LANGUAGE sql IMMUTABLE
+    sql -c "CREATE OR REPLACE FUNCTION event(i bigint) RETURNS uuid LANGUAGE sql IMMUTABLE
             RETURN encode(int8send(hashint8extended(i, 1)) || int8send(i), 'hex')::uuid"
     make_days events 365
     sql -c 'CREATE UNLOGGED TABLE arriving (LIKE events)' -c 'CREATE TABLE side AS SELECT id FROM events' \

@@ -125,3 +125,25 @@ bench_rows() {
     close_connections
     sql -c 'DROP TABLE small_key_bloom, small, small_indexed'
 }
+
+# The probes that no plan can batch.  Each follows a statement that has loaded the filter.
+bench_unbatched() {
+    local work='Unbatched' seen="bloom_seen('t_key_bloom', new_key)" warm_up="$UNSEEN; BEGIN" call
+    local subject='tracked filter'
+
+    need_keys
+    sql -c "SELECT bloom_track('t', 'key')" >/dev/null
+    next_batch
+    sql -c "COPY incoming TO '$WORK/batch'" -c 'CREATE UNLOGGED TABLE sink (new_key text)'
+    repeat timed "$work: a million probes in COPY" "$subject" "$warm_up" "COPY sink FROM '$WORK/batch' WHERE NOT $seen"
+    repeat timed "$work: in a select list" "$subject" "$warm_up" "SELECT count(nullif($seen, false)) FROM incoming"
+    repeat timed "$work: under OR" "$subject" "$warm_up" "SELECT count(*) FROM incoming WHERE new_key = '' OR $seen"
+    for call in 'NOT bloom_seen' bloom_remember; do
+        repeat timed "$work: ${call#NOT } in a trigger" "$subject" "$warm_up;
+            CREATE FUNCTION only_new() RETURNS trigger LANGUAGE plpgsql AS
+                \$\$ BEGIN IF $call('t_key_bloom', NEW.key) THEN RETURN NEW; END IF; RETURN NULL; END \$\$;
+            CREATE TRIGGER only_new BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION only_new()" 'INSERT INTO t TABLE incoming'
+    done
+    sql -c 'DROP TABLE sink, t_key_bloom'
+    remove_added_keys
+}

@@ -14,7 +14,7 @@
 #   edges    small tables, old snapshots, long transactions and partitions
 #   writer   bloom_track_concurrently and bloom_rebuild beside a writer, at 30 million rows
 #   partitions  bloom_unique and bloom_find on 365 partitions with PARTITION_ROWS rows, by default 36 million
-#   release  the tracked table's times and size, beside release 1.1
+#   unbatched  the probes that no plan can batch
 #   check    bloom_check and bloom_repair of ROWS keys, beside a build
 #   deletes  deleting a million rows from ROWS, with and without a filter
 #   drops    detaching and dropping a partition of 1,000 keys, and of DROP_ROWS, by default 10 million
@@ -30,6 +30,7 @@
 #   large    bloom_load of LARGE_ROWS keys, by default a billion
 #
 # RESULTS, by default results/performance.csv, receives the medians, and a chart is drawn beside it.
+# AGAINST=commit measures each part under that commit too, TURNS times each, and compares the two.
 # REPEATS, REPEAT_SECONDS and STREAM_SECONDS trade time for steadier figures.
 set -euo pipefail
 HERE=$(cd "$(dirname "$0")" && pwd)
@@ -75,7 +76,7 @@ bench_large() { sql -v keys="${LARGE_ROWS:-1000000000}" -f "$HERE/large.sql"; }
 KEYS=${ROWS:-9000000}
 [[ $KEYS =~ ^[1-9][0-9]{5,8}$ ]] || die "ROWS must be a whole number from 100000 to 999999999, not \"$KEYS\"."
 [ $# -gt 0 ] ||
-    set -- value table pool rows floor hash btree64 btree redis core edges writer partitions release check deletes drops year repeated claims
+    set -- value table pool rows floor hash btree64 btree redis core edges writer partitions unbatched check deletes drops year repeated claims
 for part in "$@"; do
     declare -F "bench_$part" >/dev/null || die "there is no benchmark \"$part\"; see test/bench/run.sh."
 done
@@ -86,6 +87,7 @@ mkdir -p "$(dirname "$RESULTS")"
 : >>"$RESULTS" || die "RESULTS must name a file that can be written."
 
 set_up
+[ -z "${AGAINST:-}" ] || EARLIER_BINDIR=$(second_install "$AGAINST")/bin
 # wal_level only speeds up the set-up.  Without full-page writes, an index is as fast as it is long after a checkpoint.
 start_server "shared_buffers = ${SHARED_BUFFERS:-4GB}" "max_wal_size = 8GB" "full_page_writes = off" "max_connections = 120" \
     "max_locks_per_transaction = 512" \
@@ -94,7 +96,11 @@ sql -c 'CREATE EXTENSION bloomx' -c 'CREATE EXTENSION pg_prewarm' -f "$HERE/url.
 
 for part in "$@"; do
     say "Measuring $part, $SECONDS s into the run"
-    "bench_$part"
+    if [[ -n ${AGAINST:-} && ! $part =~ ^(floor|hash|btree|btree64|core)$ ]]; then
+        measure_both "$part"
+    else
+        "bench_$part"
+    fi
     # Writing after each part keeps the figures of a run that is cut short.
     sql --csv -c 'SELECT keys, work, subject, unit, round(value::numeric, 3) AS value FROM medians ORDER BY position' >"$RESULTS"
 done
@@ -102,5 +108,6 @@ done
 say "$(date -u +%F), $(sql -Atc 'SHOW server_version'), $(nproc) cores of$(sed -n '/model name/{s/.*://p;q}' /proc/cpuinfo)," \
     "$(free -g | awk '/Mem/ {print $2}') GB, $SECONDS s"
 [ "$(sql -Atc 'SELECT count(*) FROM results')" = 0 ] || sql -f "$HERE/report.sql" -f "$HERE/targets.sql"
+[ -z "${AGAINST:-}" ] || sql -f "$HERE/against.sql"
 perl "$HERE/chart.pl" "$RESULTS" >"${RESULTS%.csv}.svg"
 echo "The medians are in $RESULTS, and the chart is in ${RESULTS%.csv}.svg."

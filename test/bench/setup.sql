@@ -1,4 +1,5 @@
 CREATE TABLE results (keys bigint, work text, subject text, unit text, value float8, position serial);
+CREATE TABLE earlier_results (LIKE results INCLUDING DEFAULTS);
 
 -- The number of the key in row i of a batch, when keys 1 to `stored` are there.
 -- Half of the rows are new, in no pattern that a processor could predict.

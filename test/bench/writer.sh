@@ -25,7 +25,7 @@ CREATE TABLE users WITH (autovacuum_enabled = off) AS SELECT 'User' || generate_
 VACUUM (FREEZE, ANALYZE) users;
 CHECKPOINT;
 CREATE TABLE writing ();
-CREATE PROCEDURE write_until_stopped(INOUT longest float8) LANGUAGE plpgsql AS \$\$
+CREATE OR REPLACE PROCEDURE write_until_stopped(INOUT longest float8) LANGUAGE plpgsql AS \$\$
 DECLARE
     started timestamptz;
 BEGIN

@@ -4,53 +4,60 @@
 # A counting filter is compared with its source under the same snapshot, and other filters with a
 # model.  A refusal or a wait is accepted only where the model has a reason for it.  UPKEEP_SEED and
 # UPKEEP_STEPS choose another run, and upkeep_statements.log among the logs lists its statements.
+# Two runs of one seed write the same log.
 #
 # The modules in Upkeep/:
-#   Model, Schema                      what the subjects should hold, and their SQL
-#   Connection, Sessions               connections, transactions, snapshots and waits
-#   Check                              the comparison after each step
-#   Rows, Keys, Partitions, Tracking   the operations, each module with a list to add to
-#   Steps                              the deck of those operations
-#   Events                             large batches, crashes, restores, replication and pg_upgrade
+#   Model, Views, Schema      what the subjects should hold, what each session should see, and their SQL
+#   Connection, Block         a connection, and one client statement that runs many steps
+#   Sessions, Waits, Log      statements and transactions, whom they may wait for, and the log
+#   Probes, Check             the queries and the comparison after each step
+#   Transactions, Rows, Keys, Unique, Partitions, Detach, Tracking, Triggers, Unlogged, Race
+#                             the operations, each module with a list to add to
+#   Steps                     the deck of those operations
+#   Events, Batches, Repack   crashes, restores, replication and pg_upgrade; large batches; and pg_repack
 use strict;
 use warnings;
 use List::Util qw(shuffle);
 use POSIX qw(ceil);
 use PostgreSQL::Test::Utils;
 use Test::More;
+use Upkeep::Batches qw(large_batch_events flood_events);
 use Upkeep::Check qw(check);
-use Upkeep::Events qw(start_server rare_events large_batch crash vacuum_all);
+use Upkeep::Detach qw(finish_detach);
+use Upkeep::Events qw(start_server rare_events frequent_events vacuum_all);
+use Upkeep::Log qw(%TALLY open_log log_line recent_lines);
+use Upkeep::Repack qw(has_repack repack_events);
 use Upkeep::Schema qw(@SUBJECTS);
-use Upkeep::Sessions qw(@SESSIONS %TALLY open_log log_line recent_lines disconnect_all touch finish_all);
+use Upkeep::Sessions qw(disconnect_all finish_all);
 use Upkeep::Steps qw(ordinary_step unplayed play_next);
-use Upkeep::Partitions qw(finish_detach);
 use Upkeep::Tracking qw(mend);
+use Upkeep::Views qw(@SESSIONS touch);
 
 my $seed = $ENV{UPKEEP_SEED} // 1;
 my $steps = $ENV{UPKEEP_STEPS} // 1500;
 my $STEPS_PER_VACUUM = 500;
 my $step = 0;
+my $has_repack;
 
-# Returns the slow events of the run in a random order.  Even the shortest run has each kind.
+# Returns the slow events of the run in a random order.  Even the shortest run has nearly each kind.
 sub schedule
 {
-	my @large = map {
-		my $subject = $_;
-		[ "large batch in $subject->{name}" => sub { large_batch($subject) } ]
-	} @SUBJECTS;
-
 	return shuffle(
 		(rare_events()) x ceil($steps / 20_000),
-		(@large) x ceil($steps / 10_000),
-		([ crash => \&crash ]) x (1 + ceil($steps / 2000))
+		(large_batch_events()) x ceil($steps / 10_000),
+		flood_events($steps),
+		($has_repack ? repack_events() : ()) x ceil($steps / 10_000),
+		(frequent_events()) x ceil($steps / 4000)
 	);
 }
 
+# Libraries draw random numbers too, as for the names of files, so each step starts from a seed of its own.
 sub take_step
 {
 	my ($name, $function) = @_;
 
 	log_line('-- step ' . ++$step . $name);
+	srand $seed * 1_000_003 + $step;
 	$function->();
 	check();
 	vacuum_all() if $step % $STEPS_PER_VACUUM == 0;
@@ -59,6 +66,7 @@ sub take_step
 
 sub run_steps
 {
+	srand $seed;
 	my @events = schedule();
 	my $interval = $steps / (@events + 1);
 
@@ -86,6 +94,7 @@ sub run_steps
 srand $seed;
 open_log("$PostgreSQL::Test::Utils::log_path/upkeep_statements.log");
 start_server();
+$has_repack = has_repack();
 
 if (!ok(eval { run_steps(); 1 }, "seed $seed: no key is missing or extra"))
 {
@@ -94,15 +103,23 @@ if (!ok(eval { run_steps(); 1 }, "seed $seed: no key is missing or extra"))
 	exit 1;
 }
 note "$step steps";
+SKIP:
+{
+	skip 'this PostgreSQL has no pg_repack', 1 unless $has_repack;
+	pass('pg_repack has run on a filter and on a source');
+}
 is(join(', ', unplayed()), q{}, 'every kind of operation has run');
 for my $kind (
 	'answers',
 	'answers under old snapshots',
 	'answers with the block',
+	'answers in blocks',
+	'answers during a pending detach',
 	'answers of a unique filter',
 	'calls of bloom_check',
 	'refusals with 40001',
 	'refusals with 55000',
+	'rows refused by a stale unique filter',
 	'waits'
   )
 {

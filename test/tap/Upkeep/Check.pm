@@ -4,83 +4,35 @@ package Upkeep::Check;
 use strict;
 use warnings;
 use Exporter 'import';
-use List::Util qw(any sum0);
-use Upkeep::Model qw(serial $KEYS $BLOCK $BLOCK_SIZE pick chance is_live live_rows keys_of has_key);
-use Upkeep::Schema qw(@SUBJECTS $STRIDE);
-use Upkeep::Sessions qw(
-  @SESSIONS %TALLY log_line take_touched latest visible is_behind entries_of foreign_entries execute run);
+use List::Util qw(all any sum0);
+use Upkeep::Log qw(%TALLY log_line);
+use Upkeep::Model qw($BLOCK $BLOCK_SIZE pick chance last_serial is_live live_rows keys_of is_unique make_stale);
+use Upkeep::Probes qw(probed_of_block probe_sql unique_probe_sql);
+use Upkeep::Schema qw(@SUBJECTS filters_of);
+use Upkeep::Sessions qw(start await run);
+use Upkeep::Views qw(@SESSIONS take_touched latest visible is_behind entries_of foreign_entries record);
 
-our @EXPORT_OK = qw(check check_in allowed_refusals must_refuse mismatches_sql);
-
-# While no statement has used the block, this many of its keys are probed.
-my $BLOCK_SAMPLE = 4;
-
-sub universe_sql
-{
-	my ($block_size) = @_;
-	my $first = $BLOCK * $STRIDE;
-
-	return "(SELECT n, 'key' || n AS key FROM (SELECT generate_series($STRIDE, $KEYS * $STRIDE, $STRIDE)::bigint "
-	  . "UNION ALL SELECT generate_series($first, $first + $block_size - 1)) AS numbers (n)) AS universe";
-}
-
-# The three ways to probe: in a condition, as a value, and with an array.
-sub seen_sql
-{
-	my ($filter, $form, $block_size) = @_;
-	my ($name, $key, $universe) = ($filter->{name}, $filter->{key}, universe_sql($block_size));
-	my $summary = "concat(string_agg((n / $STRIDE)::text, ',') FILTER (WHERE %s AND n < $BLOCK * $STRIDE), "
-	  . "'|', count(*) FILTER (WHERE %1\$s AND n >= $BLOCK * $STRIDE))";
-
-	return sprintf "SELECT $summary FROM $universe WHERE bloom_seen('$name', $key)", 'true' if $form eq 'condition';
-	return sprintf "SELECT $summary FROM (SELECT n, bloom_seen('$name', $key) AS seen FROM $universe OFFSET 0) AS s",
-	  'seen'
-	  if $form eq 'value';
-	return
-	  sprintf "SELECT $summary FROM (SELECT unnest(array_agg(n)) AS n, "
-	  . "unnest(bloom_seen_each('$name', array_agg($key))) AS seen FROM $universe) AS s", 'seen';
-}
-
-# One statement, and so one snapshot, reads both the filter and its source.
-sub probe_sql
-{
-	my ($subject, $filter, $form, $block_size) = @_;
-	my $source =
-	  $subject->{alone}
-	  ? q{'|0'}
-	  : "SELECT concat(string_agg((n / $STRIDE)::text, ',') FILTER (WHERE place = 0), '|', count(*)) "
-	  . "FROM $subject->{name}";
-
-	return 'SELECT (' . seen_sql($filter, $form, $block_size) . ") || '|' || ($source)";
-}
-
-# A query for the number of keys on which a counting filter and its source differ.
-sub mismatches_sql
-{
-	my ($subject, $filter) = @_;
-
-	return
-		'SELECT count(*) FROM '
-	  . universe_sql($BLOCK_SAMPLE)
-	  . " WHERE bloom_seen('$filter->{name}', $filter->{key}) <> (n IN (SELECT n FROM $subject->{name} WHERE n > 0))";
-}
+our @EXPORT_OK = qw(check check_in check_and_doubt allowed_refusals must_refuse);
 
 # The SQLSTATEs with which a filter may refuse the session.
 sub allowed_refusals
 {
 	my ($session, $subject, $name) = @_;
-	my ($latest, $visible) = (latest($session, $subject), visible($session, $subject));
-	my $was_blank = $visible->{filters}{$name}{blank};
+	my $latest = latest($session, $subject);
+
+	return %{ $latest->{filters}{$name}{stale} } ? { 55000 => 1 } : {} unless is_behind($session, $subject);
+	my $visible = visible($session, $subject);
 	my $is_stale = any { %{ $_->{filters}{$name}{stale} } } $latest, $visible;
-	my $has_rows_in_new_table = is_behind($session, $subject)
-	  && any { is_live($latest, $_->{table}) && !is_live($visible, $_->{table}) } values %{ $visible->{rows} };
+	my $has_rows_in_new_table =
+	  any { is_live($latest, $_->{table}) && !is_live($visible, $_->{table}) } values %{ $visible->{rows} };
 	my %allowed;
 
 	$allowed{55000} = 1 if $is_stale;
 	$allowed{40001} = 1
 	  if $latest->{barriers} != $visible->{barriers}
 	  || $has_rows_in_new_table
-	  || (($is_stale || $was_blank) && is_behind($session, $subject))
+	  || $is_stale
+	  || $visible->{filters}{$name}{blank}
 	  || any { $_->{rereads} } entries_of($session->{transaction}, $subject);
 	return \%allowed;
 }
@@ -92,8 +44,20 @@ sub must_refuse
 	return any { $_ eq 'must' } values %{ latest($session, $subject)->{filters}{$name}{stale} };
 }
 
-# Returns a query's one value, or "ERROR" with the SQLSTATE and the message.
-sub ask
+# Has another transaction truncated, rewritten or taken over the filter since the snapshot?  The
+# transaction's own commands may have filled it anew since then.
+sub is_lost_to_snapshot
+{
+	my ($session, $subject, $name) = @_;
+
+	return 0 unless is_behind($session, $subject);
+	my ($now, $then) = map { $_->{filters}{$name} } latest($session, $subject), visible($session, $subject);
+
+	return 0 if $now->{rewrites} == $then->{rewrites} || $now->{generation} != $then->{generation};
+	return all { $_->{lock} eq 'write' || $_->{lock} eq 'claim' } entries_of($session->{transaction}, $subject);
+}
+
+sub start_asking
 {
 	my ($session, $query, $may_fail) = @_;
 	my $transaction = $session->{transaction};
@@ -102,28 +66,47 @@ sub ask
 	{
 		$query = "SELECT try(\$\$$query\$\$, " . ($transaction->{keeps_locks} ? 'true' : 'false') . ')';
 	}
-	my $result = execute($session, $query, is_quiet => 1);
+	return start($session, $query, is_quiet => 1);
+}
+
+# Returns a query's one value, or "ERROR" with the SQLSTATE and the message.
+sub answer_of
+{
+	my ($session) = @_;
+	my $result = await($session);
 
 	return $result->{state} ? "ERROR $result->{message}" : $result->{rows}[0][0];
 }
 
+sub ask
+{
+	my ($session, $query) = @_;
+
+	start_asking($session, $query, 0);
+	return answer_of($session);
+}
+
 # A connection prepares one form of probe for each filter, which is faster and tests that plans are
 # invalidated.  During a DETACH CONCURRENTLY, the server would reuse a plan for another snapshot's partitions.
-sub probe
+sub start_probe
 {
-	my ($session, $subject, $filter, $block_size, $may_fail, $may_lag) = @_;
+	my ($probe) = @_;
+	my ($session, $subject, $filter) = @{$probe}{qw(session subject filter)};
 	my $form = pick(qw(condition value array));
 	my $statement = "$filter->{name}_probe";
+	my $query = sub { $filter->{is_unique} ? unique_probe_sql($subject, @_) : probe_sql($subject, $filter, $form) };
+	my $may_fail = %{ $probe->{allowed} };
 
-	return ask($session, probe_sql($subject, $filter, $form, $block_size), $may_fail)
-	  if $may_lag || $subject->{is_large} || latest($session, $subject)->{pending};
+	return start_asking($session, $query->(last_serial()), $may_fail)
+	  if $probe->{may_lag} || $subject->{is_large} || latest($session, $subject)->{pending};
 	unless ($session->{statements}{$statement}++)
 	{
-		my $answer = ask($session, "PREPARE $statement AS " . probe_sql($subject, $filter, $form, $block_size), 0);
+		my $answer = ask($session, "PREPARE $statement AS " . $query->('(SELECT $1::integer)'));
 
 		die "$answer\n" if $answer;
 	}
-	return ask($session, "EXECUTE $statement", $may_fail);
+	return start_asking($session, "EXECUTE $statement" . ($filter->{is_unique} ? '(' . last_serial() . ')' : q{}),
+		$may_fail);
 }
 
 sub compare_source
@@ -144,28 +127,17 @@ sub compare_filter
 {
 	my ($state, $latest, $name, $seen, $in_source, $may_exceed) = @_;
 	my $filter = $state->{filters}{$name};
-	my $has_key = $filter->{mode} eq 'counts' ? sub { $in_source->{ $_[0] } // 0 } : has_key($state, $name);
-	my @missing = grep { !$seen->{$_} && $has_key->($_) } 1 .. $BLOCK;
-	my @extra = grep { !($has_key->($_) // 1) } sort { $a <=> $b } keys %{$seen};
+	my ($sure, $unsure) = $filter->{mode} eq 'counts' ? ($in_source, {}) : @{$filter}{qw(sure unsure)};
+	my @missing = grep { !$seen->{$_} } keys %{$sure};
+	my @extra = $may_exceed ? () : grep { !exists $sure->{$_} && !exists $unsure->{$_} } keys %{$seen};
 
 	# The transaction's own commands may have made a stale filter read rows that are newer than the model's.
 	@extra = grep { !$in_source->{$_} } @extra if %{ $filter->{stale} };
-
-	# Like any table, a filter looks empty to snapshots from before its TRUNCATE or its creation.  A tracked
-	# one must have the keys of its source even then.
-	@missing = () if $filter->{truncates} != $latest->{filters}{$name}{truncates};
-
-	# Taking over a counting filter truncates it, also for a snapshot from when it kept its keys.
-	@missing = ()
-	  if $filter->{mode} eq 'keeps'
-	  && $latest->{filters}{$name}{mode} eq 'counts'
-	  && $state->{reshapes} != $latest->{reshapes};
-	push @missing, grep { !$seen->{$_} && !$filter->{forgotten}{$_} } sort keys %{$in_source}
-	  if $latest->{filters}{$name}{mode} ne 'alone';
-	@extra = () if $may_exceed;
-	die "$name (mode $filter->{mode}) lacks the keys (@missing) and has the extra keys (@extra)\n"
-	  if @missing || @extra;
-	return;
+	push @missing, grep { !$seen->{$_} && !$filter->{forgotten}{$_} } keys %{$in_source}
+	  if $filter->{mode} ne 'counts' && $latest->{filters}{$name}{mode} ne 'alone';
+	return unless @missing || @extra;
+	@{$_} = sort { $a <=> $b } @{$_} for \@missing, \@extra;
+	die "$name (mode $filter->{mode}) lacks the keys (@missing) and has the extra keys (@extra)\n";
 }
 
 # bloom_check reports the keys that were forgotten while a row had them, and nothing else.  It reads the
@@ -178,21 +150,64 @@ sub compare_bloom_check
 	my @missing = $keeps ? grep { !$seen->{$_} } keys %{$in_source} : ();
 	my $is_known = !$keeps || !(is_behind($session, $subject) || $state->{pending});
 	my $count = $is_known ? sum0 map { $_ == $BLOCK ? $BLOCK_SIZE : 1 } @missing : '[0-9]+';
-	my $answer = ask($session, "SELECT bloom_check('$name')::text", 0);
+	my $answer = ask($session, "SELECT bloom_check('$name')::text");
 
 	die "bloom_check of $name gives $answer, and should give ($count,0)\n" if $answer !~ /^[(]$count,0[)]$/;
 	return $TALLY{'calls of bloom_check'}++;
 }
 
-sub check_filter
+# Returns the keys that the filter has, and those that the source has.
+sub compare_keys
 {
-	my ($session, $subject, $filter, $may_lag) = @_;
-	my $name = $filter->{name};
-	my $allowed = allowed_refusals($session, $subject, $name);
+	my ($probe, $answer) = @_;
+	my ($session, $subject, $name) = (@{$probe}{qw(session subject)}, $probe->{filter}{name});
+	my ($seen_keys, $seen_of_block, $source_keys, $row_count) = split /[|]/, $answer;
+	my @source_keys = split /,/, $source_keys;
+	my %seen = map { $_ => 1 } split(/,/, $seen_keys), $seen_of_block ? $BLOCK : ();
+	my %in_source = map { $_ => 1 } @source_keys;
+	my ($state, $latest, $is_behind) = map { scalar $_->($session, $subject) } \&visible, \&latest, \&is_behind;
+	my $probed = probed_of_block($subject);
 
-	$allowed->{'42P01'} = 1 if $may_lag;
-	my $block_size = $subject->{is_large} ? $BLOCK_SIZE : $BLOCK_SAMPLE;
-	my $answer = probe($session, $subject, $filter, $block_size, scalar %{$allowed}, $may_lag);
+	die "$name has $seen_of_block of the block's $probed keys\n" if $seen_of_block % $probed;
+	compare_source($state, \@source_keys, $row_count) unless $is_behind || $probe->{may_lag};
+
+	# A source that has been rewritten may lack rows, while its filter has the snapshot's keys.
+	# A filter that no longer counts may have kept them too.
+	if ($state->{rewrites} != $latest->{rewrites} || $state->{filters}{$name}{mode} ne $latest->{filters}{$name}{mode})
+	{
+		my %in_snapshot = map { $_ => 1 } keys_of(values %{ $state->{rows} });
+
+		# pg_repack copies rows that the snapshot has seen deleted, and deletes them only later.
+		delete @in_source{ grep { !$in_snapshot{$_} } keys %in_source } if $state->{repacks} != $latest->{repacks};
+		$in_source{$_} = 1 for grep { $seen{$_} } keys %in_snapshot;
+	}
+	compare_filter($state, $latest, $name, \%seen, \%in_source, $probe->{may_lag});
+	$TALLY{'answers with the block'}++ if $seen_of_block;
+	$TALLY{'answers under old snapshots'}++ if $is_behind;
+	$TALLY{'answers in blocks'}++ if $session->{block};
+	$TALLY{'answers during a pending detach'}++ if $latest->{pending};
+	$TALLY{answers}++;
+	return (\%seen, \%in_source);
+}
+
+# A source that has been rewritten may lack rows for older snapshots.
+sub compare_ids
+{
+	my ($probe, $answer) = @_;
+	my ($session, $subject) = @{$probe}{qw(session subject)};
+
+	die "$probe->{filter}{name} is wrong about the $answer\n"
+	  if $answer ne 'ids ' && visible($session, $subject)->{rewrites} == latest($session, $subject)->{rewrites};
+	$TALLY{'answers of a unique filter'}++;
+	return ({}, {});
+}
+
+sub judge
+{
+	my ($probe) = @_;
+	my ($session, $subject, $allowed, $name) = (@{$probe}{qw(session subject allowed)}, $probe->{filter}{name});
+	my $answer = answer_of($session);
+	my $calls_check = chance(0.02);
 
 	if (my ($state) = $answer =~ /^ERROR (\w+)/)
 	{
@@ -200,83 +215,70 @@ sub check_filter
 		return $TALLY{"refusals with $state"}++;
 	}
 	die "$name answers although it is stale\n" if must_refuse($session, $subject, $name);
+	die "$name answers a snapshot from before it was rewritten\n" if is_lost_to_snapshot($session, $subject, $name);
+	my @keys = ($probe->{filter}{is_unique} ? \&compare_ids : \&compare_keys)->($probe, $answer);
 
-	my ($seen_keys, $seen_of_block, $source_keys, $row_count) = split /[|]/, $answer;
-	my %seen = map { $_ => 1 } split(/,/, $seen_keys), $seen_of_block ? $BLOCK : ();
-	my %in_source = map { $_ => 1 } split /,/, $source_keys;
-	my ($state, $is_behind) = (visible($session, $subject), is_behind($session, $subject));
-
-	die "$name has $seen_of_block of the block's $block_size keys\n" if $seen_of_block % $block_size;
-	compare_source($state, [ split /,/, $source_keys ], $row_count) unless $is_behind || $may_lag;
-
-	# A source that ALTER TABLE has rewritten looks empty, while its filter has the snapshot's keys.
-	# A filter that no longer counts may have kept them too.
-	my $latest = latest($session, $subject);
-
-	if ($state->{rewrites} != $latest->{rewrites} || $state->{filters}{$name}{mode} ne $latest->{filters}{$name}{mode})
-	{
-		$in_source{$_} = 1 for grep { $seen{$_} } keys_of(values %{ $state->{rows} });
-	}
-	compare_filter($state, $latest, $name, \%seen, \%in_source, $may_lag);
-	compare_bloom_check($session, $subject, $name, \%seen, \%in_source)
-	  if chance(0.02) && !%{$allowed} && !$may_lag;
-	$TALLY{'answers with the block'}++ if $seen_of_block;
-	$TALLY{'answers under old snapshots'}++ if $is_behind;
-	return $TALLY{answers}++;
+	compare_bloom_check($session, $subject, $name, @keys) if $calls_check && !%{$allowed};
+	return;
 }
 
-# The unique filter must name just the partition of each recent id, and lead to its row.
-sub check_unique
+# The sessions probe a filter side by side.  A unique filter that stands alone knows no partitions.
+sub check_filter
 {
-	my ($session, $subject) = @_;
-	my ($name, $filter, $last) = ($subject->{name}, $subject->{unique}, serial());
-	my $may_fail =
-	  is_behind($session, $subject) || allowed_refusals($session, $subject, $subject->{filters}[0]{name})->{40001};
-	my $answer = ask(
-		$session,
-		"SELECT concat('ids ', array_agg(id)) FROM (SELECT id, tableoid, part FROM $name WHERE place = 0) AS r "
-		  . "FULL JOIN generate_series($last - 40, $last) AS id USING (id) "
-		  . "WHERE (SELECT bloom_partitions('$filter', bloom_key(id, 0))) IS DISTINCT FROM tableoid "
-		  . "OR (SELECT part FROM bloom_find(NULL::$name, '$filter', bloom_key(id, 0))) IS DISTINCT FROM part",
-		$may_fail
-	);
+	my ($subject, $filter, $may_lag, @sessions) = @_;
+	my @probes;
 
-	return if $may_fail && $answer =~ /^ERROR 40001/;
+	@sessions = grep { is_unique(visible($_, $subject)) && is_unique(latest($_, $subject)) } @sessions
+	  if $filter->{is_unique};
+	for my $session (@sessions)
+	{
+		my $allowed = allowed_refusals($session, $subject, $filter->{name});
 
-	# A source that ALTER TABLE has rewritten looks empty to older snapshots.
-	return if visible($session, $subject)->{rewrites} != latest($session, $subject)->{rewrites};
-	die "$filter is wrong about the $answer\n" if $answer ne 'ids ';
-	return $TALLY{'answers of a unique filter'}++;
+		$allowed->{'42P01'} = 1 if $may_lag;
+		push @probes,
+		  { session => $session, subject => $subject, filter => $filter, allowed => $allowed, may_lag => $may_lag };
+	}
+	for my $action (\&start_probe, \&judge)
+	{
+		for my $probe (@probes)
+		{
+			eval { $action->($probe); 1 } or die "$filter->{name} in $probe->{session}{name}: $@";
+		}
+	}
+	return;
 }
 
 # A transaction that has all its locks may go on scanning the old partitions until it takes another
 # lock, and may take a name for that of a dropped filter.  The filter may be ahead of such a scan, but
 # must not lack its keys.
-sub check_subject
+sub catch_up_with_catalog
 {
 	my ($session, $subject) = @_;
-	my $transaction = $session->{transaction};
-	my $reshapes = $transaction && latest($session, $subject)->{reshapes};
+	my $transaction = $session->{transaction} or return;
+	my $reshapes = latest($session, $subject)->{reshapes};
 
-	if ($transaction && $reshapes != $transaction->{reshapes}{ $subject->{name} })
-	{
-		$transaction->{reshapes}{ $subject->{name} } = $reshapes;
-		check_filter($session, $subject, $_, 1) for @{ $subject->{filters} };
-		run($session, q{SELECT try('TABLE heartbeat', false)}, is_quiet => 1);
-	}
-	check_filter($session, $subject, $_, 0) for @{ $subject->{filters} };
-	check_unique($session, $subject) if $subject->{unique};
-	return;
+	return if $reshapes == $transaction->{reshapes}{ $subject->{name} };
+	$transaction->{reshapes}{ $subject->{name} } = $reshapes;
+	check_filter($subject, $_, 1, $session) for @{ $subject->{filters} };
+	return run($session, q{SELECT try('TABLE heartbeat', false)}, is_quiet => 1);
+}
+
+sub is_locked_out
+{
+	my ($session, $subject) = @_;
+	return any { $_->{lock} eq 'exclusive' || $_->{lock} eq 'truncate' } foreign_entries($session, $subject);
 }
 
 sub check_in
 {
-	my ($session, @subjects) = @_;
+	my ($sessions, @subjects) = @_;
 
 	for my $subject (@subjects)
 	{
-		next if any { $_->{lock} eq 'exclusive' || $_->{lock} eq 'truncate' } foreign_entries($session, $subject);
-		eval { check_subject($session, $subject); 1 } or die "$subject->{name} in $session->{name}: $@";
+		my @sessions = grep { !is_locked_out($_, $subject) } @{$sessions};
+
+		catch_up_with_catalog($_, $subject) for @sessions;
+		check_filter($subject, $_, 0, @sessions) for filters_of($subject);
 	}
 	return;
 }
@@ -288,8 +290,18 @@ sub check
 
 	@subjects = pick(@SUBJECTS) unless @subjects;
 	log_line('-- check ' . join q{ }, map { $_->{name} } @subjects);
-	check_in($_, @subjects) for @SESSIONS;
+	check_in(\@SESSIONS, @subjects);
 	return @subjects;
+}
+
+# Filters that have just become stale for this reason must refuse, but later commands may read the
+# source or empty it.
+sub check_and_doubt
+{
+	my ($session, $subject, $reason) = @_;
+
+	check();
+	return record($session, $subject, 'exclusive', sub { make_stale($_[0], $reason, 'may') });
 }
 
 1;

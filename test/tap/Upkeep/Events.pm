@@ -1,4 +1,4 @@
-# The rare steps: large batches, crashes, restores, logical replication and pg_upgrade.
+# The rare steps: crashes, restores, logical replication and pg_upgrade.
 package Upkeep::Events;
 
 use strict;
@@ -7,25 +7,27 @@ use BloomTest qw(start_node sql copy_database);
 use Exporter 'import';
 use File::Path qw(remove_tree);
 use IPC::Run;
-use List::Util qw(any);
+use List::Util qw(any first);
 use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
 use Time::HiRes qw(sleep);
 use Upkeep::Check qw(check check_in);
 use Upkeep::Connection;
-use Upkeep::Keys qw(forget_keys);
+use Upkeep::Detach qw(finish_detach);
+use Upkeep::Log qw(log_line);
 use Upkeep::Model qw(
-  $BLOCK pick chance serial sorted_values live_rows keys_of tracked_filters feed doubt_keys make_stale doubt_staleness);
-use Upkeep::Partitions qw(finish_detach);
-use Upkeep::Rows qw(write_rows);
-use Upkeep::Schema qw(@SUBJECTS setup_sql ids_sql);
+  pick serial sorted_values live_rows keys_of tracked_filters has_unlogged_table feed doubt_keys make_stale
+  doubt_staleness);
+use Upkeep::Schema qw(@SUBJECTS setup_sql);
 use Upkeep::Sessions qw(
-  @SESSIONS $NODE $DATABASE $CONTROL log_line connect_all disconnect_all set_states change_everywhere touch latest
-  run perform prepare prepared_transactions finish_all lose_transactions);
-use Upkeep::Steps qw(ordinary_step play_next);
-use Upkeep::Tracking qw(repair_unique mend rebuild truncate_filter);
+  $NODE $DATABASE $CONTROL connect_all disconnect_all run perform prepare finish_all lose_transactions);
+use Upkeep::Steps qw(ordinary_step steps_on play_next play_now);
+use Upkeep::Tracking qw(mend rebuild);
+use Upkeep::Transactions qw(may_prepare);
+use Upkeep::Unlogged qw(make_logged unlogged_losses lose_unlogged);
+use Upkeep::Views qw(@SESSIONS @PREPARED %STATES change_everywhere touch latest);
 
-our @EXPORT_OK = qw(start_server rare_events large_batch crash vacuum_all);
+our @EXPORT_OK = qw(start_server rare_events frequent_events crash vacuum_all wait_until);
 
 # Autovacuum would take locks at times that no seed decides.
 my @SETTINGS = (
@@ -64,7 +66,8 @@ sub start_server
 	sql($NODE, 'CREATE ROLE alice; CREATE ROLE bob');
 	connect_all($NODE, new_database());
 	run($MAIN, $statements);
-	return set_states($states);
+	%STATES = %{$states};
+	return;
 }
 
 sub vacuum_all
@@ -82,65 +85,66 @@ sub settle
 	return;
 }
 
-sub remove_block
+# Prepared transactions survive, and the others are lost.
+sub crash
+{
+	my $session = pick(@SESSIONS);
+	my @fleeting = grep { $_->{fleeting} } @SUBJECTS;
+
+	prepare($session) if may_prepare($session) && @PREPARED < 3;
+	my @losses = map { unlogged_losses($MAIN, $_) } @fleeting;
+
+	log_line('-- crash');
+	$NODE->stop('immediate');
+	lose_transactions(@SESSIONS);
+	$NODE->start;
+	connect_all($NODE, $DATABASE);
+	lose_unlogged($MAIN, $_, shift @losses) for @fleeting;
+	touch($_) for @SUBJECTS;
+	return;
+}
+
+# Some steps go to tables that have just become unlogged, and then the server crashes.
+sub crash_unlogged
+{
+	for my $subject (grep { $_->{fleeting} } @SUBJECTS)
+	{
+		finish_all($subject);
+		finish_detach($MAIN, $subject);
+		mend($MAIN, $subject);
+		play_now('SET LOGGED or UNLOGGED on ' . ($subject->{partitioned} ? 'a partition' : 'the source'),
+			[$MAIN], $subject)
+		  until has_unlogged_table(latest($MAIN, $subject));
+		steps_on($subject, 15);
+	}
+	crash();
+	check();
+	steps_on($_, 10) for grep { $_->{fleeting} } @SUBJECTS;
+	return;
+}
+
+# Steps stay with one subject while its DETACH is pending.
+sub pending_detach
 {
 	my ($subject) = @_;
 
 	finish_all($subject);
 	finish_detach($MAIN, $subject);
 	mend($MAIN, $subject);
-	for my $row (grep { $_->{key} == $BLOCK } sorted_values(latest($MAIN, $subject)->{rows}))
-	{
-		write_rows($MAIN, $subject, "DELETE FROM $row->{table} WHERE " . ids_sql($row), [$row], []);
-	}
-	for my $filter (@{ $subject->{filters} })
-	{
-		next if latest($MAIN, $subject)->{filters}{ $filter->{name} }{mode} eq 'counts';
-		if (!$filter->{p}) { forget_keys($MAIN, $subject, $filter, $BLOCK) }
-		elsif ($subject->{alone}) { truncate_filter($MAIN, $subject) }
-		else { rebuild($MAIN, $subject, $filter) }
-	}
-	return;
-}
-
-# For some steps, one subject may get the block, and all of the block's keys are probed.
-sub large_batch
-{
-	my ($subject) = @_;
-
-	local $subject->{is_large} = 1;
-	play_next($subject->{alone} ? pick(qw(bloom_remember bloom_load)) : pick('INSERT', 'COPY', 'INSERT of new keys'));
-	for (1 .. 8)
-	{
-		ordinary_step(subject => $subject);
-		check();
-	}
-	crash() if chance(0.1);
-	remove_block($subject);
+	play_now($_, [$MAIN], $subject) for 'CREATE TABLE PARTITION OF', ('INSERT') x 3;
+	play_now('DETACH CONCURRENTLY, interrupted', [$MAIN], $subject) or return;
 	check();
-	finish_all();
-	run(
-		$MAIN,
-		'VACUUM ' . join ', ',
-		map { $_->{name} } @{ $subject->{filters} },
-		grep { $_->{leaf} } sorted_values(latest($MAIN, $subject)->{tables})
+	play_next(
+		'INSERT into a detached table',
+		'bloom_rebuild',
+		'bloom_repair',
+		'new triggers during a DETACH',
+		'INSERT of an id that is leaving',
+		'INSERT of an id twice into a leaving table'
 	);
-	return;
-}
-
-# Prepared transactions survive, and the others are lost.
-sub crash
-{
-	my $session = pick(@SESSIONS);
-
-	prepare($session) if $session->{transaction} && prepared_transactions() < 3;
-	log_line('-- crash');
-	$NODE->stop('immediate');
-	lose_transactions(@SESSIONS);
-	$NODE->start;
-	connect_all($NODE, $DATABASE);
-	touch($_) for @SUBJECTS;
-	return;
+	steps_on($subject, 20, skips => sub { $_[0]{name} eq 'DETACH FINALIZE' });
+	play_next('DROP TRIGGER');
+	return steps_on($subject, 10);
 }
 
 sub dump_into
@@ -194,12 +198,15 @@ sub restore
 		$state->{rows} = {} if $is_empty;
 		doubt_keys($_) for $is_data_only ? tracked_filters($state) : ();
 		@{$_}{qw(sure unsure blank)} = ({}, {}, 1) for $is_empty ? values %{ $state->{filters} } : ();
-		feed($state, 'sure', keys_of(live_rows($state)));
+		feed($state, $state, 'sure', keys_of(live_rows($state)));
 		doubt_staleness($state);
 	};
 
 	settle(@SOURCES);
 	drop_parents() if $is_data_only;
+
+	# A stale unique filter would refuse the rows that are restored into its finished table.
+	mend($MAIN, $_) for $is_data_only ? grep { $_->{unique} } @SOURCES : ();
 	my $database = new_database();
 
 	dump_into($database, $_) for @dumps;
@@ -221,7 +228,7 @@ sub wait_until
 	return;
 }
 
-sub catch_up
+sub wait_for_subscriber
 {
 	my ($subscriber) = @_;
 	my $beat = serial();
@@ -232,12 +239,14 @@ sub catch_up
 
 # A new database subscribes to all tables, is checked with the other sessions for some steps, and
 # then takes over.  Its tracked filters start with the keys of the rows, so the publisher's do too.
+# Unlogged tables are not replicated.
 sub replicate
 {
 	settle(@SOURCES);
 	for my $subject (@SOURCES)
 	{
 		mend($MAIN, $subject);
+		make_logged($MAIN, $subject);
 		rebuild($MAIN, $subject, $_) for @{ $subject->{filters} };
 	}
 	my $database = new_database();
@@ -251,17 +260,17 @@ sub replicate
 	run($subscriber,
 		"CREATE SUBSCRIPTION everything CONNECTION '$publisher' PUBLICATION everything WITH (create_slot = false)");
 	wait_until($subscriber->{connection}, q{bool_and(srsubstate = 'r') FROM pg_subscription_rel});
-	check_in($subscriber, @SUBJECTS);
+	check_in([$subscriber], @SUBJECTS);
 	for (1 .. 150)
 	{
-		ordinary_step(is_published => 1);
+		ordinary_step(skips => sub { ($_[0]{local} || $_[0]{ddl}) && !$_[0]{replicated} });
 		my @subjects = check();
 
-		catch_up($subscriber);
-		check_in($subscriber, @subjects);
+		wait_for_subscriber($subscriber);
+		check_in([$subscriber], @subjects);
 	}
 	finish_all();
-	catch_up($subscriber);
+	wait_for_subscriber($subscriber);
 	run($subscriber, 'DROP SUBSCRIPTION everything');
 	$subscriber->{connection}->disconnect;
 	move_to($database);
@@ -302,13 +311,25 @@ sub upgrade
 	$new->start;
 	connect_all($new, $DATABASE);
 
-	repair_unique($MAIN, $_) for grep { $_->{unique} } @SUBJECTS;
-
 	# Filters must refuse at first, but later commands may read their sources or empty them.
 	change_everywhere($_, sub { make_stale($_[0], 'upgraded', live_rows($_[0]) ? 'must' : 'may') }) for @SUBJECTS;
 	check();
+	play_now('INSERT', [$MAIN], $_) for grep { $_->{unique} } @SUBJECTS;
 	change_everywhere($_, sub { make_stale($_[0], 'upgraded', 'may') }) for @SOURCES;
 	return;
+}
+
+sub frequent_events
+{
+	my @detachable = grep { $_->{partitioned} && !$_->{default} && !$_->{children} } @SUBJECTS;
+	my $unique = first { $_->{unique} } @detachable;
+
+	return (
+		[ crash => \&crash ],
+		[ 'crash with unlogged tables' => \&crash_unlogged ],
+		[ 'pending detach' => sub { pending_detach(pick(@detachable)) } ],
+		[ 'pending detach with a unique filter' => sub { pending_detach($unique) } ]
+	);
 }
 
 sub rare_events

@@ -6,10 +6,13 @@ use warnings;
 use Exporter 'import';
 use List::Util qw(any uniq);
 use Upkeep::Check qw(allowed_refusals must_refuse);
-use Upkeep::Model qw($KEYS $BLOCK $BLOCK_SIZE pick some chance serial keys_of has_key add_keys key_remover);
-use Upkeep::Rows qw(live_leaves new_rows free_rows record_rows);
+use Upkeep::Log qw(%TALLY);
+use Upkeep::Model qw(
+  $KEYS $BLOCK $BLOCK_SIZE pick some chance serial live_leaves keys_of is_stale has_key add_keys key_remover);
+use Upkeep::Rows qw(new_rows free_rows record_rows refusal_of_rows);
 use Upkeep::Schema qw($STRIDE $COLUMNS rows_sql copy_data ids_sql);
-use Upkeep::Sessions qw(%TALLY latest visible is_behind entries_of foreign_entries attempt run_unless_behind record);
+use Upkeep::Sessions qw(attempt roll_back_failure run_unless_behind);
+use Upkeep::Views qw(latest visible is_behind entries_of foreign_entries record);
 
 our @EXPORT_OK = qw(key_operations forget_keys);
 
@@ -30,16 +33,20 @@ sub some_keys
 	return map { @contested && chance(0.2) ? pick(@contested) : 1 + int rand $KEYS } 1 .. pick(1, 2, 4, 12);
 }
 
-sub block_if_large { my ($subject) = @_; return $subject->{is_large} && chance(0.8) ? $BLOCK : () }
+sub block_if_large
+{
+	my ($subject) = @_;
+	return $subject->{is_flooded} || ($subject->{is_large} && chance(0.8)) ? $BLOCK : ();
+}
 
 # A query for the model's keys for which a function says true, each with the number of times.
 sub call_sql
 {
-	my ($function, $filter, @keys) = @_;
+	my ($function, $is_condition, $filter, @keys) = @_;
 	my $rows = '(' . rows_sql(key_rows(@keys)) . ') AS s';
 
 	return "SELECT n / $STRIDE, count(*) FROM $rows WHERE $function('$filter->{name}', $filter->{key}) GROUP BY 1"
-	  if chance(0.5);
+	  if $is_condition;
 	return "SELECT n / $STRIDE, count(*) FROM (SELECT unnest(array_agg(n)) AS n, unnest(${function}_each("
 	  . "'$filter->{name}', array_agg($filter->{key}))) AS answer FROM $rows) AS answers WHERE answer GROUP BY 1";
 }
@@ -57,18 +64,34 @@ sub changed_keys
 }
 
 # Like has_key.  A snapshot loses the rows of a partition that has left, unless its DETACH is pending.
-# It also loses the keys of a filter that has been truncated.
 sub has_key_in_snapshot
 {
 	my ($session, $subject, $name) = @_;
 	my $visible = visible($session, $subject);
-
-	return sub { undef }
-	  if $visible->{filters}{$name}{truncates} != latest($session, $subject)->{filters}{$name}{truncates};
 	my ($then, $now) = map { has_key({ %{$visible}, tables => $_->{tables} }, $name) } $visible,
 	  latest($session, $subject);
 
 	return sub { my ($key) = @_; return ($then->($key) // 2) == ($now->($key) // 2) ? $then->($key) : undef };
+}
+
+# The keys that the session's block has claimed in a tracked filter outside a condition, each with 1, or
+# with undef if a later statement may have ended the claim.  Once a row has the key, only the rows decide.
+sub claims_in_block
+{
+	my ($session, $subject, $name) = @_;
+	my $block = $session->{block} or return {};
+	my %claims;
+
+	for my $entry (entries_of($session->{transaction}, $subject))
+	{
+		my $is_plain = $entry->{lock} eq 'write' || $entry->{lock} eq 'claim';
+		my @doubted = $is_plain ? @{ $entry->{removes} // [] } : keys %claims;
+
+		$claims{$_} = undef for grep { exists $claims{$_} } @doubted, @{ $entry->{adds} // [] };
+		delete @claims{ @{ $entry->{adds} // [] } } unless latest($session, $subject)->{pending};
+		$claims{$_} = 1 for ($entry->{lasts} // 0) == $block ? @{ $entry->{holds}{$name} // [] } : ();
+	}
+	return \%claims;
 }
 
 # Runs a statement that claims keys.  Returns its result, with a function "had" that says whether the
@@ -80,7 +103,7 @@ sub claim
 	my ($session, $subject, $name, $statement, %options) = @_;
 	my $before = has_key(latest($session, $subject), $name);
 	my $was_allowed = allowed_refusals($session, $subject, $name);
-	my $result = attempt($session, $statement, subject => $subject, lock => 'claim', %options);
+	my $result = attempt($session, $statement, subject => $subject, filter => $name, lock => 'claim', %options);
 	my $after = has_key(latest($session, $subject), $name);
 	my $in_snapshot = has_key_in_snapshot($session, $subject, $name);
 	my %was_held = map { $_ => 1 } map { @{ $_->{holds}{$name} // [] } }
@@ -96,7 +119,9 @@ sub claim
 	if (!$result->{state})
 	{
 		die "$name takes a claim although it is stale\n" if must_refuse($session, $subject, $name);
-		return { %{$result}, had => $had };
+		my $claims = $options{forgets} ? {} : claims_in_block($session, $subject, $name);
+
+		return { %{$result}, had => sub { exists $claims->{ $_[0] } ? $had->(@_) || $claims->{ $_[0] } : $had->(@_) } };
 	}
 	my %allowed = (%{$was_allowed}, %{ allowed_refusals($session, $subject, $name) });
 	my @changed = changed_keys($session, $subject, $name, $options{forgets} ? qw(forgets sure unsure) : 'forgets');
@@ -112,10 +137,11 @@ sub claim
 	$allowed{40001} = 1
 	  if $options{forgets}
 	  && uniq(map { $_->{filters}{$name}{recounts} } latest($session, $subject), visible($session, $subject)) > 1;
+	$allowed{55000} = 1 if refusal_of_rows($session, $subject, @{ $options{stores} // [] });
 	$allowed{55000} = 1 if $options{refuses_present} && any { $had->($_) // 1 } @{ $options{keys} };
 	die "$session->{name} fails: $result->{message}\n" unless $allowed{ $result->{state} };
 	$TALLY{"refusals with $result->{state}"}++;
-	$result->{undo}->() if $result->{undo};
+	roll_back_failure($session);
 	return;
 }
 
@@ -144,13 +170,19 @@ sub remember
 	my ($session, $subject) = @_;
 	my $filter = pick(@{ $subject->{filters} });
 	my ($name, @keys) = ($filter->{name}, some_keys($session, $subject), block_if_large($subject));
-	my $result = claim($session, $subject, $name, call_sql('bloom_remember', $filter, @keys), keys => \@keys)
-	  or return 1;
+	my $is_condition = chance(0.5);
+	my $statement = call_sql('bloom_remember', $is_condition, $filter, @keys);
+	my $result = claim($session, $subject, $name, $statement, keys => \@keys) or return 1;
 	my @new = verify($session, $subject, $name, $result, 0, @keys);
 	my $stands_alone = latest($session, $subject)->{filters}{$name}{mode} eq 'alone';
 	my $change = sub { add_keys($_[0]{filters}{$name}, 'sure', @new) if $stands_alone };
 
-	return record($session, $subject, 'claim', $change, claims => \@keys, holds => { $name => \@new });
+	return record(
+		$session, $subject, 'claim', $change,
+		claims => \@keys,
+		holds => { $name => \@new },
+		lasts => $is_condition || $stands_alone ? undef : $session->{block}
+	);
 }
 
 # The job of the README, as an INSERT or a COPY.  With $conflicts, one row has a new key but is
@@ -184,12 +216,15 @@ sub insert_if_new
 	  . (@skipped ? ' ON CONFLICT DO NOTHING' : q{});
 	my $stored = "SELECT n / $STRIDE, count(*), min(id) FROM $source WHERE " . ids_sql(@rows) . ' GROUP BY 1';
 	my @data = $form eq 'copy' ? (data => copy_data(@rows)) : ();
-	my $result = claim($session, $subject, $name, "$statement; $stored", keys => \@keys, @data) or return 1;
+	my $result = claim($session, $subject, $name, "$statement; $stored", keys => \@keys, stores => \@rows, @data)
+	  or return 1;
 	my @new = verify($session, $subject, $name, $result, 0, keys_of(@rows));
 	my %is_stored = map { $_->[2] => 1 } @{ $result->{rows} };
 
+	@rows = grep { $is_stored{ $_->{id} } } @rows;
+	die "a stale unique filter takes new keys\n" if refusal_of_rows($session, $subject, @rows) eq 'must';
 	return record_rows(
-		$session, $subject, [], [ grep { $is_stored{ $_->{id} } } @rows ],
+		$session, $subject, [], \@rows,
 		rows => [ map { $_->{id} } @skipped ],
 		claims => \@keys,
 		holds => { $name => \@new }
@@ -204,7 +239,7 @@ sub forget_keys
 	my $mode = latest($session, $subject)->{filters}{$name}{mode};
 	my $lock = $mode eq 'alone' ? 'claim' : 'repair';
 	my $result = claim(
-		$session, $subject, $name, call_sql('bloom_forget', $filter, @keys),
+		$session, $subject, $name, call_sql('bloom_forget', chance(0.5), $filter, @keys),
 		keys => \@keys,
 		lock => $lock,
 		forgets => 1,
@@ -243,19 +278,24 @@ sub forget
 	return forget_keys($session, $subject, $filter, @present, some_keys($session, $subject), block_if_large($subject));
 }
 
-# Writing the segments of a filter that stands alone may fail if it has changed since the snapshot.
+# Writing the segments of a filter may fail if it has changed since the snapshot.
 sub rewrite
 {
 	my ($session, $subject, $call, $change) = @_;
 
 	run_unless_behind($session, "SELECT $call", subject => $subject, lock => 'load') or return 1;
+	die "$call does not wait for a writer of the source\n" if any { $_->{feeds} } foreign_entries($session, $subject);
 	return record($session, $subject, 'load', $change, rereads => 1);
 }
 
 sub load
 {
 	my ($session, $subject) = @_;
-	my $filter = $subject->{filters}[0];
+	my $state = latest($session, $subject);
+	my $mode = $subject->{alone} ? 'alone' : 'keeps';
+
+	return if is_stale($state);
+	my $filter = pick(grep { $state->{filters}{ $_->{name} }{mode} eq $mode } @{ $subject->{filters} }) or return;
 	my @keys = (some_keys($session, $subject), block_if_large($subject));
 	my $query = "SELECT $filter->{key} FROM (" . rows_sql(key_rows(@keys)) . ') AS s';
 
@@ -269,7 +309,11 @@ sub load
 sub rebuild_alone
 {
 	my ($session, $subject) = @_;
-	return rewrite($session, $subject, "bloom_rebuild('$subject->{name}')", sub { });
+	return rewrite(
+		$session, $subject,
+		"bloom_rebuild('$subject->{name}')",
+		sub { $_[0]{filters}{ $subject->{name} }{recounts}++ }
+	);
 }
 
 sub key_operations
@@ -284,6 +328,7 @@ sub key_operations
 		[ 'bloom_forget of kept keys', 10, 'source', sub { forget(@_, 0) }, 'local' ],
 		[ 'bloom_forget of counted keys', 4, 'source', sub { forget(@_, 1) }, 'local' ],
 		[ 'bloom_load', 3, 'alone', \&load ],
+		[ 'bloom_load of kept keys', 4, 'source', \&load, 'local' ],
 		[ 'bloom_rebuild alone', 2, 'alone', \&rebuild_alone, 'local' ]
 	);
 }

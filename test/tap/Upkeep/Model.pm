@@ -6,20 +6,24 @@
 # A subject's state has:
 #   rows      by id, each with its key, its table and the value "part" that leads there
 #   tables    by name, each with its bounds, the "home" that it can be a partition of, and
-#             whether it is "attached" there and is a "leaf"
+#             whether it is "attached" there, is a "leaf" and is "unlogged"
 #   pending   the table, if any, whose DETACH CONCURRENTLY was interrupted
 #   barriers  the number of commands so far after which older snapshots may get 40001
 #   reshapes  the number of changes to the catalog that a transaction may notice late
-#   rewrites  the number of commands that made the source look empty to older snapshots
+#   rewrites  the number of commands that hid rows of the source from older snapshots
+#   repacks   the number of those that were pg_repack
 #   filters   by name, each with:
 #     mode       "counts", "keeps" (keep_deleted) or "alone"
 #     sure       the keys that it must have, unless it counts, each with the time of its commit
 #     unsure     the keys that it may have, because they came while it was stale
 #     forgotten  the keys that it may lack although a row has them
 #     stale      reasons, each saying that it "must" or "may" refuse
-#     truncates  the number of times that it alone was truncated, or was replaced
-#     recounts   the number of times that it has read its source
+#     muted      the tables on which its insert trigger may not fire
+#     rewrites   the number of times that it alone was truncated, rewritten or taken over
+#     generation the number of times that it was dropped and made anew
+#     recounts   the number of times that it was rebuilt or has read its source
 #     forgets    by key, the number of times that it was forgotten
+#     is_unique  set if it was made by bloom_unique, whose keys are not the model's but the ids of rows
 #     blank      set while the table may have no metadata, so that writers wait for the first one
 #
 # A change to the model is a function that alters a state.  Rows and tables are replaced and
@@ -32,8 +36,9 @@ use Exporter 'import';
 use List::Util qw(min shuffle);
 
 our @EXPORT_OK = qw(
-  $KEYS $BLOCK $BLOCK_SIZE pick some chance serial sorted_values new_filter changed committed
-  is_live is_leaving live_tables live_rows keys_of tracked_filters is_stale has_key
+  $KEYS $BLOCK $BLOCK_SIZE pick some chance serial last_serial sorted_values new_filter changed committed
+  is_live is_leaving live_tables live_leaves live_rows subtree rows_in remove_rows keys_of
+  tracked_filters is_stale is_settled is_unique has_unlogged_table has_key
   add_keys feed key_remover doubt_keys make_stale doubt_staleness catch_up renew_rows);
 
 our $KEYS = 96;
@@ -50,13 +55,21 @@ sub chance { my ($probability) = @_; return rand() < $probability }
 
 sub serial { return ++$serial }
 
+sub last_serial { return $serial }
+
 # The order of a hash differs between runs, so every random choice is made from a sorted list.
 sub sorted_values { my ($hash) = @_; return @{$hash}{ sort keys %{$hash} } }
 
 sub new_filter
 {
-	my ($mode) = @_;
-	return { mode => $mode, truncates => 0, recounts => 0, map { $_ => {} } qw(sure unsure forgotten forgets stale) };
+	my ($filter) = @_;
+
+	return {
+		%{$filter}{qw(mode is_unique)},
+		blank => $filter->{mode} eq 'alone',
+		(map { $_ => 0 } qw(rewrites generation recounts)),
+		map { $_ => {} } qw(sure unsure forgotten forgets stale muted)
+	};
 }
 
 sub copy_of
@@ -129,6 +142,38 @@ sub live_rows
 	return grep { $is_live{ $_->{table} } } sorted_values($state->{rows});
 }
 
+sub live_leaves
+{
+	my ($state) = @_;
+	return grep { $_->{leaf} } live_tables($state);
+}
+
+# The names of a table and of those below it.  Unless $all is set, only attached ones count.
+sub subtree
+{
+	my ($state, $name, $all) = @_;
+
+	return ($name,
+		map { subtree($state, $_->{name}, $all) }
+		grep { ($_->{home} // q{}) eq $name && ($all || $_->{attached}) } sorted_values($state->{tables}));
+}
+
+sub rows_in
+{
+	my ($state, @names) = @_;
+	my %is_named = map { $_ => 1 } @names;
+
+	return grep { $is_named{ $_->{table} } } sorted_values($state->{rows});
+}
+
+sub remove_rows
+{
+	my ($state, @names) = @_;
+
+	delete @{ $state->{rows} }{ map { $_->{id} } rows_in($state, @names) };
+	return;
+}
+
 sub keys_of
 {
 	my @rows = @_;
@@ -145,6 +190,25 @@ sub is_stale
 {
 	my ($state, $reason) = @_;
 	return scalar grep { $reason ? $_->{stale}{$reason} : %{ $_->{stale} } } values %{ $state->{filters} };
+}
+
+# Are all filters tracked and current?
+sub is_settled
+{
+	my ($state) = @_;
+	return !is_stale($state) && tracked_filters($state) == keys %{ $state->{filters} };
+}
+
+sub has_unlogged_table
+{
+	my ($state) = @_;
+	return scalar grep { $_->{unlogged} } live_tables($state);
+}
+
+sub is_unique
+{
+	my ($state) = @_;
+	return scalar grep { $_->{is_unique} } tracked_filters($state);
 }
 
 # Returns a function that gives 1 or 0 for a key, or undef if either answer is right.
@@ -168,12 +232,18 @@ sub add_keys
 	return;
 }
 
-# Gives the keys of new rows to the tracked filters.
+# Gives the keys of new rows to the filters that were tracked in the writer's latest state, whatever
+# they are in an older snapshot.
 sub feed
 {
-	my ($state, $set, @keys) = @_;
+	my ($state, $latest, $set, @keys) = @_;
 
-	add_keys($_, %{ $_->{stale} } ? 'unsure' : $set, @keys) for tracked_filters($state);
+	for my $name (grep { $latest->{filters}{$_}{mode} ne 'alone' } keys %{ $state->{filters} })
+	{
+		my $filter = $state->{filters}{$name};
+
+		add_keys($filter, %{ $filter->{stale} } ? 'unsure' : $set, @keys) unless $filter->{is_unique};
+	}
 	return;
 }
 
@@ -233,17 +303,17 @@ sub catch_up
 
 	add_keys($filter, 'sure', @keys);
 	delete @{ $filter->{stale} }{ @{$reasons} };
-	@{$filter}{qw(forgotten blank)} = ({}, 0);
+	@{$filter}{qw(forgotten muted blank)} = ({}, {}, 0);
 	return;
 }
 
-# The rows have been written anew, so older snapshots can no longer change them.
+# The rows have been written anew, so older snapshots may not see them and can no longer change them.
 sub renew_rows
 {
 	my ($state, $version) = @_;
 
 	$_ = { %{$_}, version => $version } for values %{ $state->{rows} };
-	$state->{barriers}++;
+	$state->{rewrites}++;
 	return;
 }
 

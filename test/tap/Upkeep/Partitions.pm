@@ -1,47 +1,23 @@
-# Operations that create, attach, detach, drop and truncate tables.
+# Operations that create, attach, drop and truncate tables.
 package Upkeep::Partitions;
 
 use strict;
 use warnings;
 use Exporter 'import';
 use List::Util qw(any);
+use Upkeep::Check qw(check_and_doubt);
 use Upkeep::Model qw(
-  pick chance sorted_values is_live live_tables keys_of tracked_filters is_stale
-  feed doubt_keys make_stale doubt_staleness);
-use Upkeep::Rows qw(live_leaves new_rows insert_sql record_rows);
-use Upkeep::Schema qw($COLUMNS new_table tree_sql bounds_sql copy_data);
-use Upkeep::Sessions qw(
-  @SESSIONS log_line latest has_old_snapshot run record perform begin finish_all);
+  pick chance sorted_values is_live live_tables live_leaves subtree rows_in remove_rows keys_of tracked_filters
+  is_stale is_settled is_unique has_unlogged_table feed doubt_keys make_stale doubt_staleness);
+use Upkeep::Rows qw(new_rows insert_sql record_rows refusal_of_rows);
+use Upkeep::Schema qw($COLUMNS tree_sql unnoticed_sql new_table bounds_sql copy_data);
+use Upkeep::Sessions qw(run attempt roll_back_failure perform);
+use Upkeep::Unlogged qw(check_persistence);
+use Upkeep::Views qw(latest has_old_snapshot record);
 
-our @EXPORT_OK = qw(partition_operations finish_detach truncate_source);
+our @EXPORT_OK = qw(partition_operations removable set_attached);
 
 my $MOST_TABLES = 8;
-
-# The names of a table and of those below it.  Unless $all is set, only attached ones count.
-sub subtree
-{
-	my ($state, $name, $all) = @_;
-
-	return ($name,
-		map { subtree($state, $_->{name}, $all) }
-		grep { ($_->{home} // q{}) eq $name && ($all || $_->{attached}) } sorted_values($state->{tables}));
-}
-
-sub rows_in
-{
-	my ($state, @names) = @_;
-	my %is_named = map { $_ => 1 } @names;
-
-	return grep { $is_named{ $_->{table} } } sorted_values($state->{rows});
-}
-
-sub remove_rows
-{
-	my ($state, @names) = @_;
-
-	delete @{ $state->{rows} }{ map { $_->{id} } rows_in($state, @names) };
-	return;
-}
 
 sub set_attached
 {
@@ -99,37 +75,54 @@ sub create_outside
 	return { %{$top}, is_unused => !@rows };
 }
 
+# The SQLSTATE, if any, with which the filters may refuse a table.
+sub refusal_of_table
+{
+	my ($subject, $state, $table) = @_;
+	my @names = subtree($state, $table->{name});
+
+	return q{} unless is_live($state, $table->{home});
+	return '0A000' if (any { $state->{tables}{$_}{unlogged} } @names) && !has_unlogged_table($state);
+	return is_unique($state) && %{ $state->{filters}{ $subject->{unique}{name} }{stale} } ? '55000' : q{};
+}
+
 # Attaching locks a default partition, and the tables that foreign keys lead to.  A table that has no
 # rows now may have some for an older snapshot.
 sub attach_table
 {
 	my ($session, $subject, $table, $is_unnoticed) = @_;
-	my $is_quiet = !$subject->{default} && !$subject->{parents} && !is_stale(latest($session, $subject));
-	my $lock = $is_quiet ? 'attach' : 'exclusive';
+	my $was_stale = is_stale(latest($session, $subject));
+	my $lock = $subject->{default} || $subject->{parents} || $was_stale ? 'exclusive' : 'attach';
 	my $statement = "ALTER TABLE $table->{home} ATTACH PARTITION $table->{name} " . bounds_sql($table);
-
-	$statement = "CALL set_event_triggers('DISABLE'); $statement; CALL set_event_triggers('ENABLE ALWAYS')"
-	  if $is_unnoticed;
-	run($session, $statement, subject => $subject, lock => $lock);
+	my $result =
+	  attempt($session, $is_unnoticed ? unnoticed_sql($statement) : $statement, subject => $subject, lock => $lock);
 	my $state = latest($session, $subject);
-	my @keys = is_live($state, $table->{home}) ? keys_of(rows_in($state, subtree($state, $table->{name}))) : ();
+
+	if ($result->{state})
+	{
+		die "$session->{name} fails: $result->{message}\n"
+		  if $is_unnoticed || $result->{state} ne refusal_of_table($subject, $state, $table);
+		return roll_back_failure($session);
+	}
+	my @rows = is_live($state, $table->{home}) ? rows_in($state, subtree($state, $table->{name})) : ();
 	my $change = sub {
 		my ($changed) = @_;
 
 		set_attached($changed, { %{$table}, is_unused => 0 }, 1);
-		make_stale($changed, 'unnoticed', 'may') if $is_unnoticed;
-		feed($changed, 'sure', @keys);
+		make_stale($changed, 'unnoticed', @rows && !$was_stale ? 'must' : 'may') if $is_unnoticed;
+		feed($changed, $state, 'sure', keys_of(@rows));
 		$changed->{barriers}++ unless $table->{is_unused};
 		$changed->{reshapes}++;
 	};
 
-	return record($session, $subject, $lock, $change, rereads => 1);
+	record($session, $subject, $lock, $change, rereads => 1);
+	check_persistence($session, $subject) if $subject->{fleeting};
+	return $is_unnoticed ? check_and_doubt($session, $subject, 'unnoticed') : 1;
 }
 
 sub attach_new
 {
 	my ($session, $subject, $is_unnoticed) = @_;
-	return if $is_unnoticed && $subject->{unique};
 	my $table = create_outside($session, $subject) or return;
 
 	return attach_table($session, $subject, $table, $is_unnoticed);
@@ -144,8 +137,10 @@ sub outside_tables
 sub attach_again
 {
 	my ($session, $subject) = @_;
-	my $table = pick(outside_tables(latest($session, $subject))) or return;
+	my $state = latest($session, $subject);
+	my $table = pick(outside_tables($state)) or return;
 
+	return if $subject->{fleeting} && !is_settled($state);
 	return attach_table($session, $subject, $table);
 }
 
@@ -159,82 +154,6 @@ sub removable
 		my %goes = map { $_ => 1 } subtree($state, $_->{name});
 		$_->{home} && !$_->{default} && any { !$goes{ $_->{name} } } @leaves
 	} live_tables($state);
-}
-
-# What made the filter stale may leave with the table.
-sub detached
-{
-	my ($table) = @_;
-	return sub { set_attached($_[0], $table, 0); doubt_staleness($_[0]) };
-}
-
-# DETACH CONCURRENTLY adds a constraint for the bounds unless there is one, and the server gives it the
-# wrong column in a sub-partition with another order.  So such a table has its own for that time.
-sub set_bounds
-{
-	my ($session, $subject, $table, $is_wanted) = @_;
-	my $check = sprintf 'part IS NOT NULL AND part >= %d AND part < %d', $table->{low}, $table->{low} + $table->{width};
-	my $action = $is_wanted ? "ADD CONSTRAINT bounds CHECK ($check)" : 'DROP CONSTRAINT bounds';
-
-	return $table->{leaf}
-	  || run($session, "ALTER TABLE $table->{name} $action", subject => $subject, lock => 'exclusive');
-}
-
-sub detach
-{
-	my ($session, $subject, $option) = @_;
-	my $table = pick(removable(latest($session, $subject))) or return;
-
-	return if $option && $subject->{default} && $table->{home} eq $subject->{name};
-	set_bounds($session, $subject, $table, 1) if $option;
-	perform($session, $subject, 'exclusive', "ALTER TABLE $table->{home} DETACH PARTITION $table->{name} $option",
-		detached($table));
-	return !$option || set_bounds($session, $subject, $table, 0);
-}
-
-# The command is cancelled while it waits for a reader.  Older snapshots go on seeing the partition.
-sub interrupt_detach
-{
-	my ($session, $subject) = @_;
-	my $reader = pick(@SESSIONS[ 1 .. $#SESSIONS ]);
-
-	return if $subject->{default} || $subject->{children} || $reader == $session;
-	finish_all($subject);
-
-	# The server would not give a new trigger to a partition that is being detached.
-	return if is_stale(latest($session, $subject), 'dropped');
-	my $table = pick(removable(latest($session, $subject))) or return;
-	my $statement = "ALTER TABLE $table->{home} DETACH PARTITION $table->{name} CONCURRENTLY";
-
-	set_bounds($session, $subject, $table, 1);
-	begin($reader) unless $reader->{transaction};
-	run($reader, "LOCK ONLY $table->{home} IN ACCESS SHARE MODE");
-	run($session, 'SET lock_timeout = 1');
-	log_line("$session->{name}: $statement;");
-	$session->{connection}->send_query($statement);
-	my $state = $session->{connection}->receive->{state};
-
-	die "an interrupted DETACH gives \"$state\"\n" if $state ne '55P03' && $state ne '57014';
-	my $pending = run($session,
-		"RESET lock_timeout; SELECT FROM pg_inherits WHERE inhrelid = '$table->{name}'::regclass AND inhdetachpending");
-
-	return set_bounds($session, $subject, $table, 0) unless @{ $pending->{rows} };
-	return record($session, $subject, 'exclusive',
-		sub { detached($table)->(@_); $_[0]{pending} = $table->{name}; $_[0]{reshapes}++ });
-}
-
-sub finish_detach
-{
-	my ($session, $subject) = @_;
-	my $state = latest($session, $subject);
-	my $table = $state->{tables}{ $state->{pending} // return };
-
-	perform(
-		$session, $subject, 'exclusive',
-		"ALTER TABLE $table->{home} DETACH PARTITION $table->{name} FINALIZE",
-		sub { delete $_[0]{pending} }
-	);
-	return set_bounds($session, $subject, $table, 0);
 }
 
 # A partition that a foreign key references must be detached first.
@@ -300,7 +219,7 @@ sub truncate_partition
 }
 
 # Frozen rows are visible to every snapshot.  The server refuses them in a transaction that keeps
-# snapshots, as one does that has claimed keys, even if it has rolled those back.
+# a snapshot, as a block does.
 sub copy_freeze
 {
 	my ($session, $subject) = @_;
@@ -309,8 +228,7 @@ sub copy_freeze
 	my @rows = new_rows($subject, $state, $leaf);
 	my $empty = truncated($subject, $state, $leaf->{name});
 
-	return if has_old_snapshot($session);
-	return if $session->{transaction} && $session->{transaction}{has_claimed};
+	return if has_old_snapshot($session) || $session->{block} || refusal_of_rows($session, $subject, @rows);
 	run(
 		$session, "TRUNCATE $leaf->{name} CASCADE; COPY $leaf->{name} ($COLUMNS) FROM STDIN (FREEZE)",
 		subject => $subject,
@@ -328,10 +246,6 @@ sub partition_operations
 		[ 'ATTACH of a new table', 8, 'partitioned', \&attach_new, 'ddl' ],
 		[ 'ATTACH of a detached table', 7, 'partitioned', \&attach_again, 'ddl' ],
 		[ 'ATTACH without event triggers', 1, 'partitioned', sub { attach_new(@_, 1) }, 'ddl', 'top' ],
-		[ 'DETACH', 5, 'partitioned', sub { detach(@_, q{}) }, 'ddl' ],
-		[ 'DETACH CONCURRENTLY', 2, 'partitioned', sub { detach(@_, 'CONCURRENTLY') }, 'ddl', 'top' ],
-		[ 'DETACH CONCURRENTLY, interrupted', 2, 'partitioned', \&interrupt_detach, 'ddl', 'top' ],
-		[ 'DETACH FINALIZE', 6, 'partitioned', \&finish_detach, 'local', 'top' ],
 		[ 'DROP of a partition', 5, 'partitioned', sub { drop(@_, \&removable) }, 'ddl' ],
 		[ 'DROP of a detached table', 3, 'partitioned', sub { drop(@_, \&outside_tables) }, 'ddl' ],
 		[ 'TRUNCATE of the source', 3, 'source', \&truncate_source, 'ddl' ],

@@ -5,20 +5,17 @@ use strict;
 use warnings;
 use Exporter 'import';
 use List::Util qw(any);
-use Upkeep::Model
-  qw($KEYS $BLOCK pick some chance serial sorted_values is_live is_leaving live_tables live_rows keys_of feed);
+use Upkeep::Check qw(must_refuse);
+use Upkeep::Log qw(%TALLY);
+use Upkeep::Model qw(
+  $KEYS $BLOCK pick some chance serial sorted_values is_live is_leaving live_leaves live_rows keys_of is_unique feed);
 use Upkeep::Schema qw($STRIDE $COLUMNS rows_sql copy_data ids_sql);
-use Upkeep::Sessions qw(latest visible foreign_entries run attempt record);
+use Upkeep::Sessions qw(attempt roll_back_failure expect_failure);
+use Upkeep::Views qw(latest visible foreign_entries record);
 
-our @EXPORT_OK = qw(row_operations live_leaves new_rows free_rows insert_sql record_rows write_rows);
+our @EXPORT_OK = qw(row_operations new_rows placed free_rows insert_sql record_rows write_rows refusal_of_rows);
 
 my $MOST_ROWS = 50;
-
-sub live_leaves
-{
-	my ($state) = @_;
-	return grep { $_->{leaf} } live_tables($state);
-}
 
 # Keys are often those of other rows, so that counts above 1 are common.
 sub any_key
@@ -73,29 +70,60 @@ sub record_rows
 
 		delete @{ $changed->{rows} }{ keys %old_key };
 		$changed->{rows}{ $_->{id} } = $_ for @{$new};
-		feed($changed, 'sure', @other);
-		feed($changed, 'unsure', @same, @leaving);
+		feed($changed, $state, 'sure', @other);
+		feed($changed, $state, 'unsure', @same, @leaving);
 	};
 
+	die "$session->{name} adds keys beside an open bloom_load\n"
+	  if @other && any { $_->{lock} eq 'load' } foreign_entries($session, $subject);
 	return record(
 		$session, $subject, 'write', $change,
 		rows => [ keys %old_key ],
 		adds => [ @same, @other, @leaving ],
+		removes => [ keys_of(@{$old}) ],
+		feeds => scalar @other,
 		%entry
 	);
 }
 
+# Says whether a stale unique filter "must" or "may" refuse rows that are new to their tables.
+sub refusal_of_rows
+{
+	my ($session, $subject, @rows) = @_;
+	my $state = latest($session, $subject);
+
+	return q{} unless is_unique($state);
+	my $name = $subject->{unique}{name};
+	my ($stale, $muted) = @{ $state->{filters}{$name} }{qw(stale muted)};
+	my @tables = map { $_->{table} } @rows;
+
+	return q{} unless %{$stale} && any { is_live($state, $_) || is_leaving($state, $_) } @tables;
+	return 'may' if $muted->{ $subject->{name} } || !must_refuse($session, $subject, $name);
+	return (any { is_live($state, $_) && !$muted->{$_} } @tables) ? 'must' : 'may';
+}
+
+# Runs statements that make old rows into new ones.  They may also store rows that they roll back, "in_vain".
 sub write_rows
 {
 	my ($session, $subject, $statements, $old, $new, %options) = @_;
-
-	run(
+	my %old_table = map { $_->{id} => $_->{table} } @{$old};
+	my @arriving = grep { ($old_table{ $_->{id} } // q{}) ne $_->{table} } @{$new}, @{ $options{in_vain} // [] };
+	my $result = attempt(
 		$session, $statements,
 		subject => $subject,
 		lock => 'write',
 		survives => @{$old} ? ['attach'] : [qw(attach truncate)],
 		%options
 	);
+	my $refusal = refusal_of_rows($session, $subject, @arriving);
+
+	if ($result->{state})
+	{
+		die "$session->{name} fails: $result->{message}\n" unless $refusal && $result->{state} eq '55000';
+		$TALLY{'rows refused by a stale unique filter'}++;
+		return roll_back_failure($session);
+	}
+	die "a stale unique filter takes new keys\n" if $refusal eq 'must';
 	return record_rows($session, $subject, $old, $new);
 }
 
@@ -161,25 +189,14 @@ sub failing_insert
 {
 	my ($session, $subject) = @_;
 	my ($table, @rows) = arrivals($session, $subject) or return;
-	my $result = attempt($session, insert_sql($table, @rows, $rows[0]), subject => $subject, lock => 'write');
 
-	die "a duplicate row gives \"$result->{state}\"\n" if $result->{state} ne '23505';
-	$result->{undo}->() if $result->{undo};
-	return 1;
-}
-
-# A row's id is refused in every partition, whichever has it.
-sub insert_duplicate
-{
-	my ($session, $subject) = @_;
-	my $row = pick(grep { $_->{key} != $BLOCK } free_rows($session, $subject)) or return;
-	my $leaf = pick(grep { $_->{name} ne $row->{table} } live_leaves(latest($session, $subject))) or return;
-	my $statement = insert_sql(pick($subject->{name}, $leaf->{name}), placed($row, $leaf));
-	my $result = attempt($session, $statement, subject => $subject, lock => 'write');
-
-	die "a duplicate id gives \"$result->{message}\"\n" if $result->{message} !~ /^23505.*$subject->{unique}/;
-	$result->{undo}->() if $result->{undo};
-	return 1;
+	return expect_failure(
+		$session,
+		insert_sql($table, @rows, $rows[0]),
+		refusal_of_rows($session, $subject, @rows) ? qr/^23505|^55000/ : qr/^23505/,
+		subject => $subject,
+		lock => 'write'
+	);
 }
 
 # Each row is inserted in a subtransaction of its own, and some of those are rolled back.
@@ -195,8 +212,12 @@ sub insert_in_blocks
 		  . '; EXCEPTION WHEN division_by_zero THEN NULL; END;'
 	} @rows;
 
-	return write_rows($session, $subject, "DO \$\$ BEGIN @blocks END \$\$", [],
-		[ grep { $is_kept{ $_->{id} } } @rows ]);
+	return write_rows(
+		$session, $subject, "DO \$\$ BEGIN @blocks END \$\$",
+		[],
+		[ grep { $is_kept{ $_->{id} } } @rows ],
+		in_vain => \@rows
+	);
 }
 
 # The root, or a table above all of these rows.
@@ -370,7 +391,6 @@ sub row_operations
 		[ 'COPY', 16, 'source', \&copy ],
 		[ 'INSERT as a replica', 4, 'source', \&insert_as_replica ],
 		[ 'INSERT that fails', 4, 'source', \&failing_insert ],
-		[ 'INSERT of a duplicate id', 12, 'unique', \&insert_duplicate ],
 		[ 'INSERT in exception blocks', 6, 'source', \&insert_in_blocks ],
 		[ 'INSERT into a detached table', 6, 'partitioned', \&write_outside ],
 		[ 'INSERT with a parent', 10, 'parents', \&insert_with_parents ],

@@ -4,21 +4,28 @@ package Upkeep::Schema;
 use strict;
 use warnings;
 use Exporter 'import';
+use Upkeep::Block qw(block_function_sql);
 use Upkeep::Model qw($BLOCK $BLOCK_SIZE chance serial new_filter);
 
 our @EXPORT_OK = qw(
-  @SUBJECTS $STRIDE $COLUMNS setup_sql new_tree tree_sql extras_sql track_sql function_sql
-  new_table table_sql bounds_sql rows_sql copy_data ids_sql);
+  @SUBJECTS $STRIDE $COLUMNS filters_of setup_sql new_tree tree_sql extras_sql track_sql function_sql unnoticed_sql
+  new_table bounds_sql rows_sql copy_data ids_sql);
 
 # The model's key k is the number k * $STRIDE in the column n.  A block adds each row's "place" to it.
-our $STRIDE = 100_000;
+our $STRIDE = 10_000_000;
 our $COLUMNS = 'id, place, part, n, key';
+
+sub unique_filter
+{
+	my ($name) = @_;
+	return { name => $name, columns => 'id, place', mode => 'counts', is_unique => 1 };
+}
 
 # A filter's "columns" are what bloom_track gets, and "key" makes the same key from n and key.  Only a
 # filter that "switches" changes its keep_deleted.  A source may be partitioned, have a default
 # partition, reference a table of "parents", be referenced by a table of "children", have triggers
-# with transition tables, and have a key that calls a function.  It may also have a "unique" filter
-# on the ids of its rows, which is kept current since it would otherwise refuse them.
+# with transition tables, have a key that calls a function, and have tables that are "fleeting", which
+# means unlogged at times.  It may also have a "unique" filter on the ids of its rows.
 our @SUBJECTS = (
 	{
 		name => 'plain',
@@ -65,12 +72,30 @@ our @SUBJECTS = (
 		name => 'single',
 		partitioned => 1,
 		parents => 1,
-		unique => 'single_ids',
+		unique => unique_filter('single_ids'),
 		filters => [ { name => 'single_keys', columns => 'n', key => 'n', mode => 'counts' } ]
+	},
+	{
+		name => 'scratch',
+		fleeting => 1,
+		unique => unique_filter('scratch_ids'),
+		filters => [ { name => 'scratch_keys', columns => 'key', key => 'key', mode => 'counts' } ]
+	},
+	{
+		name => 'mixed',
+		partitioned => 1,
+		fleeting => 1,
+		filters => [ { name => 'mixed_keys', columns => 'key', key => 'key', mode => 'counts' } ]
 	},
 	{ name => 'hashes', alone => 1, filters => [ { name => 'hashes', key => 'n', mode => 'alone' } ] },
 	{ name => 'bits', alone => 1, filters => [ { name => 'bits', key => 'key', mode => 'alone', p => 1e-9 } ] }
 );
+
+sub filters_of
+{
+	my ($subject) = @_;
+	return (@{ $subject->{filters} }, $subject->{unique} // ());
+}
 
 # A partition of the root covers 1000 values of "part", and each level below it a tenth of the one above.
 sub new_table
@@ -134,7 +159,7 @@ sub tree_sql
 	  map { "ALTER TABLE $_->{home} ATTACH PARTITION $_->{name} " . bounds_sql($_) } @below;
 }
 
-# The foreign keys, the triggers and the unique filter of a source.
+# The foreign keys and the triggers of a source.
 sub extras_sql
 {
 	my ($subject) = @_;
@@ -151,8 +176,7 @@ sub extras_sql
 	  map { "CREATE TRIGGER after_$_ AFTER $_ ON $name REFERENCING $transitions{$_} EXECUTE FUNCTION do_nothing()" }
 	  sort keys %transitions
 	  if $subject->{transitions};
-	push @statements, "SELECT bloom_unique('$name', 'id, place', name => '$subject->{unique}')" if $subject->{unique};
-	return join '; ', @statements;
+	return @statements;
 }
 
 # With no mode, a filter that is taken over keeps the one that it has.
@@ -161,8 +185,9 @@ sub track_sql
 	my ($subject, $filter, $mode) = @_;
 	my $keep_deleted = !$mode ? 'NULL' : $mode eq 'keeps' ? 'true' : 'false';
 
-	return sprintf q{('%s', '%s', %s, keep_deleted => %s, name => '%s')}, $subject->{name}, $filter->{columns},
-	  $filter->{p} // 0, $keep_deleted, $filter->{name};
+	return "bloom_unique('$subject->{name}', '$filter->{columns}', name => '$filter->{name}')" if $filter->{is_unique};
+	return sprintf q{bloom_track('%s', '%s', %s, keep_deleted => %s, name => '%s')}, $subject->{name},
+	  $filter->{columns}, $filter->{p} // 0, $keep_deleted, $filter->{name};
 }
 
 sub function_sql
@@ -171,19 +196,26 @@ sub function_sql
 	return "CREATE OR REPLACE FUNCTION derive(n bigint) RETURNS bigint IMMUTABLE LANGUAGE sql RETURN n + $offset";
 }
 
+sub unnoticed_sql
+{
+	my ($statements) = @_;
+	return "CALL set_event_triggers('DISABLE'); $statements; CALL set_event_triggers('ENABLE ALWAYS')";
+}
+
 # Returns the statements that create a subject, and its first state.
 sub subject_sql
 {
 	my ($subject) = @_;
-	my ($name, @filters) = ($subject->{name}, @{ $subject->{filters} });
+	my ($name, @filters) = ($subject->{name}, filters_of($subject));
 	my @tables = $subject->{alone} ? () : new_tree($subject);
 	my $state = {
 		rows => {},
 		tables => { map { $_->{name} => $_ } @tables },
-		filters => { map { $_->{name} => { %{ new_filter($_->{mode}) }, blank => $subject->{alone} } } @filters },
+		filters => { map { $_->{name} => new_filter($_) } @filters },
 		barriers => 0,
 		reshapes => 0,
 		rewrites => 0,
+		repacks => 0,
 		type => 'text',
 		offset => 0
 	};
@@ -196,14 +228,14 @@ sub subject_sql
 	push @statements, "CREATE TABLE ${name}_children (id bigint PRIMARY KEY, place integer, part integer)"
 	  if $subject->{children};
 	push @statements, tree_sql('text', @tables), extras_sql($subject),
-	  map { 'SELECT bloom_track' . track_sql($subject, $_, $_->{mode}) } @filters;
+	  map { 'SELECT ' . track_sql($subject, $_, $_->{mode}) } @filters;
 	return (join('; ', @statements), $state);
 }
 
 # Returns the statements that create everything, and the first states by name.
 sub setup_sql
 {
-	my @statements = (<<'SQL', function_sql(0));
+	my @statements = (<<'SQL', function_sql(0), block_function_sql());
 CREATE EXTENSION bloomx;
 CREATE TABLE heartbeat (beat bigint PRIMARY KEY);
 CREATE FUNCTION do_nothing() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RETURN NULL; END';

@@ -1,60 +1,34 @@
-# The connections, their transactions, and what each of them should see.
+# Runs the sessions' statements and transactions.  Statements run one at a time.  When one waits, a
+# transaction is ended for it, if the wait is allowed.
 #
-# A transaction is a list of entries, each with a change to one subject's state.  Its view is
-# the committed state, or its snapshot, with these changes applied.  Statements run one at a
-# time.  When one waits, the transaction that it waits for is ended, if the wait is allowed.
-#
-# An entry's "lock" says what kind of statement made it:
-#   write      changed rows
-#   claim      called bloom_remember, or bloom_forget on a filter that stands alone
-#   load       called bloom_load
-#   repair     rebuilt or repaired a current filter, or forgot a key of a tracked one
-#   attach     attached a partition, and does not keep readers out
-#   truncate   emptied tables
-#   exclusive  anything else, which may keep everybody out and may change which statements are valid
+# A transaction has a stack of "levels", each with its kind and the number of entries before it.  First come
+# its savepoints, then at most one block, and then the handlers inside that.  A block that starts outside a
+# transaction block has a transaction that "is_implicit".
 package Upkeep::Sessions;
 
 use strict;
 use warnings;
 use Exporter 'import';
 use List::Util qw(any first);
+use PostgreSQL::Test::Utils;
+use Upkeep::Block;
 use Upkeep::Connection;
-use Upkeep::Model qw(pick chance serial changed committed);
+use Upkeep::Log qw(%TALLY log_line);
+use Upkeep::Model qw(pick chance serial);
+use Upkeep::Views qw(
+  @SESSIONS @PREPARED %STATES change_everywhere touch is_behind open_transactions other_transactions entries_of
+  record);
+use Upkeep::Waits qw(is_blank rivals next_blocker may_commit);
 
 our @EXPORT_OK = qw(
-  @SESSIONS %TALLY $NODE $DATABASE $CONTROL open_log log_line recent_lines connect_all disconnect_all reconnect
-  set_states change_everywhere take_touched touch latest visible is_behind has_old_snapshot entries_of foreign_entries
-  execute run attempt run_unless_behind record perform
-  begin savepoint release roll_back_to finish prepare prepared_transactions finish_all lose_transactions);
+  $NODE $DATABASE $CONTROL connect_all disconnect_all reconnect
+  start await execute run attempt roll_back_failure expect_failure run_unless_behind perform
+  begin levels enter_level leave_levels roll_back_levels finish prepare finish_all lose_transactions);
 
-# The first session is never in a transaction block.
-our @SESSIONS = map { { name => $_ } } qw(A B C D);
-our (%TALLY, $NODE, $DATABASE, $CONTROL);
+our ($NODE, $DATABASE, $CONTROL);
 
-my $POLL_SECONDS = 0.003;
+my $POLL_SECONDS = 0.002;
 my $LOGGED_DATA = 500;
-my $RECENT_LINES = 60;
-my ($states, @prepared, %touched, $log, @recent);
-
-sub open_log
-{
-	my ($file) = @_;
-
-	open $log, '>', $file or die "$file: $!\n";    ## no critic (RequireBriefOpen)
-	return;
-}
-
-sub log_line
-{
-	my ($line) = @_;
-
-	print {$log} "$line\n";
-	push @recent, $line;
-	shift @recent if @recent > $RECENT_LINES;
-	return;
-}
-
-sub recent_lines { return @recent }
 
 # Connections.
 
@@ -85,152 +59,70 @@ sub disconnect_all
 	return;
 }
 
-# States.
+# Statements.  Their options are those that Upkeep::Waits describes, and:
+#   data       the input of a COPY
+#   is_quiet   set to keep them out of the log
+#   is_cancelled  set to cancel them once they wait for a transaction to end
 
-sub set_states { ($states) = @_; return }
+sub prompt { my ($session) = @_; return $session->{name} . ($session->{block} ? ' in a block: ' : ': ') }
 
-sub touch { my ($subject) = @_; return $touched{ $subject->{name} } = $subject }
-
-# Returns the subjects that have changed for any session since the last call.
-sub take_touched { return delete @touched{ sort keys %touched } }
-
-sub entries_of
+sub start
 {
-	my ($transaction, $subject) = @_;
-	return $transaction ? grep { $_->{subject} == $subject } @{ $transaction->{entries} } : ();
+	my ($session, $statements, %wait) = @_;
+
+	log_line(prompt($session) . "$statements;") unless $wait{is_quiet};
+	log_line(substr($wait{data}, 0, $LOGGED_DATA) . '\\.') if $wait{data};
+	return ($session->{block} // $session->{connection})->send_query($statements, $wait{data});
 }
 
-sub prepared_transactions { return @prepared }
-
-sub open_transactions
+sub end_for
 {
-	return grep { $_ } (map { $_->{transaction} } @SESSIONS), @prepared;
+	my ($session, $wait, $transaction) = @_;
+	return finish($transaction, may_commit($session, $wait, $transaction));
 }
 
-sub foreign_entries
+# Returns the result of what was started, with the transactions that it "waited_for".
+sub await
 {
-	my ($session, $subject) = @_;
-	return map { entries_of($_, $subject) } grep { $_ != ($session->{transaction} // 0) } open_transactions();
-}
+	my ($session, %wait) = @_;
+	my $deadline = time + $PostgreSQL::Test::Utils::timeout_default;
+	my ($pause, $result, @blockers) = ($POLL_SECONDS);
 
-sub view
-{
-	my ($session, $subject, $base) = @_;
-	return changed($base->{ $subject->{name} }, map { $_->{change} } entries_of($session->{transaction}, $subject));
-}
-
-sub snapshot_of { my ($session) = @_; return $session->{transaction} && $session->{transaction}{snapshot} }
-
-sub latest { my ($session, $subject) = @_; return view($session, $subject, $states) }
-
-sub visible { my ($session, $subject) = @_; return view($session, $subject, snapshot_of($session) || $states) }
-
-# Has a change to the subject been committed since the session's snapshot?
-sub is_behind
-{
-	my ($session, $subject) = @_;
-	my $snapshot = snapshot_of($session);
-
-	return $snapshot && $snapshot->{ $subject->{name} } != $states->{ $subject->{name} };
-}
-
-sub has_old_snapshot { my ($session) = @_; return !!snapshot_of($session) }
-
-# Commits a change that no session made.
-sub change_everywhere
-{
-	my ($subject, @changes) = @_;
-
-	$states->{ $subject->{name} } = committed($states->{ $subject->{name} }, @changes);
-	return touch($subject);
-}
-
-# Statements.
-
-sub is_blank
-{
-	my ($subject) = @_;
-	return any { $_->{blank} } values %{ $states->{ $subject->{name} }{filters} };
-}
-
-sub may_wait
-{
-	my ($wait, $transaction) = @_;
-	my ($lock, $subject) = @{$wait}{qw(lock subject)};
-
-	return 1 if $lock eq 'exclusive' || $lock eq 'truncate' || $lock eq 'attach';
-	return 0 if $lock eq 'read';
-	return any { may_wait({ lock => 'write', subject => $_ }, $transaction) } @{ $wait->{subjects} }
-	  if $lock eq 'commit';
-	my @entries = entries_of($transaction, $subject);
-	my %holds = map { $_->{lock} => 1 } @entries;
-
-	return 1 if $holds{exclusive} || $holds{truncate} || $holds{load};
-	return 1 if @entries && is_blank($subject);
-	return scalar @entries if $lock eq 'repair' || $lock eq 'load';
-	return 1 if $holds{attach} && $wait->{is_outside};
-	return 0 if $lock eq 'write';
-
-	# A claimer waits for those who claim or add one of its keys, and not for those who delete its row.
-	my %keys = map { $_ => 1 } map { (@{ $_->{claims} // [] }, @{ $_->{adds} // [] }) } @entries;
-
-	return $holds{repair} || $holds{attach} || any { $keys{$_} } @{ $wait->{keys} };
-}
-
-# Ends one transaction that the session waits for, and returns it.  It commits only if the
-# waiting statement stays valid.  The server reports a prepared transaction as process 0.
-sub end_blocker
-{
-	my ($session, $wait) = @_;
-	my %blocks = map { $_ => 1 } $CONTROL->column("SELECT unnest(pg_blocking_pids($session->{connection}{pid}))");
-	my @blockers = map { $_->{transaction} // () } grep { $blocks{ $_->{connection}{pid} } } @SESSIONS;
-
-	die "$session->{name} is in a deadlock\n" if any { $_->{session}{is_waiting} } @blockers;
-	die "$session->{name} waits for $_->{session}{name}\n" for grep { !may_wait($wait, $_) } @blockers;
-	if ($blocks{0} && !@blockers)
+	$wait{lock} //= 'read';
+	local $session->{is_waiting} = 1;
+	until ($result = ($session->{block} // $session->{connection})->receive($pause))
 	{
-		@blockers = grep { may_wait($wait, $_) } @prepared or die "$session->{name} waits for a prepared transaction\n";
-	}
-	my $blocker = $blockers[0] or return;
-	my %is_harmless = map { $_ => 1 } qw(write claim load repair), @{ $wait->{survives} // [] };
-	my $must_roll_back = $wait->{subject} && any { !$is_harmless{ $_->{lock} } } entries_of($blocker, $wait->{subject});
+		my $blocker = other_transactions($session) && next_blocker($CONTROL, $session, \%wait);
 
-	$TALLY{waits}++;
-	finish($blocker, !$must_roll_back && chance(0.8));
-	return $blocker;
+		die "$session->{name} does not finish its statement\n" if time > $deadline;
+		$pause = $blocker ? $POLL_SECONDS : $pause * 1.5;
+		next unless $blocker;
+		if ($wait{is_cancelled} && $wait{is_for_transaction})
+		{
+			$CONTROL->column("SELECT pg_cancel_backend($session->{connection}{pid})");
+			return $session->{connection}->receive;
+		}
+		$TALLY{waits}++;
+		end_for($session, \%wait, $blocker);
+		push @blockers, $blocker;
+	}
+	delete $session->{block} if $result->{has_ended};
+
+	# A claim may meet the key that makes it fail before or after one that it would wait for.
+	end_for($session, \%wait, $_) for $result->{state} && $wait{keys} ? rivals($session, \%wait) : ();
+	$result->{waited_for} = \@blockers;
+	return $result;
 }
 
-# Runs statements, and returns their result with the transactions that they "waited_for".  Options:
-#   lock, subject  what the statements do, and to what
-#   keys           the keys that they claim
-#   is_outside     set if they write to a table that is not attached
-#   survives       other locks whose holders may commit while the statements wait
-#   data           the input of a COPY
 sub execute
 {
 	my ($session, $statements, %wait) = @_;
-	my $deadline = time + $PostgreSQL::Test::Utils::timeout_default;
-	my ($result, @blockers);
 
-	$session->{transaction}{has_claimed} = 1
-	  if $session->{transaction} && $wait{lock} && ($wait{lock} ne 'write' || $wait{subject}{unique});
+	start($session, $statements, %wait);
+	my $result = await($session, %wait);
 
-	$wait{lock} //= 'read';
-	log_line("$session->{name}: $statements;") unless $wait{is_quiet};
-	log_line(substr($wait{data}, 0, $LOGGED_DATA) . '\\.') if $wait{data};
-	$session->{connection}->send_query($statements, $wait{data});
-	local $session->{is_waiting} = 1;
-	my $pause = $POLL_SECONDS;
-	until ($result = $session->{connection}->receive($pause))
-	{
-		my @ended = open_transactions() ? end_blocker($session, \%wait) : ();
-
-		push @blockers, @ended;
-		$pause = @ended ? $POLL_SECONDS : $pause * 1.5;
-		die "$session->{name} does not finish $statements\n" if time > $deadline;
-	}
-	log_line("$session->{name}: -- $result->{message}") if $result->{state};
-	return { %{$result}, waited_for => \@blockers };
+	log_line("$session->{name}: -- fails", " with $result->{message}") if $result->{state};
+	return $result;
 }
 
 # The same for statements that must succeed.
@@ -243,46 +135,57 @@ sub run
 	return $result;
 }
 
-# The same for statements that may fail.  A failure is rolled back, to the last savepoint if there is one.
+# The same for statements that may fail.  After a failure, the caller must call roll_back_failure.
 sub attempt
 {
 	my ($session, $statements, %wait) = @_;
-	my $result = execute($session, $statements, %wait);
-	my $transaction = $session->{transaction};
 
 	touch($wait{subject});
-	return $result unless $result->{state} && $transaction;
-	$result->{undo} = sub { @{ $transaction->{savepoints} } ? roll_back_to($session) : finish($transaction, 0) };
-	return $result;
+	return execute($session, $statements, %wait);
 }
 
-# The same for statements that may get 40001 if the subject has changed since the snapshot.  Returns
-# whether they succeeded.
+sub drop_entries
+{
+	my ($transaction, $level) = @_;
+
+	touch($_->{subject}) for splice @{ $transaction->{entries} }, $level->{mark};
+	return 1;
+}
+
+# A handler has already rolled a failure back.  Without one, that takes a savepoint or the whole transaction.
+sub roll_back_failure
+{
+	my ($session) = @_;
+	my $transaction = $session->{transaction} or return 1;
+	my $levels = $transaction->{levels};
+
+	return drop_entries($transaction, pop @{$levels}) if $session->{block};
+	pop @{$levels} if @{$levels} && $levels->[-1]{kind} eq 'block';
+	return @{$levels} ? roll_back_levels($session, 1) : finish($transaction, 0);
+}
+
+# Runs statements that must fail with a message that matches, and rolls them back.
+sub expect_failure
+{
+	my ($session, $statements, $pattern, %wait) = @_;
+	my $message = attempt($session, $statements, %wait)->{message} // 'no error';
+
+	die "$session->{name} gets \"$message\", which should match $pattern\n" if $message !~ $pattern;
+	return roll_back_failure($session);
+}
+
+# Runs statements that may get 40001 if the subject has changed since the snapshot.  Returns their result
+# if they succeeded.
 sub run_unless_behind
 {
 	my ($session, $statements, %wait) = @_;
 	my $result = attempt($session, $statements, %wait);
 
-	return 1 unless $result->{state};
+	return $result unless $result->{state};
 	die "$session->{name} fails: $result->{message}\n"
 	  if $result->{state} ne '40001' || !is_behind($session, $wait{subject});
-	$result->{undo}->();
-	return 0;
-}
-
-# Notes what a statement did.  Besides its lock and its change, an entry may have:
-#   rows     the ids of the rows that it has locked
-#   adds     the keys that it has added
-#   claims   the keys that it has claimed, and "holds" those that it was told were new, or that it "forgets"
-#   rereads  set if it read the latest rows, which a transaction's snapshot may not see
-sub record
-{
-	my ($session, $subject, $lock, $change, %entry) = @_;
-
-	return change_everywhere($subject, $change) unless $session->{transaction};
-	$entry{rereads} &&= is_behind($session, $subject);
-	push @{ $session->{transaction}{entries} }, { %entry, subject => $subject, lock => $lock, change => $change };
-	return touch($subject);
+	roll_back_failure($session);
+	return;
 }
 
 # Runs statements whose change does not depend on what they wait for.
@@ -296,50 +199,30 @@ sub perform
 
 # Transactions.
 
-# Two serializable transactions could fail for reasons of their own, so only one is open at a time.
-sub begin
+sub new_transaction
 {
-	my ($session) = @_;
-	my @serializable = (any { $_->{level} eq 'SERIALIZABLE' } open_transactions()) ? () : 'SERIALIZABLE';
-	my $level = pick('READ COMMITTED', 'READ COMMITTED', 'REPEATABLE READ', 'REPEATABLE READ', @serializable);
+	my ($session, $isolation) = @_;
 
-	run($session, "BEGIN ISOLATION LEVEL $level; SELECT");
 	return $session->{transaction} = {
 		session => $session,
-		level => $level,
-		snapshot => $level eq 'READ COMMITTED' ? undef : { %{$states} },
-		reshapes => { map { $_ => $states->{$_}{reshapes} } keys %{$states} },
+		isolation => $isolation,
+		snapshot => $isolation eq 'READ COMMITTED' ? undef : {%STATES},
+		reshapes => { map { $_ => $STATES{$_}{reshapes} } keys %STATES },
 		keeps_locks => chance(0.3),
 		entries => [],
-		savepoints => []
+		levels => []
 	};
 }
 
-sub savepoint
+# Two serializable transactions could fail for reasons of their own, so only one is open at a time.
+sub begin
 {
-	my ($session) = @_;
+	my ($session, $isolation) = @_;
+	my @serializable = (any { $_->{isolation} eq 'SERIALIZABLE' } open_transactions()) ? () : 'SERIALIZABLE';
 
-	run($session, 'SAVEPOINT s');
-	return push @{ $session->{transaction}{savepoints} }, scalar @{ $session->{transaction}{entries} };
-}
-
-sub release
-{
-	my ($session) = @_;
-
-	run($session, 'RELEASE s');
-	pop @{ $session->{transaction}{savepoints} };
-	return 1;
-}
-
-sub roll_back_to
-{
-	my ($session) = @_;
-	my $transaction = $session->{transaction};
-
-	run($session, 'ROLLBACK TO s');
-	touch($_->{subject}) for splice @{ $transaction->{entries} }, $transaction->{savepoints}[-1];
-	return 1;
+	$isolation //= pick('READ COMMITTED', 'READ COMMITTED', 'REPEATABLE READ', 'REPEATABLE READ', @serializable);
+	run($session, "BEGIN ISOLATION LEVEL $isolation; SELECT");
+	return new_transaction($session, $isolation);
 }
 
 # A commit may wait only for the first writer of a blank filter.
@@ -351,35 +234,133 @@ sub end_of
 	return (lock => 'commit', subjects => [ grep { is_blank($_) } @subjects ]);
 }
 
+# The session's levels of one kind.
+sub levels
+{
+	my ($session, $kind) = @_;
+	return grep { $_->{kind} eq $kind } $session->{transaction} ? @{ $session->{transaction}{levels} } : ();
+}
+
+sub command_block
+{
+	my ($session, $command) = @_;
+	my $kind = $session->{transaction}{levels}[-1]{kind};
+
+	log_line(prompt($session) . "-- $command " . ($command eq 'enter' ? 'a handler' : "the $kind"));
+	$session->{block}->send_command($command);
+	my $result = await($session, end_of($session->{transaction}));
+
+	die "$session->{name} fails: $result->{message}\n" if $result->{state} ne ($command eq 'fail' ? 'UNDO1' : q{});
+	return;
+}
+
+# The kind is "savepoint" or "block" outside a block, and "handler" inside one.
+sub enter_level
+{
+	my ($session, $kind) = @_;
+
+	new_transaction($session, 'READ COMMITTED')->{is_implicit} = 1 unless $session->{transaction};
+	my ($entries, $levels) = @{ $session->{transaction} }{qw(entries levels)};
+
+	run($session, 'SAVEPOINT s' . @{$levels}) if $kind eq 'savepoint';
+	command_block($session, 'enter') if $kind eq 'handler';
+	if ($kind eq 'block')
+	{
+		my $form = pick(qw(DO function));
+
+		log_line("$session->{name}: -- enter a $form block");
+		$session->{block} = Upkeep::Block->new($session->{connection}, $CONTROL, $form);
+		my $result = await($session);
+
+		die "$session->{name} fails: $result->{message}\n" if $result->{state};
+	}
+	return push @{$levels}, { kind => $kind, mark => scalar @{$entries} };
+}
+
+# Ends the innermost levels, and keeps their changes.  One RELEASE ends several savepoints.
+sub leave_levels
+{
+	my ($session, $count) = @_;
+	my $transaction = $session->{transaction};
+	my $levels = $transaction->{levels};
+	my $depth = @{$levels} - $count;
+
+	return finish($transaction, 1) if $transaction->{is_implicit} && !$depth;
+	while (@{$levels} > $depth && $session->{block})
+	{
+		command_block($session, 'leave');
+		pop @{$levels};
+	}
+	run($session, "RELEASE s$depth") if splice @{$levels}, $depth;
+	touch($_->{subject}) for $transaction->{entries}[-1] // ();
+	return 1;
+}
+
+# Undoes the innermost levels.  The outermost of them stays if it is a savepoint.
+sub roll_back_levels
+{
+	my ($session, $count) = @_;
+	my $transaction = $session->{transaction};
+	my $levels = $transaction->{levels};
+	my $depth = @{$levels} - $count;
+
+	if ($levels->[$depth]{kind} ne 'savepoint')
+	{
+		leave_levels($session, $count - 1) if $count > 1;
+		command_block($session, 'fail');
+		return roll_back_failure($session);
+	}
+	leave_levels($session, 1) while $session->{block};
+	run($session, "ROLLBACK TO s$depth");
+	splice @{$levels}, $depth + 1;
+	return drop_entries($transaction, $levels->[$depth]);
+}
+
+sub end_block
+{
+	my ($session, $command) = @_;
+
+	while ($session->{block})
+	{
+		command_block($session, levels($session, 'handler') ? 'leave' : $command);
+		pop @{ $session->{transaction}{levels} };
+	}
+	return;
+}
+
 sub prepare
 {
 	my ($session) = @_;
 	my $transaction = $session->{transaction};
+	my $gid = serial();
 
-	$transaction->{gid} = serial();
-	run($session, "PREPARE TRANSACTION '$transaction->{gid}'", end_of($transaction));
+	end_block($session, 'leave');
+	run($session, "PREPARE TRANSACTION '$gid'", end_of($transaction));
+	$transaction->{gid} = $gid;
 	touch($_->{subject}) for @{ $transaction->{entries} };
-	return push @prepared, delete $session->{transaction};
+	return push @PREPARED, delete $session->{transaction};
 }
 
 sub finish
 {
 	my ($transaction, $commits) = @_;
-	my $verb = $commits ? 'COMMIT' : 'ROLLBACK';
+	my ($session, $verb) = ($transaction->{session}, $commits ? 'COMMIT' : 'ROLLBACK');
 	my %subjects = map { $_->{subject}{name} => $_->{subject} } @{ $transaction->{entries} };
 
 	if ($transaction->{gid})
 	{
-		run({ name => 'control', connection => $CONTROL }, "$verb PREPARED '$transaction->{gid}'");
-		@prepared = grep { $_ != $transaction } @prepared;
+		log_line("$verb PREPARED '$transaction->{gid}';");
+		$CONTROL->column("$verb PREPARED '$transaction->{gid}'");
+		@PREPARED = grep { $_ != $transaction } @PREPARED;
 	}
 	else
 	{
-		run($transaction->{session}, $verb, end_of($transaction));
-		delete $transaction->{session}{transaction};
+		end_block($session, $commits ? 'leave' : 'fail');
+		run($session, $verb, end_of($transaction)) unless $transaction->{is_implicit};
+		delete $session->{transaction};
 	}
 	$transaction->{is_committed} = $commits;
-	for my $subject (values %subjects)
+	for my $subject (@subjects{ sort keys %subjects })
 	{
 		change_everywhere($subject, map { $_->{change} } entries_of($transaction, $subject)) if $commits;
 		touch($subject);
@@ -409,7 +390,7 @@ sub lose_transactions
 		my $transaction = delete $session->{transaction} // { entries => [] };
 
 		touch($_->{subject}) for @{ $transaction->{entries} };
-		delete $session->{connection};
+		delete @{$session}{qw(connection block)};
 	}
 	return;
 }

@@ -7,65 +7,31 @@
 #   local       is not replicated, so it does not run while there is a subscriber
 #   ddl         is local too, and needs tables that nobody else is altering
 #   replicated  is not local after all
+#   pending     is "ddl" that also runs while a DETACH is pending
 package Upkeep::Steps;
 
 use strict;
 use warnings;
 use Exporter 'import';
-use List::Util qw(shuffle);
+use List::Util qw(first shuffle);
+use Upkeep::Check qw(check);
+use Upkeep::Detach qw(detach_operations);
 use Upkeep::Keys qw(key_operations);
-use Upkeep::Model qw(pick chance);
+use Upkeep::Model qw(chance);
 use Upkeep::Partitions qw(partition_operations);
+use Upkeep::Race qw(race_operations);
 use Upkeep::Rows qw(row_operations);
 use Upkeep::Schema qw(@SUBJECTS);
-use Upkeep::Sessions qw(
-  @SESSIONS latest foreign_entries reconnect lose_transactions
-  begin savepoint release roll_back_to finish prepare prepared_transactions run);
 use Upkeep::Tracking qw(tracking_operations);
+use Upkeep::Transactions qw(transaction_operations);
+use Upkeep::Triggers qw(trigger_operations);
+use Upkeep::Unique qw(unique_operations);
+use Upkeep::Unlogged qw(unlogged_operations);
+use Upkeep::Views qw(@SESSIONS latest foreign_entries);
 
-our @EXPORT_OK = qw(ordinary_step unplayed play_next);
+our @EXPORT_OK = qw(ordinary_step steps_on unplayed play_next play_now);
 
-my $MOST_PREPARED = 2;
 my (@deck, %played, @favourites);
-
-sub savepoints { my ($session) = @_; return $session->{transaction} ? @{ $session->{transaction}{savepoints} } : 0 }
-
-sub finish_prepared
-{
-	my ($commits) = @_;
-	return finish(pick(prepared_transactions()) // return, $commits);
-}
-
-# The transaction is rolled back when its connection ends, and has ended when its process is gone.
-sub hang_up
-{
-	my ($session) = @_;
-	my $pid = $session->{connection}{pid};
-
-	$session->{connection}->disconnect;
-	lose_transactions($session);
-	reconnect($session);
-	1 while @{ run($session, "SELECT FROM pg_stat_activity WHERE pid = $pid", is_quiet => 1)->{rows} };
-	return 1;
-}
-
-sub transaction_operations
-{
-	return (
-		[ 'BEGIN', 60, q{}, sub { $_[0] != $SESSIONS[0] && begin($_[0]) }, 'top' ],
-		[ 'COMMIT', 22, q{}, sub { $_[0]{transaction} && finish($_[0]{transaction}, 1) } ],
-		[ 'ROLLBACK', 5, q{}, sub { $_[0]{transaction} && finish($_[0]{transaction}, 0) } ],
-		[ 'SAVEPOINT', 24, q{}, sub { $_[0]{transaction} && savepoint($_[0]) } ],
-		[ 'RELEASE', 7, q{}, sub { savepoints($_[0]) && release($_[0]) } ],
-		[ 'ROLLBACK TO', 12, q{}, sub { savepoints($_[0]) && roll_back_to($_[0]) } ],
-		[
-			'PREPARE', 10, q{}, sub { $_[0]{transaction} && prepared_transactions() < $MOST_PREPARED && prepare($_[0]) }
-		],
-		[ 'COMMIT PREPARED', 10, q{}, sub { finish_prepared(1) } ],
-		[ 'ROLLBACK PREPARED', 4, q{}, sub { finish_prepared(0) } ],
-		[ 'new connection', 2, q{}, sub { hang_up($_[0]) } ]
-	);
-}
 
 sub operation
 {
@@ -74,7 +40,8 @@ sub operation
 }
 
 my @operations = map { operation(@{$_}) } transaction_operations(), row_operations(), key_operations(),
-  partition_operations(), tracking_operations();
+  unique_operations(), partition_operations(), detach_operations(), tracking_operations(), trigger_operations(),
+  unlogged_operations(), race_operations();
 
 sub unplayed
 {
@@ -103,44 +70,73 @@ sub applies
 	my %locks = map { $_->{lock} => 1 } foreign_entries($session, $subject);
 
 	return !$locks{exclusive} && !$locks{truncate} || chance(0.2) unless $operation->{ddl};
-	return !$locks{exclusive} && !latest($session, $subject)->{pending};
+	return !$locks{exclusive} && ($operation->{pending} || !latest($session, $subject)->{pending});
 }
 
-# Runs the next operation of a shuffled deck that applies to one of the sessions and subjects.
-sub play
+# Runs an operation on the first of the sessions and subjects that it applies to, and returns those.
+sub play_one
 {
-	my ($sessions, $subjects, $is_published) = @_;
+	my ($operation, $sessions, $subjects) = @_;
 
-	while (1)
+	for my $session (shuffle @{$sessions})
 	{
-		@deck = shuffle map { ($_) x $_->{cards} } @operations unless @deck;
-		my $operation = pop @deck;
-
-		next if $is_published && ($operation->{local} || $operation->{ddl}) && !$operation->{replicated};
-		for my $session (shuffle @{$sessions})
+		for my $subject ($operation->{needs} ? shuffle @{$subjects} : $subjects->[0])
 		{
-			for my $subject ($operation->{needs} ? shuffle @{$subjects} : $subjects->[0])
-			{
-				next unless applies($operation, $session, $subject) && $operation->{function}->($session, $subject);
-				$played{ $operation->{name} }++;
-				return ($session, $subject);
-			}
+			next unless applies($operation, $session, $subject) && $operation->{function}->($session, $subject);
+			$played{ $operation->{name} }++;
+			return ($session, $subject);
 		}
 	}
 	return;
 }
 
+sub play_now
+{
+	my ($name, $sessions, $subject) = @_;
+	return play_one((first { $_->{name} eq $name } @operations), $sessions, [$subject]);
+}
+
+# Runs the next operation of a shuffled deck that applies and is not to be skipped.
+sub play
+{
+	my ($sessions, $subjects, $skips) = @_;
+	my @players;
+
+	until (@players)
+	{
+		@deck = shuffle map { ($_) x $_->{cards} } @operations unless @deck;
+		my $operation = pop @deck;
+
+		@players = play_one($operation, $sessions, $subjects) unless $skips && $skips->($operation);
+	}
+	return @players;
+}
+
 # Steps stay with two subjects for a while, so that transactions meet.  A probe could make a filter write
-# what it holds in memory, so some steps have several operations of one session.
+# what it holds in memory, so some steps have several operations of one session.  Options narrow the
+# choice to one "subject" and to some "sessions", and give a function that "skips" operations.
 sub ordinary_step
 {
 	my (%options) = @_;
 
 	@favourites = (shuffle @SUBJECTS)[ 0, 1 ] if !@favourites || chance(0.03);
 	my $subjects = $options{subject} ? [ $options{subject} ] : chance(0.7) ? \@favourites : \@SUBJECTS;
-	my ($session, $subject) = play(\@SESSIONS, $subjects, $options{is_published});
+	my ($session, $subject) = play($options{sessions} // \@SESSIONS, $subjects, $options{skips});
 
-	play([$session], [$subject], $options{is_published}) while chance(0.12);
+	play([$session], [$subject], $options{skips}) while chance(0.12);
+	return;
+}
+
+# Takes and checks some steps on one subject, as part of a longer event.
+sub steps_on
+{
+	my ($subject, $count, %options) = @_;
+
+	for (1 .. $count)
+	{
+		ordinary_step(subject => $subject, %options);
+		check();
+	}
 	return;
 }
 

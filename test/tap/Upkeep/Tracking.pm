@@ -5,16 +5,16 @@ use strict;
 use warnings;
 use Exporter 'import';
 use List::Util qw(any);
-use Upkeep::Check qw(check mismatches_sql);
+use Upkeep::Check qw(check_and_doubt);
 use Upkeep::Model qw(
-  $BLOCK pick serial sorted_values is_leaving live_tables live_rows keys_of tracked_filters is_stale
-  add_keys feed key_remover make_stale catch_up renew_rows);
-use Upkeep::Rows qw(live_leaves new_rows free_rows insert_sql record_rows);
-use Upkeep::Schema qw($COLUMNS new_tree tree_sql extras_sql track_sql function_sql ids_sql);
-use Upkeep::Sessions qw(
-  @SESSIONS log_line latest is_behind has_old_snapshot run run_unless_behind record perform finish finish_all);
+  $BLOCK pick serial sorted_values is_leaving live_tables live_rows keys_of tracked_filters is_stale add_keys
+  key_remover make_stale catch_up renew_rows);
+use Upkeep::Schema qw($COLUMNS filters_of new_tree tree_sql extras_sql track_sql function_sql);
+use Upkeep::Sessions qw(run attempt roll_back_failure run_unless_behind perform);
+use Upkeep::Views qw(latest has_old_snapshot record);
 
-our @EXPORT_OK = qw(tracking_operations mend rebuild repair_unique truncate_filter);
+our @EXPORT_OK =
+  qw(tracking_operations filters_where has_source all_have_source record_reading mend rebuild truncate_filter);
 
 # The subject's filters whose state passes a test.
 sub filters_where
@@ -22,7 +22,7 @@ sub filters_where
 	my ($session, $subject, $test) = @_;
 	my $states = latest($session, $subject)->{filters};
 
-	return grep { $test->($states->{ $_->{name} }, $_) } @{ $subject->{filters} };
+	return grep { $test->($states->{ $_->{name} }, $_) } filters_of($subject);
 }
 
 sub has_source { my ($state) = @_; return $state->{mode} ne 'alone' && !$state->{stale}{gone} }
@@ -34,7 +34,8 @@ sub all_have_source
 }
 
 # Notes that a filter has read the latest rows.  Options: "drops" the keys that no row has, takes a
-# new "mode", and "is_new" itself.  Older snapshots can go on only if it was current and stays as it was.
+# new "mode", "is_new" itself, and "is_taken_over".  Older snapshots can go on only if it was current and
+# stays as it was.
 sub record_reading
 {
 	my ($session, $subject, $name, $lock, %options) = @_;
@@ -54,19 +55,40 @@ sub record_reading
 		$filter->{mode} = $options{mode} if $options{mode};
 		$filter->{recounts}++;
 		$state->{barriers}++ if $is_barrier;
-		$_++ for $options{is_new} ? ($filter->{truncates}, $state->{reshapes}) : ();
+		$_++ for $options{is_new} ? ($filter->{generation}, $state->{reshapes}) : ();
+		$filter->{rewrites}++ if $options{is_taken_over};
 	};
 
 	return record($session, $subject, $lock, $change, rereads => 1);
 }
 
-# Mending a stale filter may have to alter its triggers.
+# Runs a command that reads the source.  While a DETACH is pending, it is refused if it creates triggers,
+# which it "must" or "may" have to do.  Returns whether it succeeded.
+sub try_reading
+{
+	my ($session, $subject, $statements, $creates, %wait) = @_;
+	my $result = attempt($session, $statements, subject => $subject, %wait);
+
+	$creates = q{} unless latest($session, $subject)->{pending};
+	die "triggers are created while a DETACH is pending\n" if !$result->{state} && $creates eq 'must';
+	return 1 unless $result->{state};
+	die "$session->{name} fails: $result->{message}\n" unless $creates && $result->{message} =~ /^55000.*FINALIZE/;
+	roll_back_failure($session);
+	return 0;
+}
+
+# Mending a stale filter may have to alter its triggers.  A table that came unnoticed, or through
+# pg_upgrade, lacks the internal ones.
 sub reread
 {
 	my ($session, $subject, $filter, $call, %options) = @_;
-	my $lock = $options{mode} || is_stale(latest($session, $subject)) ? 'exclusive' : 'repair';
+	my $state = latest($session, $subject);
+	my $stale = $state->{filters}{ $filter->{name} }{stale};
+	my $lock = $options{mode} || $filter->{is_unique} || is_stale($state) ? 'exclusive' : 'repair';
+	my $creates = $stale->{dropped} // ($stale->{unnoticed} || $stale->{upgraded} ? 'may' : q{});
 
-	run($session, "SELECT $call", subject => $subject, lock => $lock, survives => [qw(attach truncate)]);
+	try_reading($session, $subject, "SELECT $call", $creates, lock => $lock, survives => [qw(attach truncate)])
+	  or return 1;
 	return record_reading($session, $subject, $filter->{name}, $lock, %options);
 }
 
@@ -84,14 +106,6 @@ sub repair
 
 	$filter //= pick(filters_where($session, $subject, \&has_source)) // return;
 	return reread($session, $subject, $filter, "bloom_repair('$filter->{name}')");
-}
-
-sub repair_unique
-{
-	my ($session, $subject) = @_;
-
-	run($session, "SELECT bloom_repair('$subject->{unique}')", subject => $subject, lock => 'exclusive');
-	return record($session, $subject, 'exclusive', sub { $_[0]{barriers}++ }, rereads => 1);
 }
 
 sub switch_mode
@@ -112,25 +126,18 @@ sub take_over
 {
 	my ($session, $subject, $filter) = @_;
 	my $mode = latest($session, $subject)->{filters}{ $filter->{name} }{mode};
+	my $statement = 'SELECT ' . track_sql($subject, $filter, pick($mode, undef));
 
-	run(
-		$session, 'SELECT bloom_track' . track_sql($subject, $filter, pick($mode, undef)),
-		subject => $subject,
-		lock => 'exclusive'
-	);
-	return record_reading($session, $subject, $filter->{name}, 'exclusive');
+	try_reading($session, $subject, $statement, 'must', lock => 'exclusive') or return 1;
+	return record_reading($session, $subject, $filter->{name}, 'exclusive', is_taken_over => 1);
 }
 
 sub track_anew
 {
 	my ($session, $subject, $filter) = @_;
+	my $statements = "DROP TABLE $filter->{name} CASCADE; SELECT " . track_sql($subject, $filter, $filter->{mode});
 
-	run(
-		$session,
-		"DROP TABLE $filter->{name} CASCADE; SELECT bloom_track" . track_sql($subject, $filter, $filter->{mode}),
-		subject => $subject,
-		lock => 'exclusive'
-	);
+	try_reading($session, $subject, $statements, 'must', lock => 'exclusive') or return 1;
 	return record_reading(
 		$session, $subject, $filter->{name}, 'exclusive',
 		drops => 1,
@@ -139,7 +146,7 @@ sub track_anew
 	);
 }
 
-# Makes all of a source's filters tracked and current.
+# Makes all of a source's filters tracked and current, unless a pending DETACH prevents that.
 sub mend
 {
 	my ($session, $subject) = @_;
@@ -155,6 +162,7 @@ sub mend
 		  : pick(\&repair, \&repair, \&rebuild);
 
 		$way->($session, $subject, $filter);
+		last if %{ latest($session, $subject)->{filters}{ $filter->{name} }{stale} };
 	}
 	return scalar @filters;
 }
@@ -186,95 +194,10 @@ sub untrack
 	return record($session, $subject, 'exclusive', $change, rereads => 1);
 }
 
-sub triggers_of
-{
-	my ($session, $table) = @_;
-	my $query = "SELECT tgname FROM pg_trigger WHERE tgrelid = '$table'::regclass AND tgname LIKE '%bloomx%' "
-	  . 'ORDER BY tgtype, tgname';
-
-	return map { qq{"$_->[0]"} } @{ run($session, $query)->{rows} };
-}
-
-# A filter with keep_deleted has no need to learn of deleted rows.  A table has several triggers for
-# TRUNCATE, and one may stand in for another.
-sub certainty
-{
-	my ($state, $trigger) = @_;
-	my $is_needless = $trigger =~ /delete/ && any { $_->{mode} eq 'keeps' } tracked_filters($state);
-
-	return $is_needless || $trigger =~ /_end|truncate/ || is_stale($state) ? 'may' : 'must';
-}
-
-# One trigger belongs to one filter, so a source with two has all of them disabled.  ALL would
-# include those of foreign keys.
-sub disable_triggers
-{
-	my ($session, $subject) = @_;
-	my $table = pick($subject->{name}, pick(live_leaves(latest($session, $subject)))->{name});
-
-	return if $subject->{unique} || !all_have_source($session, $subject);
-	my @triggers = @{ $subject->{filters} } == 1 && !is_behind($session, $subject) ? triggers_of($session, $table) : ();
-	my $which = pick($subject->{parents} ? 'USER' : 'ALL', pick(@triggers) // ());
-	my $certainty = certainty(latest($session, $subject), $which);
-
-	return perform(
-		$session, $subject, 'exclusive',
-		"ALTER TABLE $table DISABLE TRIGGER $which",
-		sub { make_stale($_[0], 'disabled', $certainty) }
-	);
-}
-
-# Without event triggers, a plain ENABLE leaves every filter's triggers off for replicas.
-sub enable_triggers
-{
-	my ($session, $subject, $is_unnoticed) = @_;
-	my $state = latest($session, $subject);
-	my $statements = join '; ', map { "ALTER TABLE $_->{name} ENABLE TRIGGER ALL" } live_tables($state);
-
-	return unless is_stale($state, 'disabled');
-	$statements = "CALL set_event_triggers('DISABLE'); $statements; CALL set_event_triggers('ENABLE ALWAYS')"
-	  if $is_unnoticed;
-	run($session, $statements, subject => $subject, lock => 'exclusive');
-
-	# The command also changes the triggers of a current filter, which may then read its source.
-	my @keys = keys_of(live_rows(latest($session, $subject)));
-
-	record($session, $subject, 'exclusive', sub { feed($_[0], 'unsure', @keys); $_[0]{barriers}++ }, rereads => 1);
-	for my $filter (filters_where($session, $subject, sub { $is_unnoticed ? has_source(@_) : $_[0]{stale}{disabled} }))
-	{
-		my $name = $filter->{name};
-
-		if (!$is_unnoticed && join(q{ }, %{ $state->{filters}{$name}{stale} }) eq 'disabled must')
-		{
-			record_reading($session, $subject, $name, 'exclusive');
-			next;
-		}
-		record($session, $subject, 'exclusive', sub { make_stale($_[0], 'disabled', 'may', $_[0]{filters}{$name}) });
-	}
-	return 1;
-}
-
-sub drop_trigger
-{
-	my ($session, $subject) = @_;
-
-	return if $subject->{unique} || @{ $subject->{filters} } > 1 || !all_have_source($session, $subject);
-	return if is_behind($session, $subject) || is_stale(latest($session, $subject));
-	my @triggers = triggers_of($session, $subject->{name});
-	my $trigger = pick(grep { !/truncate/ } @triggers);
-	my $certainty = certainty(latest($session, $subject), $trigger);
-
-	return perform(
-		$session, $subject, 'exclusive',
-		"DROP TRIGGER $trigger ON $subject->{name}",
-		sub { make_stale($_[0], 'dropped', $certainty) }
-	);
-}
-
 sub truncate_filter
 {
 	my ($session, $subject) = @_;
-	my $name = pick(@{ $subject->{filters} })->{name};
+	my $name = pick(filters_of($subject))->{name};
 
 	run($session, "TRUNCATE $name", subject => $subject, lock => 'exclusive');
 	my $has_rows = live_rows(latest($session, $subject));
@@ -283,7 +206,7 @@ sub truncate_filter
 		my $filter = $state->{filters}{$name};
 
 		@{$filter}{qw(sure unsure blank)} = ({}, {}, 1);
-		$filter->{truncates}++;
+		$filter->{rewrites}++;
 		make_stale($state, 'emptied', 'may', $filter) if $has_rows && $filter->{mode} ne 'alone';
 		$state->{barriers}++;
 	};
@@ -291,8 +214,7 @@ sub truncate_filter
 	return record($session, $subject, 'exclusive', $change);
 }
 
-# The function alternates between two bodies, so it is also changed back.  The filter must refuse at
-# first, but later commands may read the source or empty it.
+# The function alternates between two bodies, so it is also changed back.
 sub change_function
 {
 	my ($session, $subject) = @_;
@@ -313,8 +235,7 @@ sub change_function
 			make_stale($changed, 'function', $certainty);
 		}
 	);
-	check();
-	return record($session, $subject, 'exclusive', sub { make_stale($_[0], 'function', 'may') });
+	return check_and_doubt($session, $subject, 'function');
 }
 
 # Going from text to a limited varchar rewrites the source, and the way back does not.  A transaction
@@ -331,7 +252,7 @@ sub change_type
 		my ($changed) = @_;
 
 		$changed->{type} = $type;
-		$changed->{rewrites}++;
+		$changed->{barriers}++;
 		renew_rows($changed, $version);
 		add_keys($_, 'unsure', keys_of(live_rows($changed))) for tracked_filters($changed);
 	};
@@ -376,7 +297,9 @@ sub swap
 
 			$changed->{rows} = { map { $_->{id} => { %{$_}, %place } } grep { $_->{id} % 4 } live_rows($changed) };
 			$changed->{tables} = { map { $_->{name} => $_ } $root, @below };
-			renew_rows($changed, $version);
+			$_ = { %{$_}, version => $version } for values %{ $changed->{rows} };
+			$_->{muted}{$name} = 1 for values %{ $changed->{filters} };
+			$changed->{barriers}++;
 			make_stale($changed, 'gone', 'must');
 		}
 	);
@@ -386,86 +309,16 @@ sub swap
 sub vacuum
 {
 	my ($session, $subject) = @_;
-	my $table = pick(map { $_->{name} } @{ $subject->{filters} }, live_tables(latest($session, $subject)));
+	my $table = pick(map { $_->{name} } filters_of($subject), live_tables(latest($session, $subject)));
 	my $command = pick('VACUUM (TRUNCATE false)', 'VACUUM (TRUNCATE false, ANALYZE)', 'VACUUM FULL', 'REINDEX TABLE');
 
 	return perform($session, $subject, 'exclusive', "$command $table", sub { });
 }
 
-# The statements of one writer in a race, and the rows that they delete and insert.  The result
-# for a filter with keep_deleted would depend on whether a row is deleted before it is read.
-sub race_script
-{
-	my ($subject, $state, $free, @between) = @_;
-	my (@statements, @old, @new);
-
-	for (1 .. 4)
-	{
-		my @rows = grep { $_->{key} != $BLOCK } new_rows($subject, $state, live_leaves($state));
-		my @gone = splice @{$free}, 0, 3;
-
-		push @statements, insert_sql($subject->{name}, @rows);
-		push @statements, "DELETE FROM $subject->{name} WHERE " . ids_sql(@gone) if @gone;
-		push @statements, pick(@between) // ();
-		push @old, @gone;
-		push @new, @rows;
-	}
-	return { statements => \@statements, old => \@old, new => \@new };
-}
-
-# Two sessions write, repair and probe at their own pace while a third rebuilds a filter or builds it anew.
-sub race
-{
-	my (undef, $subject, $is_new) = @_;
-	my ($session, @writers) = @SESSIONS[ 0 .. 2 ];
-	my $filter = pick(@{ $subject->{filters} });
-	my $name = $filter->{name};
-
-	finish_all($subject);
-	finish($_, 1) for map { $_->{transaction} // () } @writers;
-	mend($session, $subject);
-	my $state = latest($session, $subject);
-	my $mode = $state->{filters}{$name}{mode};
-	my @free = $mode eq 'counts' ? free_rows($session, $subject) : ();
-	my @between = $is_new ? () : ("SELECT FROM bloom_repair('$name')");
-
-	push @between, mismatches_sql($subject, $filter) if @between && $mode eq 'counts';
-	my @scripts = map { race_script($subject, $state, \@free, @between) } @writers;
-
-	run($session, "DROP TABLE $name CASCADE", subject => $subject, lock => 'exclusive') if $is_new;
-	for my $i (0 .. $#writers)
-	{
-		log_line("$writers[$i]{name}: $_; -- in a race") for @{ $scripts[$i]{statements} };
-		$writers[$i]{connection}->send_query($_) for @{ $scripts[$i]{statements} };
-	}
-	run(
-		$session,
-		$is_new
-		? 'CALL bloom_track_concurrently' . track_sql($subject, $filter, $mode)
-		: "SELECT bloom_rebuild('$name')",
-		subject => $subject,
-		lock => 'exclusive'
-	);
-	record_reading($session, $subject, $name, 'exclusive', drops => 1, is_new => $is_new);
-	for my $i (0 .. $#writers)
-	{
-		for my $statement (@{ $scripts[$i]{statements} })
-		{
-			my $result = $writers[$i]{connection}->receive($PostgreSQL::Test::Utils::timeout_default)
-			  or die "$statement does not finish\n";
-
-			die "$statement fails: $result->{message}\n" if $result->{state};
-			die "$name differs from its source in a race\n" if any { $_->[0] } @{ $result->{rows} };
-		}
-		record_rows($writers[$i], $subject, @{ $scripts[$i] }{qw(old new)});
-	}
-	return 1;
-}
-
 sub replace_filter
 {
 	my ($session, $subject) = @_;
-	return track_anew($session, $subject, pick(@{ $subject->{filters} }));
+	return track_anew($session, $subject, pick(filters_of($subject)));
 }
 
 sub tracking_operations
@@ -473,13 +326,8 @@ sub tracking_operations
 	return (
 		[ 'bloom_rebuild', 9, 'source', \&rebuild, 'local' ],
 		[ 'bloom_repair', 7, 'source', \&repair, 'local' ],
-		[ 'bloom_repair of a unique filter', 2, 'unique', \&repair_unique, 'ddl' ],
 		[ 'switch of keep_deleted', 3, 'source', \&switch_mode, 'ddl' ],
-		[ 'mending', 24, 'source', \&mend, 'ddl' ],
-		[ 'DISABLE TRIGGER', 4, 'source', \&disable_triggers, 'ddl' ],
-		[ 'ENABLE TRIGGER', 24, 'source', \&enable_triggers, 'ddl' ],
-		[ 'ENABLE TRIGGER without event triggers', 4, 'source', sub { enable_triggers(@_, 1) }, 'ddl', 'top' ],
-		[ 'DROP TRIGGER', 1, 'source', \&drop_trigger, 'ddl' ],
+		[ 'mending', 30, 'source', \&mend, 'ddl', 'pending' ],
 		[ 'TRUNCATE of a tracked filter', 1, 'source', \&truncate_filter, 'ddl' ],
 		[ 'TRUNCATE of a filter alone', 2, 'alone', \&truncate_filter, 'ddl', 'replicated' ],
 		[ 'change of the key function', 1, 'function', \&change_function, 'ddl' ],
@@ -488,9 +336,7 @@ sub tracking_operations
 		[ 'bloom_untrack', 1, 'source', \&untrack, 'ddl' ],
 		[ 'new filter', 1, 'source', \&replace_filter, 'ddl' ],
 		[ 'table swap', 1, 'source', \&swap, 'ddl' ],
-		[ 'VACUUM or REINDEX', 5, 'name', \&vacuum, 'ddl', 'top' ],
-		[ 'race with bloom_rebuild', 1, 'source', sub { race(@_, 0) }, 'ddl', 'top' ],
-		[ 'race with bloom_track_concurrently', 1, 'source', sub { race(@_, 1) }, 'ddl', 'top' ]
+		[ 'VACUUM or REINDEX', 5, 'name', \&vacuum, 'ddl', 'top' ]
 	);
 }
 

@@ -10,7 +10,8 @@ use Upkeep::Model qw($BLOCK $BLOCK_SIZE pick chance last_serial is_live live_row
 use Upkeep::Probes qw(probed_of_block probe_sql unique_probe_sql);
 use Upkeep::Schema qw(@SUBJECTS filters_of);
 use Upkeep::Sessions qw(start await run);
-use Upkeep::Views qw(@SESSIONS take_touched latest visible is_behind entries_of foreign_entries record);
+use Upkeep::Views qw(
+  @SESSIONS take_touched latest visible is_behind has_old_snapshot entries_of foreign_entries record);
 
 our @EXPORT_OK = qw(check check_in check_and_doubt allowed_refusals must_refuse);
 
@@ -88,6 +89,7 @@ sub ask
 
 # A connection prepares one form of probe for each filter, which is faster and tests that plans are
 # invalidated.  During a DETACH CONCURRENTLY, the server would reuse a plan for another snapshot's partitions.
+# It would also plan a block's loop under the block's first snapshot, which a call of try() avoids.
 sub start_probe
 {
 	my ($probe) = @_;
@@ -95,10 +97,11 @@ sub start_probe
 	my $form = pick(qw(condition value array));
 	my $statement = "$filter->{name}_probe";
 	my $query = sub { $filter->{is_unique} ? unique_probe_sql($subject, @_) : probe_sql($subject, $filter, $form) };
-	my $may_fail = %{ $probe->{allowed} };
+	my $is_pending = latest($session, $subject)->{pending};
+	my $may_fail = %{ $probe->{allowed} } || ($is_pending && $session->{block});
 
 	return start_asking($session, $query->(last_serial()), $may_fail)
-	  if $probe->{may_lag} || $subject->{is_large} || latest($session, $subject)->{pending};
+	  if $probe->{may_lag} || $subject->{is_large} || ($is_pending && has_old_snapshot($session));
 	unless ($session->{statements}{$statement}++)
 	{
 		my $answer = ask($session, "PREPARE $statement AS " . $query->('(SELECT $1::integer)'));

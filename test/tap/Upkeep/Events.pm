@@ -257,7 +257,8 @@ sub replicate
 
 	run($MAIN, 'CREATE PUBLICATION everything FOR ALL TABLES');
 	run($MAIN, q{SELECT pg_create_logical_replication_slot('everything', 'pgoutput')});
-	run($subscriber,
+	log_line('-- subscribe');
+	$subscriber->{connection}->column(
 		"CREATE SUBSCRIPTION everything CONNECTION '$publisher' PUBLICATION everything WITH (create_slot = false)");
 	wait_until($subscriber->{connection}, q{bool_and(srsubstate = 'r') FROM pg_subscription_rel});
 	check_in([$subscriber], @SUBJECTS);

@@ -5,7 +5,7 @@ use strict;
 use warnings;
 use Exporter 'import';
 use POSIX qw(ceil);
-use Upkeep::Check qw(check);
+use Upkeep::Check qw(check check_in);
 use Upkeep::Detach qw(finish_detach);
 use Upkeep::Events qw(crash);
 use Upkeep::Keys qw(forget_keys);
@@ -74,6 +74,15 @@ sub large_batch
 	return clear_away($subject);
 }
 
+sub check_all_keys
+{
+	my ($session, $subject) = @_;
+
+	check();
+	local $subject->{probes_all} = 1;
+	return check_in([$session], $subject);
+}
+
 # A session puts a very large block into a subtransaction of a block, after some steps outside that.  The
 # subtransaction then commits or rolls back.  The earlier steps are those that end no level.
 sub flood
@@ -99,9 +108,9 @@ sub flood
 	$subject->{is_flooded} = 0;
 	check() if chance(0.5);
 	($commits ? \&leave_levels : \&roll_back_levels)->($session, 1);
-	check();
+	check_all_keys($session, $subject);
 	finish($session->{transaction}, $commits ? chance(0.7) : 1);
-	check();
+	check_all_keys($MAIN, $subject);
 	return clear_away($subject);
 }
 

@@ -13,7 +13,7 @@ our @EXPORT_OK = qw(probed_of_block probe_sql unique_probe_sql mismatches_sql);
 # While no statement has used the block, this many of its keys are probed.
 my $BLOCK_SAMPLE = 4;
 
-# Of a block that is larger than this, so many keys are probed, at even distances.
+# Of a block that is larger than this, so many keys are probed, at even distances, unless the subject "probes_all".
 my $MOST_PROBED = 17_000;
 
 # A unique filter is asked about the ids among the last so many serial numbers.
@@ -22,6 +22,8 @@ my $RECENT_IDS = 40;
 sub probed_of_block
 {
 	my ($subject) = @_;
+
+	return $BLOCK_SIZE if $subject->{probes_all};
 	return $subject->{is_large} ? min($BLOCK_SIZE, $MOST_PROBED) : $BLOCK_SAMPLE;
 }
 

@@ -6,7 +6,8 @@ use warnings;
 use Exporter 'import';
 use List::Util qw(all any sum0);
 use Upkeep::Log qw(%TALLY log_line);
-use Upkeep::Model qw($BLOCK $BLOCK_SIZE pick chance last_serial is_live live_rows keys_of is_unique make_stale);
+use Upkeep::Model qw(
+  $BLOCK $BLOCK_SIZE pick chance last_serial is_live is_feeding live_rows keys_of is_unique make_stale);
 use Upkeep::Probes qw(probed_of_block probe_sql unique_probe_sql);
 use Upkeep::Schema qw(@SUBJECTS filters_of);
 use Upkeep::Sessions qw(start await run);
@@ -15,17 +16,17 @@ use Upkeep::Views qw(
 
 our @EXPORT_OK = qw(check check_in check_and_doubt allowed_refusals must_refuse);
 
-# The SQLSTATEs with which a filter may refuse the session.
+# The SQLSTATEs with which a filter may refuse the session, in a statement that may be storing some rows.
 sub allowed_refusals
 {
-	my ($session, $subject, $name) = @_;
+	my ($session, $subject, $name, @rows) = @_;
 	my $latest = latest($session, $subject);
 
 	return %{ $latest->{filters}{$name}{stale} } ? { 55000 => 1 } : {} unless is_behind($session, $subject);
 	my $visible = visible($session, $subject);
 	my $is_stale = any { %{ $_->{filters}{$name}{stale} } } $latest, $visible;
-	my $has_rows_in_new_table =
-	  any { is_live($latest, $_->{table}) && !is_live($visible, $_->{table}) } values %{ $visible->{rows} };
+	my $has_rows_in_new_table = any { is_feeding($latest, $_->{table}) && !is_feeding($visible, $_->{table}) } @rows,
+	  values %{ $visible->{rows} };
 	my %allowed;
 
 	$allowed{55000} = 1 if $is_stale;
@@ -181,7 +182,12 @@ sub compare_keys
 		my %in_snapshot = map { $_ => 1 } keys_of(values %{ $state->{rows} });
 
 		# pg_repack copies rows that the snapshot has seen deleted, and deletes them only later.
-		delete @in_source{ grep { !$in_snapshot{$_} } keys %in_source } if $state->{repacks} != $latest->{repacks};
+		if ($state->{repacks} != $latest->{repacks})
+		{
+			my %is_real = map { $_ => 1 } keys_of(grep { is_live($latest, $_->{table}) } live_rows($state));
+
+			delete @in_source{ grep { !$is_real{$_} } keys %in_source };
+		}
 		$in_source{$_} = 1 for grep { $seen{$_} } keys %in_snapshot;
 	}
 	compare_filter($state, $latest, $name, \%seen, \%in_source, $probe->{may_lag});

@@ -123,7 +123,7 @@ sub claim
 
 		return { %{$result}, had => sub { exists $claims->{ $_[0] } ? $had->(@_) || $claims->{ $_[0] } : $had->(@_) } };
 	}
-	my %allowed = (%{$was_allowed}, %{ allowed_refusals($session, $subject, $name) });
+	my %allowed = (%{$was_allowed}, %{ allowed_refusals($session, $subject, $name, @{ $options{stores} // [] }) });
 	my @changed = changed_keys($session, $subject, $name, $options{forgets} ? qw(forgets sure unsure) : 'forgets');
 
 	$allowed{40001} = 1

@@ -37,7 +37,7 @@ use List::Util qw(min shuffle);
 
 our @EXPORT_OK = qw(
   $KEYS $BLOCK $BLOCK_SIZE pick some chance serial last_serial sorted_values new_filter changed committed
-  is_live is_leaving live_tables live_leaves live_rows subtree rows_in remove_rows keys_of
+  is_live is_leaving is_feeding live_tables live_leaves live_rows subtree rows_in remove_rows keys_of
   tracked_filters is_stale is_settled is_unique has_unlogged_table has_key
   add_keys feed key_remover doubt_keys make_stale doubt_staleness catch_up renew_rows);
 
@@ -121,12 +121,12 @@ sub is_live
 sub is_leaving
 {
 	my ($state, $name) = @_;
+	my $table = $state->{pending} && $name && $state->{tables}{$name} or return 0;
 
-	return
-		 $state->{pending}
-	  && $name
-	  && ($name eq $state->{pending} || is_leaving($state, $state->{tables}{$name}{home}));
+	return $name eq $state->{pending} || ($table->{attached} && is_leaving($state, $table->{home}));
 }
+
+sub is_feeding { my ($state, $name) = @_; return is_live($state, $name) || is_leaving($state, $name) }
 
 sub live_tables
 {

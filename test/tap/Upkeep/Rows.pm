@@ -8,7 +8,8 @@ use List::Util qw(any);
 use Upkeep::Check qw(must_refuse);
 use Upkeep::Log qw(%TALLY);
 use Upkeep::Model qw(
-  $KEYS $BLOCK pick some chance serial sorted_values is_live is_leaving live_leaves live_rows keys_of is_unique feed);
+  $KEYS $BLOCK pick some chance serial sorted_values is_live is_leaving is_feeding live_leaves live_rows keys_of
+  is_unique feed);
 use Upkeep::Schema qw($STRIDE $COLUMNS rows_sql copy_data ids_sql);
 use Upkeep::Sessions qw(attempt roll_back_failure expect_failure);
 use Upkeep::Views qw(latest visible foreign_entries record);
@@ -97,7 +98,7 @@ sub refusal_of_rows
 	my ($stale, $muted) = @{ $state->{filters}{$name} }{qw(stale muted)};
 	my @tables = map { $_->{table} } @rows;
 
-	return q{} unless %{$stale} && any { is_live($state, $_) || is_leaving($state, $_) } @tables;
+	return q{} unless %{$stale} && any { is_feeding($state, $_) } @tables;
 	return 'may' if $muted->{ $subject->{name} } || !must_refuse($session, $subject, $name);
 	return (any { is_live($state, $_) && !$muted->{$_} } @tables) ? 'must' : 'may';
 }

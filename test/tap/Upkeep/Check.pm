@@ -132,7 +132,10 @@ sub compare_filter
 	my ($state, $latest, $name, $seen, $in_source, $may_exceed) = @_;
 	my $filter = $state->{filters}{$name};
 	my ($sure, $unsure) = $filter->{mode} eq 'counts' ? ($in_source, {}) : @{$filter}{qw(sure unsure)};
-	my @missing = grep { !$seen->{$_} } keys %{$sure};
+	my $is_replaced = $filter->{generation} != $latest->{filters}{$name}{generation};
+
+	# A new table of the same name never had the keys that a dropped one kept.  It must have those of its source.
+	my @missing = grep { !$seen->{$_} && (!$is_replaced || $in_source->{$_}) } keys %{$sure};
 	my @extra = $may_exceed ? () : grep { !exists $sure->{$_} && !exists $unsure->{$_} } keys %{$seen};
 
 	# The transaction's own commands may have made a stale filter read rows that are newer than the model's.

@@ -94,6 +94,8 @@ sub crash
 	prepare($session) if may_prepare($session) && @PREPARED < 3;
 	my @losses = map { unlogged_losses($MAIN, $_) } @fleeting;
 
+	# PostgreSQL cannot recover if it loses the record of a rollback that removed an unlogged table's new file.
+	$CONTROL->column(q{SELECT pg_logical_emit_message(true, 'flush', '')});
 	log_line('-- crash');
 	$NODE->stop('immediate');
 	lose_transactions(@SESSIONS);

@@ -26,6 +26,7 @@ sub unique_filter
 # partition, reference a table of "parents", be referenced by a table of "children", have triggers
 # with transition tables, have a key that calls a function, and have tables that are "fleeting", which
 # means unlogged at times.  It may also have a "unique" filter on the ids of its rows.
+# For a while, a subject "is_large" and may get the block, or "is_flooded" and must get it.
 our @SUBJECTS = (
 	{
 		name => 'plain',

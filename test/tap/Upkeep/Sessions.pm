@@ -60,8 +60,8 @@ sub disconnect_all
 }
 
 # Statements.  Their options are those that Upkeep::Waits describes, and:
-#   data       the input of a COPY
-#   is_quiet   set to keep them out of the log
+#   data          the input of a COPY
+#   is_quiet      set to keep them out of the log
 #   is_cancelled  set to cancel them once they wait for a transaction to end
 
 sub prompt { my ($session) = @_; return $session->{name} . ($session->{block} ? ' in a block: ' : ': ') }

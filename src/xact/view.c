@@ -41,16 +41,17 @@ holds_for(const BloomxHandle *handle, const BloomxView *view, CommandId command)
 
 /*
  * TRUNCATE, a rewrite and pg_repack give the table another file, in which an older
- * snapshot finds no rows or only some.  It is too old unless it sees metadata that
- * another transaction wrote in this very table.
+ * snapshot finds no rows or only some.  Metadata that another transaction wrote there
+ * shows that the snapshot is not older.  So does copied metadata if the TOAST table is
+ * still the same, since only VACUUM FULL keeps both that and the rows.
  */
 static bool
 sees_present_file(const BloomxTable *table, const BloomxHead *head)
 {
-	bool sees_table = false;
+	bool is_by_other =
+		head->has_metadata && !TransactionIdIsCurrentTransactionId(head->writer);
 
-	if (head->has_metadata && !head->is_copied &&
-		!TransactionIdIsCurrentTransactionId(head->writer))
+	if (is_by_other && !head->is_copied)
 		return true;
 	PushCopiedSnapshot(table->snapshot);
 	GetActiveSnapshot()->curcid = GetCurrentCommandId(false);
@@ -58,12 +59,13 @@ sees_present_file(const BloomxTable *table, const BloomxHead *head)
 	List *rows =
 		bloomx_catalog_rows(RelationRelationId, ClassOidIndexId, Anum_pg_class_oid,
 							table->relid, GetActiveSnapshot());
+	Form_pg_class now = table->relation->rd_rel;
+	Form_pg_class then =
+		rows != NIL ? (Form_pg_class) GETSTRUCT((HeapTuple) llast(rows)) : now;
 
 	PopActiveSnapshot();
-	foreach_ptr (HeapTupleData, row, rows)
-		sees_table |= ((Form_pg_class) GETSTRUCT(row))->relfilenode ==
-					  table->relation->rd_rel->relfilenode;
-	return sees_table || rows == NIL;
+	return is_by_other ? then->reltoastrelid == now->reltoastrelid
+					   : then->relfilenode == now->relfilenode;
 }
 
 /*

@@ -15,7 +15,17 @@
 #include "varatt.h"
 #define bloomx_map_columns(from, to) build_attrmap_by_name(from, to, false)
 #define bloomx_redirect_checked_table(query, entry, table)                               \
-	((query)->rteperminfos = NIL, (entry)->perminfoindex = 0, (entry)->relid = (table))
+	(linitial_node(RTEPermissionInfo, (query)->rteperminfos)->relid = (entry)->relid =   \
+		 (table))
+
+/* The planner needs that table's permissions, and the executor allows none that are empty. */
+#define bloomx_drop_first_permissions(plan)                                              \
+	do                                                                                   \
+	{                                                                                    \
+		(plan)->permInfos = list_delete_first((plan)->permInfos);                        \
+		foreach_node (RangeTblEntry, listed, (plan)->rtable)                             \
+			listed->perminfoindex -= listed->perminfoindex > 0;                          \
+	} while (0)
 #define bloomx_take_permissions(query, parser)                                           \
 	((query)->rteperminfos = (parser)->p_rteperminfos)
 #define bloomx_mark_nullable(var, join) ((var)->varnullingrels = bms_make_singleton(join))
@@ -27,6 +37,7 @@
 #else
 #define bloomx_take_permissions(query, parser) ((void) 0)
 #define bloomx_mark_nullable(var, join) ((void) 0)
+#define bloomx_drop_first_permissions(plan) ((void) 0)
 #define bloomx_map_columns(from, to) build_attrmap_by_name(from, to)
 #define bloomx_redirect_checked_table(query, entry, table)                               \
 	((entry)->requiredPerms = 0, (entry)->relid = (table))

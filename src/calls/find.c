@@ -185,7 +185,11 @@ plan_search(const Search *search, Relation table)
 
 	bloomx_redirect_checked_table(query, entry, RelationGetRelid(table));
 	entry->relkind = table->rd_rel->relkind;
-	return bloomx_plan_query(query, QUERY_TEXT, NULL);
+
+	PlannedStmt *plan = bloomx_plan_query(query, QUERY_TEXT, NULL);
+
+	bloomx_drop_first_permissions(plan);
+	return plan;
 }
 
 static void

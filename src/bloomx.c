@@ -12,9 +12,7 @@
 #include "core/layer.h"
 #include "ddl/ddl.h"
 #include "plan/calls.h"
-#include "storage/changes.h"
 #include "upkeep/upkeep.h"
-#include "xact/claim_table.h"
 
 BLOOMX_MODULE_MAGIC;
 

@@ -5,7 +5,7 @@
 #ifndef BLOOMX_ADMIN_ADMIN_H
 #define BLOOMX_ADMIN_ADMIN_H
 
-#include "track/stamps.h"
+#include "track/tracker.h"
 
 typedef enum BloomxFilling
 {

@@ -15,7 +15,6 @@
 
 #include "core/sizing.h"
 #include "upkeep/upkeep.h"
-#include "xact/handle.h"
 
 enum
 {

@@ -16,7 +16,6 @@
 
 #include "calls/calls.h"
 #include "ddl/ddl.h"
-#include "storage/changes.h"
 
 /* Checks that the function is called by a trigger of that level and timing. */
 TriggerData *

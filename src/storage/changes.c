@@ -13,8 +13,7 @@
 #include "miscadmin.h"
 #include "port/atomics.h"
 
-#include "core/block.h"
-#include "storage/changes.h"
+#include "storage/rows.h"
 
 /* Tables can share a counter, which only makes their readers read again. */
 #define COUNTERS 1024
@@ -52,7 +51,7 @@ changes(void)
 static inline pg_atomic_uint32 *
 counter(Oid relid, BloomxChange kind)
 {
-	return &changes()->of_table[kind][(bloomx_mix(MyDatabaseId) + relid) % COUNTERS];
+	return &changes()->of_table[kind][(MyDatabaseId * 521 + relid) % COUNTERS];
 }
 
 /* Rises with each change to any filter table in the server. */

@@ -7,7 +7,6 @@
 #include "access/xact.h"
 #include "utils/lsyscache.h"
 
-#include "storage/changes.h"
 #include "storage/head.h"
 
 /* The notes of the metadata row. */

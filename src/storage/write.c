@@ -23,7 +23,6 @@
 
 #include "cache/cache.h"
 #include "core/hash.h"
-#include "storage/changes.h"
 #include "storage/rows.h"
 
 static bool

@@ -8,7 +8,7 @@
 #include "utils/hsearch.h"
 
 #include "statement.h"
-#include "track/stamps.h"
+#include "track/tracker.h"
 
 /* The source, one of its partitions, or another table whose triggers name the filter. */
 typedef struct BloomxTrackedTable

@@ -15,7 +15,7 @@
 #include "utils/lsyscache.h"
 
 #include "core/sort.h"
-#include "track/stamps.h"
+#include "track/tracker.h"
 
 enum
 {

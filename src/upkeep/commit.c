@@ -12,7 +12,6 @@
 
 #include "upkeep/upkeep.h"
 #include "xact/claim.h"
-#include "xact/claim_table.h"
 
 static ProcessUtility_hook_type previous_hook;
 

@@ -16,7 +16,6 @@
 #include "utils/snapmgr.h"
 
 #include "xact/claim.h"
-#include "xact/claim_table.h"
 
 #define KEYS_AHEAD 4
 #define STEP BLOOMX_CLAIM_STEP
@@ -80,6 +79,7 @@ bloomx_look_ahead(const BloomxClaimant *claimant, BloomxLookahead *ahead,
 	Assert(count <= STEP);
 	ahead->hashes = hashes;
 	ahead->count = count;
+	ahead->snapshot_readings = 0;
 	for (size_t i = 0; i < Min(count, KEYS_AHEAD); i++)
 		prefetch_key(claimant->handle, hashes[i]);
 	bloomx_latest_view(claimant->handle);
@@ -368,25 +368,46 @@ count_in_snapshot(BloomxHandle *handle, const uint64_t *hashes, size_t count,
 	PopActiveSnapshot();
 }
 
-/* As ON CONFLICT DO NOTHING does, refuse to act on a key that our snapshot lacks. */
+/* Asks the snapshot about the old keys from `first` on that we have not changed. */
 static void
-check_old_keys(BloomxHandle *handle, const uint64_t *hashes, size_t count,
-			   const bool *is_new)
+look_up_in_snapshot(BloomxHandle *handle, BloomxLookahead *ahead, size_t first)
 {
+	const BloomxContents *latest = &handle->latest_view.contents;
 	uint64_t old[STEP];
 	int64 sums[STEP];
-	size_t old_count = 0;
+	size_t count = 0;
 
-	/* The last claim may have written the pending changes. */
-	bloomx_latest_view(handle);
-	for (size_t i = 0; i < count; i++)
-		if (!is_new[i] && !has_own_claim(handle, hashes[i]))
-			old[old_count++] = hashes[i];
-	if (old_count > 0)
-		count_in_snapshot(handle, old, old_count, BLOOMX_SIGN_ONLY, sums);
-	for (size_t i = 0; i < old_count; i++)
-		if (sums[i] <= 0)
-			bloomx_report_concurrent_change(handle->relid);
+	for (size_t i = first; i < ahead->count; i++)
+	{
+		old[count] = ahead->hashes[i];
+		ahead->in_snapshot[i] = ahead->sums[i] > 0 &&
+								bloomx_pending_sum(handle->pending, old[count],
+												   InvalidCommandId, &latest->live) == 0;
+		count += ahead->in_snapshot[i];
+	}
+	count_in_snapshot(handle, old, count, BLOOMX_SIGN_ONLY, sums);
+	for (size_t i = ahead->count; i-- > first;)
+		ahead->in_snapshot[i] = ahead->in_snapshot[i] && sums[--count] > 0;
+	ahead->snapshot_readings = latest->readings;
+}
+
+/* As ON CONFLICT DO NOTHING does, refuse to act on a key that our snapshot lacks. */
+static void
+check_old_key(BloomxHandle *handle, BloomxLookahead *ahead, size_t place)
+{
+	const BloomxContents *latest = &bloomx_latest_view(handle)->contents;
+	int64 sum = 1;
+
+	if (has_own_claim(handle, ahead->hashes[place]))
+		return;
+	if (ahead->snapshot_readings != latest->readings)
+		look_up_in_snapshot(handle, ahead, place);
+	if (!ahead->in_snapshot[place] ||
+		bloomx_pending_sum(handle->pending, ahead->hashes[place], InvalidCommandId,
+						   &latest->live) != 0)
+		count_in_snapshot(handle, &ahead->hashes[place], 1, BLOOMX_SIGN_ONLY, &sum);
+	if (sum <= 0)
+		bloomx_report_concurrent_change(handle->relid);
 }
 
 /* A key that we have just forgotten may have been removed and then added again. */
@@ -442,11 +463,11 @@ bloomx_claim_keys(const BloomxClaimant *claimant, BloomxLookahead *ahead, size_t
 					 change_key(claimant, ahead, first + i, forgets_seen ? seen[i] : 0);
 		if (forgets_seen && changed[i] != (seen[i] > 0))
 			bloomx_report_concurrent_change(handle->relid);
+		if (uses_snapshot && !forgets_seen && !changed[i])
+			check_old_key(handle, ahead, first + i);
 	}
 	if (forgets_seen && memchr(changed, true, count))
 		check_not_removed(handle, hashes, count, changed);
-	else if (uses_snapshot && !forgets_seen)
-		check_old_keys(handle, hashes, count, changed);
 }
 
 /*

@@ -35,6 +35,8 @@ typedef struct BloomxLookahead
 	uint64 readings; /* of the latest view, for which the rest holds */
 	int64 sums[BLOOMX_CLAIM_STEP];
 	bool in_unseen_run[BLOOMX_CLAIM_STEP];
+	uint64 snapshot_readings; /* the same for the next, under REPEATABLE READ */
+	bool in_snapshot[BLOOMX_CLAIM_STEP];
 } BloomxLookahead;
 
 /* claim.c */

@@ -19,10 +19,7 @@
 #include "storage/lmgr.h"
 #include "storage/spin.h"
 
-#include "compat.h"
-#include "core/block.h"
-#include "storage/changes.h"
-#include "xact/claim_table.h"
+#include "xact/pending.h"
 
 #define BUCKETS 32768
 #define SLOTS 15 /* so that a bucket's lock and tags fill one cache line */

@@ -16,8 +16,6 @@
 #include "utils/inval.h"
 #include "utils/snapmgr.h"
 
-#include "storage/changes.h"
-#include "xact/claim_table.h"
 #include "xact/view.h"
 
 typedef struct BloomxCrossCheck

@@ -12,7 +12,6 @@
 #include "storage/lmgr.h"
 #include "utils/inval.h"
 
-#include "storage/changes.h"
 #include "xact/handle.h"
 
 /* Past this many, the handles that a transaction has not used are freed at its end. */

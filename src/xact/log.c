@@ -11,7 +11,6 @@
 #include "access/xact.h"
 
 #include "xact/claim.h"
-#include "xact/claim_table.h"
 
 /* Reading the log to consider upkeep would double the cost of a small commit. */
 #define SMALL_RUN_HASHES 64

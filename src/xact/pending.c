@@ -18,8 +18,6 @@
 #include "utils/snapmgr.h"
 
 #include "core/host.h"
-#include "storage/changes.h"
-#include "xact/claim_table.h"
 #include "xact/pending.h"
 
 #define FIRST_CAPACITY 16

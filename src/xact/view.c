@@ -18,7 +18,6 @@
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
-#include "storage/changes.h"
 #include "xact/view.h"
 
 /*

@@ -78,7 +78,8 @@
 		for (type item; item##__state.i < list_length(item##__state.l) &&                \
 						((item) = (type) nth(item##__state.l, item##__state.i), true);   \
 			 item##__state.i++)
-#define foreach_ptr(type, item, list) bloomx_foreach(type *, list_nth, item, list)
+#define foreach_ptr(type, item, list)                                                    \
+	bloomx_foreach(__typeof__(type) *, list_nth, item, list)
 #define foreach_node(type, item, list) foreach_ptr (type, item, list)
 #define foreach_oid(item, list) bloomx_foreach(Oid, list_nth_oid, item, list)
 #endif
@@ -118,7 +119,7 @@ typedef SysCacheIdentifier BloomxCacheId;
 
 #define bloomx_plan_query(query, text, parameters)                                       \
 	pg_plan_query(query, text, 0, parameters, NULL)
-#define BLOOMX_SEGMENT_INIT_PARAMETERS(memory) void *(memory), void *arg
+#define BLOOMX_SEGMENT_INIT_PARAMETERS void *memory, void *arg
 #define bloomx_named_segment(name, size, fill)                                           \
 	GetNamedDSMSegment(name, size, fill, &(bool){false}, NULL)
 #define bloomx_new_tranche(name) LWLockNewTrancheId(name)
@@ -153,7 +154,7 @@ typedef int BloomxCacheId;
 
 #define bloomx_plan_query(query, text, parameters)                                       \
 	pg_plan_query(query, text, 0, parameters)
-#define BLOOMX_SEGMENT_INIT_PARAMETERS(memory) void *(memory)
+#define BLOOMX_SEGMENT_INIT_PARAMETERS void *memory
 #if PG_VERSION_NUM >= 170000
 #define bloomx_named_segment(name, size, fill)                                           \
 	GetNamedDSMSegment(name, size, fill, &(bool){false})

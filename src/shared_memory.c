@@ -27,7 +27,7 @@ size_of(const BloomxSharedPart *part)
 }
 
 static void
-initialize(BLOOMX_SEGMENT_INIT_PARAMETERS(memory))
+initialize(BLOOMX_SEGMENT_INIT_PARAMETERS)
 {
 	for (BloomxSharedPart *const *part = parts; *part; part++)
 	{

@@ -51,9 +51,9 @@ bloomx_lay_out_layers(BloomxFilter *filter)
  * Makes an unsealed copy with some empty layers appended.  An exact filter
  * loses its hashes by that: the caller sets their bits.
  */
-static void
-append_layers(BloomxFilter *copy, const BloomxFilter *filter,
-			  const BloomxLayer *new_layers, int new_count)
+void
+bloomx_append_layers(BloomxFilter *copy, const BloomxFilter *filter,
+					 const BloomxLayer *new_layers, int new_count)
 {
 	assert(!bloomx_is_hash_list(filter));
 	assert(filter->layer_count + new_count >= 1);
@@ -79,7 +79,7 @@ bloomx_make_layered(BloomxFilter *filter, BloomxShape shape, BloomxKeyType key_t
 	BloomxFilter blank = {.kind = BLOOMX_EXACT, .shape = shape, .key_type = key_type};
 	BloomxLayer first = bloomx_first_layer(shape);
 
-	append_layers(filter, &blank, &first, 1);
+	bloomx_append_layers(filter, &blank, &first, 1);
 }
 
 static uint64_t
@@ -227,8 +227,8 @@ bloomx_add_to_layers(BloomxFilter *result, const BloomxFilter *filter, uint64_t 
 	if (may_overwrite && plan.layer_count == filter->layer_count)
 		*result = *filter;
 	else
-		append_layers(result, filter, plan.layers + filter->layer_count,
-					  plan.layer_count - filter->layer_count);
+		bloomx_append_layers(result, filter, plan.layers + filter->layer_count,
+							 plan.layer_count - filter->layer_count);
 	bloomx_layer_set(&result->layers[last], bloomx_layer_bits(result, last), sorted,
 					 fitting);
 	if (fitting < count)

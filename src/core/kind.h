@@ -104,6 +104,8 @@ extern void bloomx_fill_bytes(uint8_t *target, const uint8_t *source, size_t siz
 extern void bloomx_intersect_bits(BloomxFilter *target, const BloomxFilter *other);
 
 /* grow.c */
+extern void bloomx_append_layers(BloomxFilter *copy, const BloomxFilter *filter,
+								 const BloomxLayer *new_layers, int new_count);
 extern uint64_t bloomx_lay_out_layers(BloomxFilter *filter);
 extern BloomxStatus bloomx_add_to_layers(BloomxFilter *result, const BloomxFilter *filter,
 										 uint64_t *sorted, size_t count,

@@ -154,7 +154,7 @@ typedef int BloomxCacheId;
 
 #define bloomx_plan_query(query, text, parameters)                                       \
 	pg_plan_query(query, text, 0, parameters)
-#define BLOOMX_SEGMENT_INIT_PARAMETERS void *memory
+#define BLOOMX_SEGMENT_INIT_PARAMETERS void *memory /* NOLINT: it is no expression */
 #if PG_VERSION_NUM >= 170000
 #define bloomx_named_segment(name, size, fill)                                           \
 	GetNamedDSMSegment(name, size, fill, &(bool){false})

@@ -151,9 +151,15 @@ summarize(BloomxTracker *tracker)
 	tracker->fires = tracker->key && bloomx_always_fires(triggers[BLOOMX_ON_INSERT]) &&
 					 bloomx_always_fires(triggers[BLOOMX_ON_UPDATE]) &&
 					 (!counts || bloomx_always_fires(triggers[BLOOMX_ON_DELETE]));
+
+	/*
+	 * Kept keys need TRUNCATE only to refuse old snapshots, and 1.1 made no trigger for
+	 * it.
+	 */
 	tracker->is_complete =
-		tracker->fires && (!counts || !tracker->holds_rows ||
-						   bloomx_always_fires(triggers[BLOOMX_ON_TRUNCATE]));
+		tracker->fires &&
+		(!tracker->holds_rows || bloomx_always_fires(triggers[BLOOMX_ON_TRUNCATE]) ||
+		 (!counts && triggers[BLOOMX_ON_TRUNCATE] == NULL));
 	for (int event = 0; event < (counts ? BLOOMX_BEFORE_TRUNCATE : BLOOMX_ON_DELETE);
 		 event++)
 		tracker->version = bloomx_mix(

@@ -43,7 +43,7 @@ typedef struct BloomxTracker
 	bool holds_rows;  /* since the table is not partitioned */
 	bool is_unlogged; /* and so loses them in a crash */
 	bool fires;       /* so that every change to a row now reaches the filter */
-	bool is_complete; /* and so would a TRUNCATE, if the filter counts rows */
+	bool is_complete; /* and so would a TRUNCATE */
 	uint64 version;   /* changes with whatever could let a row past, or change its key */
 	bool lists_columns; /* as release 1.0 did; see upgrade.c */
 	double p;

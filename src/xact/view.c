@@ -60,9 +60,13 @@ sees_present_file(const BloomxTable *table, const BloomxHead *head)
 							table->relid, GetActiveSnapshot());
 	Form_pg_class now = table->relation->rd_rel;
 	Form_pg_class then =
-		rows != NIL ? (Form_pg_class) GETSTRUCT((HeapTuple) llast(rows)) : now;
+		rows != NIL ? (Form_pg_class) GETSTRUCT((HeapTuple) llast(rows)) : NULL;
 
 	PopActiveSnapshot();
+
+	/* A table that is newer than the snapshot may have tracked rows that this sees. */
+	if (then == NULL)
+		return false;
 	return is_by_other ? then->reltoastrelid == now->reltoastrelid
 					   : then->relfilenode == now->relfilenode;
 }

@@ -55,6 +55,8 @@ sub is_lost_to_snapshot
 	return 0 unless is_behind($session, $subject);
 	my ($now, $then) = map { $_->{filters}{$name} } latest($session, $subject), visible($session, $subject);
 
+	# A filter that was empty for the snapshot has lost nothing, and its answers are compared as usual.
+	return 0 if $then->{blank};
 	return 0 if $now->{rewrites} == $then->{rewrites} || $now->{generation} != $then->{generation};
 	return all { $_->{lock} eq 'write' || $_->{lock} eq 'claim' } entries_of($session->{transaction}, $subject);
 }

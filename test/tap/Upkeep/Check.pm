@@ -16,6 +16,13 @@ use Upkeep::Views qw(
 
 our @EXPORT_OK = qw(check check_in check_and_doubt allowed_refusals must_refuse);
 
+# Is the session's snapshot older than the filter's first keys?  Its own later keys do not change that.
+sub was_blank
+{
+	my ($session, $subject, $name) = @_;
+	return $session->{transaction}{snapshot}{ $subject->{name} }{filters}{$name}{blank};
+}
+
 # The SQLSTATEs with which a filter may refuse the session, in a statement that may be storing some rows.
 sub allowed_refusals
 {
@@ -35,6 +42,7 @@ sub allowed_refusals
 	  || $has_rows_in_new_table
 	  || $is_stale
 	  || $visible->{filters}{$name}{blank}
+	  || was_blank($session, $subject, $name)
 	  || any { $_->{rereads} } entries_of($session->{transaction}, $subject);
 	return \%allowed;
 }
@@ -56,7 +64,7 @@ sub is_lost_to_snapshot
 	my ($now, $then) = map { $_->{filters}{$name} } latest($session, $subject), visible($session, $subject);
 
 	# A filter that was empty for the snapshot has lost nothing, and its answers are compared as usual.
-	return 0 if $then->{blank};
+	return 0 if was_blank($session, $subject, $name);
 	return 0 if $now->{rewrites} == $then->{rewrites} || $now->{generation} != $then->{generation};
 	return all { $_->{lock} eq 'write' || $_->{lock} eq 'claim' } entries_of($session->{transaction}, $subject);
 }

@@ -26,12 +26,15 @@ sub has_repack
 	return scalar $CONTROL->column(q{SELECT name FROM pg_available_extensions WHERE name = 'pg_repack'});
 }
 
-# pg_repack can swap the files only while nobody has a lock on the table.
+# pg_repack can swap the files only while nobody has a lock on the table.  It then drops its log's
+# sequence, whose lock outlasts a rollback to a savepoint.
 sub finish_lockers
 {
 	my ($table) = @_;
-	my %locks =
-	  map { $_ => 1 } $CONTROL->column("SELECT pid FROM pg_locks WHERE relation = '$table'::regclass AND pid > 0");
+	my %locks = map { $_ => 1 } $CONTROL->column(
+		"SELECT pid FROM pg_locks JOIN pg_class AS c ON c.oid = relation
+		WHERE pid > 0 AND (relation = '$table'::regclass OR relnamespace = 'repack'::regnamespace)"
+	);
 
 	for my $transaction (open_transactions())
 	{

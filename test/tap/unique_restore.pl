@@ -142,5 +142,7 @@ like(
 	'the replicated row keeps the key after the local one is deleted'
 );
 is_whole($subscriber, 'postgres', 'the two sides are then alike');
+is(sql($node, q{SELECT count(*) FROM pg_locks WHERE classid = 'pg_class'::regclass}),
+	0, 'no restore has left a lock behind');
 
 done_testing();

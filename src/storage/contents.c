@@ -53,12 +53,11 @@ bloomx_drop_segments(BloomxContents *contents)
 	contents->cache = NULL;
 }
 
-/* A restore can bring a segment's rows after the metadata, so those are never kept. */
 static bool
 has_segments_of(const BloomxSegmentCache *cache, const BloomxTable *table,
-				const BloomxHead *head)
+				uint64 checksum)
 {
-	return cache && !head->is_copied && cache->checksum == head->checksum &&
+	return cache && checksum != 0 && cache->checksum == checksum &&
 		   cache->file == table->relation->rd_rel->relfilenode;
 }
 
@@ -68,7 +67,7 @@ has_segments_of(const BloomxSegmentCache *cache, const BloomxTable *table,
  */
 void
 bloomx_read_contents(BloomxContents *contents, const BloomxContents *other,
-					 const BloomxTable *table, BloomxHeadScope scope,
+					 const BloomxTable *table, BloomxHeadScope scope, bool is_guarded,
 					 MemoryContext memory)
 {
 	const BloomxHead *head = &contents->head;
@@ -84,10 +83,14 @@ bloomx_read_contents(BloomxContents *contents, const BloomxContents *other,
 
 	bloomx_read_head(&contents->head, table, scope);
 	MemoryContextSwitchTo(caller);
-	if (has_segments_of(contents->cache, table, head))
+
+	/* A restore, or any SQL without a guard, can change segments apart from the metadata. */
+	uint64 checksum = is_guarded && !head->is_copied ? head->checksum : 0;
+
+	if (has_segments_of(contents->cache, table, checksum))
 		return;
 	bloomx_drop_segments(contents);
-	if (has_segments_of(other->cache, table, head))
+	if (has_segments_of(other->cache, table, checksum))
 	{
 		contents->cache = other->cache;
 		contents->cache->users++;
@@ -98,8 +101,8 @@ bloomx_read_contents(BloomxContents *contents, const BloomxContents *other,
 		MemoryContextAllocZero(memory, sizeof(BloomxSegmentCache) +
 										   head->layout.segments * sizeof(Segment *));
 	*contents->cache =
-		(BloomxSegmentCache){memory, 1, head->is_copied ? 0 : head->checksum,
-							 table->relation->rd_rel->relfilenode, head->layout.segments};
+		(BloomxSegmentCache){memory, 1, checksum, table->relation->rd_rel->relfilenode,
+							 head->layout.segments};
 }
 
 /* Replaces a copy of the live partitions. */

@@ -117,7 +117,7 @@ open_and_read(BloomxHandle *handle, BloomxView *view, BloomxTable *table,
 							  ->contents,
 						 table,
 						 view->has_unseen ? BLOOMX_UNSEEN_RUNS_TOO : BLOOMX_VISIBLE_RUNS,
-						 handle->description.memory);
+						 handle->description.is_guarded, handle->description.memory);
 }
 
 /* Reads a view for the snapshot, or for a later one if need be.  Leaves the table open. */

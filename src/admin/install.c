@@ -132,18 +132,6 @@ choose_prefix(const BloomxTracker *definition)
 			return psprintf("bloomx_%u", number);
 }
 
-static Oid
-own_function(Oid filter, const char *name, const Oid *types, int count)
-{
-	Oid function =
-		bloomx_find_function(bloomx_extension_schema(filter), psprintf("bloom_%s", name),
-							 psprintf("bloomx_%s", name), types, count);
-
-	if (!OidIsValid(function))
-		bloomx_report_old_extension();
-	return function;
-}
-
 typedef struct NewTrigger
 {
 	Oid table;
@@ -161,7 +149,7 @@ static ObjectAddress
 create_trigger(NewTrigger new)
 {
 	CreateTrigStmt *statement = makeNode(CreateTrigStmt);
-	Oid function = own_function(new.filter, new.function, NULL, 0);
+	Oid function = bloomx_own_function(new.filter, new.function, NULL, 0);
 
 	statement->trigname = new.name;
 	statement->relation = makeRangeVar(NULL, get_rel_name(new.table), -1);
@@ -217,8 +205,8 @@ make_condition(const BloomxTracker *definition, int event)
 
 	if (event != BLOOMX_ON_INSERT)
 		arguments = lappend(arguments, key_in_row(key, PRS2_OLD_VARNO));
-	return (Node *) makeFuncExpr(own_function(definition->filter, "track_key", types,
-											  list_length(arguments)),
+	return (Node *) makeFuncExpr(bloomx_own_function(definition->filter, "track_key",
+													 types, list_length(arguments)),
 								 BOOLOID, arguments, InvalidOid, exprCollation(key),
 								 COERCE_EXPLICIT_CALL);
 }

@@ -96,12 +96,6 @@ bloomx_sql_partitions(PG_FUNCTION_ARGS)
 	return (Datum) 0;
 }
 
-static Node *
-cast_to(ParseState *parser, Node *value, Oid type)
-{
-	return coerce_to_specific_type(parser, value, type, QUERY_TEXT);
-}
-
 /* "field = $number", by the base type's own equality. */
 static Node *
 field_equals(ParseState *parser, Node *field, int number, Oid parameter_type)
@@ -115,10 +109,13 @@ field_equals(ParseState *parser, Node *field, int number, Oid parameter_type)
 	parameter->paramtypmod = -1;
 	parameter->paramcollid = get_typcollation(parameter_type);
 	parameter->location = -1;
-	return (Node *) make_op(parser, SystemFuncName("="), cast_to(parser, field, type),
-							cast_to(parser, (Node *) parameter,
-									type == BPCHAROID ? type : parameter_type),
-							NULL, -1);
+	return (
+		Node *) make_op(parser, SystemFuncName("="),
+						coerce_to_specific_type(parser, field, type, QUERY_TEXT),
+						coerce_to_specific_type(parser, (Node *) parameter,
+												type == BPCHAROID ? type : parameter_type,
+												QUERY_TEXT),
+						NULL, -1);
 }
 
 /*

@@ -249,7 +249,10 @@ bloomx_track_key(PG_FUNCTION_ARGS)
 	PG_RETURN_BOOL(false);
 }
 
-/* The triggers' conditions are never true.  Those of release 1.0 have none. */
+/*
+ * The triggers' conditions are never true.  Those of release 1.0 have none.  A restore
+ * may pass rows through those, since it reads the source when it has replaced them.
+ */
 PG_FUNCTION_INFO_V1(bloomx_track_row);
 Datum
 bloomx_track_row(PG_FUNCTION_ARGS)
@@ -257,5 +260,7 @@ bloomx_track_row(PG_FUNCTION_ARGS)
 	if (!CALLED_AS_TRIGGER(fcinfo) ||
 		((TriggerData *) fcinfo->context)->tg_trigger->tgconstrrelid == InvalidOid)
 		bloomx_report_trigger_misuse();
-	bloomx_report_old_extension();
+	bloomx_own_function(((TriggerData *) fcinfo->context)->tg_trigger->tgconstrrelid,
+						"track_key", (Oid[]){REGCLASSOID, OIDOID, ANYOID}, 3);
+	return PointerGetDatum(NULL);
 }

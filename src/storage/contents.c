@@ -44,15 +44,6 @@ struct BloomxSegmentCache
 	Segment *segments[FLEXIBLE_ARRAY_MEMBER];
 };
 
-/* Forgets the segments, which is always safe. */
-void
-bloomx_drop_segments(BloomxContents *contents)
-{
-	if (contents->cache && --contents->cache->users == 0)
-		MemoryContextDelete(contents->cache->memory);
-	contents->cache = NULL;
-}
-
 static bool
 has_segments_of(const BloomxSegmentCache *cache, const BloomxTable *table,
 				uint64 checksum)
@@ -89,7 +80,9 @@ bloomx_read_contents(BloomxContents *contents, const BloomxContents *other,
 
 	if (has_segments_of(contents->cache, table, checksum))
 		return;
-	bloomx_drop_segments(contents);
+	if (contents->cache && --contents->cache->users == 0)
+		MemoryContextDelete(contents->cache->memory);
+	contents->cache = NULL;
 	if (has_segments_of(other->cache, table, checksum))
 	{
 		contents->cache = other->cache;

@@ -88,7 +88,6 @@ extern void bloomx_add_if_live(BloomxTally tally, void *arg);
 extern void bloomx_read_contents(BloomxContents *contents, const BloomxContents *other,
 								 const BloomxTable *table, BloomxHeadScope scope,
 								 bool is_guarded, MemoryContext memory);
-extern void bloomx_drop_segments(BloomxContents *contents);
 extern void bloomx_copy_liveness(BloomxLiveness *copy, const BloomxLiveness *live,
 								 MemoryContext memory);
 extern bool bloomx_has_segments(const BloomxContents *contents, const uint64_t *hashes,

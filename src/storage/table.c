@@ -260,3 +260,16 @@ bloomx_is_locked(Oid relid, BloomxLock lock)
 	bloomx_unlock(relid, lock, ShareLock);
 	return bloomx_lock_is_held(tag_for(&(LOCKTAG){0}, relid, lock), RowExclusiveLock);
 }
+
+/* The function bloom_<name> beside a filter table.  It is an error if there is none yet. */
+Oid
+bloomx_own_function(Oid filter, const char *name, const Oid *types, int count)
+{
+	Oid function =
+		bloomx_find_function(bloomx_extension_schema(filter), psprintf("bloom_%s", name),
+							 psprintf("bloomx_%s", name), types, count);
+
+	if (!OidIsValid(function))
+		bloomx_report_old_extension();
+	return function;
+}

@@ -56,6 +56,7 @@ extern bool bloomx_is_distributed(Oid relid);
 extern void bloomx_check_not_distributed(Oid relid);
 extern bool bloomx_is_filter_table(Oid relid);
 extern Oid bloomx_extension_schema(Oid filter_table);
+extern Oid bloomx_own_function(Oid filter, const char *name, const Oid *types, int count);
 extern void bloomx_table_open(BloomxTable *table, Oid relid, LOCKMODE lock,
 							  Snapshot snapshot);
 extern void bloomx_table_refresh(BloomxTable *table);

@@ -361,7 +361,8 @@ allocate(size_t size, uint32 now)
 	 * Without this, the copies of a small filter that is often written would fill the
 	 * pool.
 	 */
-	for (size_t i = Min(size / BYTES_PER_SWEPT_PLACE + 1, COPIES); i > 0; i--)
+	for (size_t i = Min(size / BYTES_PER_SWEPT_PLACE + 1, COPIES);
+		 i > 0 && pool->deleted_bytes > 0; i--)
 	{
 		Copy *copy = next_to_sweep();
 

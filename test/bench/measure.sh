@@ -60,10 +60,12 @@ peak_memory() {
 }
 
 # timed_with_memory WORK SUBJECT STATEMENT: the time and the peak memory of one run, which must not use JIT.
+# The view maps bloomx's shared memory first, which would otherwise count as growth.
 timed_with_memory() {
     local result
 
-    result=$(sql -At -F ' ' <<<"SELECT address_space('VmSize') AS before, clock_timestamp() AS started \\gset
+    result=$(sql -At -F ' ' <<<"TABLE bloom_progress \\g /dev/null
+        SELECT address_space('VmSize') AS before, clock_timestamp() AS started \\gset
         $3 \\g /dev/null
         SELECT extract(epoch FROM clock_timestamp() - :'started') * 1000, address_space('VmPeak') - :before")
     record "$1" "$2" ms "${result% *}"

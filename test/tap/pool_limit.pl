@@ -1,6 +1,7 @@
 # The pool keeps within the server's bloomx.total_cache_size, whatever a connection asks for, and when that is lowered.
 use strict;
 use warnings;
+use BloomPool qw(create_stored_filters);
 use BloomTest qw(start_node sql);
 use List::Util qw(sum0);
 use Test::More;
@@ -19,14 +20,7 @@ my $node = start_node(
 );
 
 # Each filter takes 2.5 MB.
-sql(
-	$node, q{
-	CREATE UNLOGGED TABLE stored AS SELECT id, (SELECT bloom_agg(i, 1e6, 0.0001) FROM generate_series(id, id + 999) AS i) AS f
-	FROM generate_series(1, 16) AS id;
-	CREATE TABLE probes AS SELECT generate_series(1, 20000) AS i;
-	CREATE FUNCTION hits(which integer) RETURNS bigint LANGUAGE sql
-	RETURN (SELECT count(*) FROM probes WHERE (SELECT f FROM stored WHERE id = which) @> i)}
-);
+create_stored_filters($node);
 
 # Memory is freed only when no process has it mapped.
 sub shared_megabytes

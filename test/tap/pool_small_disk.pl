@@ -15,7 +15,8 @@ BEGIN
 	}
 }
 
-use BloomTest qw(start_node sql);
+use BloomPool qw(create_stored_filters);
+use BloomTest qw(start_node);
 use PostgreSQL::Test::Utils;
 use Test::More;
 
@@ -32,14 +33,7 @@ plan skip_all => 'a tmpfs cannot be mounted here'
 $node->start;
 
 # Each filter takes 2.5 MB, so they do not all fit.
-sql(
-	$node, q{
-	CREATE UNLOGGED TABLE stored AS SELECT id, (SELECT bloom_agg(i, 1e6, 0.0001) FROM generate_series(id, id + 999) AS i) AS f
-	FROM generate_series(1, 16) AS id;
-	CREATE TABLE probes AS SELECT generate_series(1, 20000) AS i;
-	CREATE FUNCTION hits(which integer) RETURNS bigint LANGUAGE sql
-	RETURN (SELECT count(*) FROM probes WHERE (SELECT f FROM stored WHERE id = which) @> i)}
-);
+create_stored_filters($node);
 
 for my $connection (qw(one another))
 {

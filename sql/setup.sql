@@ -42,6 +42,12 @@ BEGIN
     RETURN pg_stat_get_xact_blocks_fetched(toast) - before;
 END $$;
 
+CREATE PROCEDURE set_event_triggers(state text) LANGUAGE plpgsql AS $$
+BEGIN
+    EXECUTE (SELECT string_agg(format('ALTER EVENT TRIGGER %I %s', evtname, state), ';')
+             FROM pg_event_trigger WHERE evtname LIKE 'bloom%');
+END $$;
+
 CREATE VIEW temporary_files AS
 SELECT count(*) AS files FROM pg_ls_tmpdir() WHERE name LIKE 'pgsql_tmp' || pg_backend_pid() || '.%';
 

@@ -4,11 +4,6 @@
 SET client_min_messages = error;
 CREATE SCHEMA tracked_heirs;
 SET search_path = tracked_heirs, public;
-CREATE PROCEDURE set_event_triggers(state text) LANGUAGE plpgsql AS $$
-BEGIN
-    EXECUTE (SELECT string_agg(format('ALTER EVENT TRIGGER %I %s', evtname, state), ';')
-             FROM pg_event_trigger WHERE evtname LIKE 'bloom%');
-END $$;
 CREATE TABLE u AS SELECT 1 AS k;
 SELECT bloom_unique('u', 'k');
 CREATE VIEW standing AS

@@ -4,11 +4,6 @@
 SET client_min_messages = error;
 CREATE SCHEMA tracked_second_source;
 SET search_path = tracked_second_source, public;
-CREATE PROCEDURE set_event_triggers(state text) LANGUAGE plpgsql AS $$
-BEGIN
-    EXECUTE (SELECT string_agg(format('ALTER EVENT TRIGGER %I %s', evtname, state), ';')
-             FROM pg_event_trigger WHERE evtname LIKE 'bloom%');
-END $$;
 
 -- Which source is found first must not depend on where its rows are in pg_depend, so those of the copies come earlier.
 CREATE DOMAIN filler AS integer;

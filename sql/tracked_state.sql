@@ -72,12 +72,10 @@ FROM targets WHERE target <> 'parted_1';
 
 -- With event triggers off, nothing can catch up at once.
 CREATE PROCEDURE unnoticed(statement text) LANGUAGE plpgsql AS $$
-DECLARE
-    names name[] := ARRAY(SELECT evtname FROM pg_event_trigger WHERE evtname LIKE 'bloom%');
 BEGIN
-    EXECUTE (SELECT string_agg(format('ALTER EVENT TRIGGER %I DISABLE', name), ';') FROM unnest(names) AS name);
+    CALL set_event_triggers('DISABLE');
     EXECUTE statement;
-    EXECUTE (SELECT string_agg(format('ALTER EVENT TRIGGER %I ENABLE ALWAYS', name), ';') FROM unnest(names) AS name);
+    CALL set_event_triggers('ENABLE ALWAYS');
 END $$;
 CREATE TABLE parted_2 AS SELECT 2 AS part, 'attached' AS key;
 CALL unnoticed('ALTER TABLE parted ATTACH PARTITION parted_2 FOR VALUES IN (2)');

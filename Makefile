@@ -19,6 +19,11 @@ PG_CPPFLAGS = -I$(SOURCE_DIR)/src -DBLOOMX_VERSION='"$(EXTVERSION)"' -ffp-contra
 PG_CFLAGS = -Wno-declaration-after-statement
 SHLIB_LINK = -lm
 
+# A row takes many short calls between our own functions.  Before PostgreSQL 16 all of
+# those are exported, and would otherwise be called through the dynamic linker's table.
+PG_CFLAGS += -fno-semantic-interposition -fno-plt
+SHLIB_LINK += -Wl,-Bsymbolic
+
 # Every function keeps state in its module, so JIT could inline none of them.
 override with_llvm = no
 

@@ -32,6 +32,7 @@ typedef struct Condition
 	bool counts_deletes;
 	bool is_unique; /* so that a new key is refused unless it can be counted and checked */
 	uint64 partition;
+	bool is_ready; /* for further rows of this statement, which keeps its locks */
 } Condition;
 
 void
@@ -155,6 +156,7 @@ decide_counting(Condition *condition, BloomxHandle *handle)
 
 	/* A subscriber copies its partitions at different times, so a key can seem to repeat. */
 	condition->is_unique = description->is_unique && !IsLogicalWorker();
+	condition->is_ready = false;
 	condition->generation = generation + 1;
 }
 
@@ -243,7 +245,10 @@ bloomx_track_key(PG_FUNCTION_ARGS)
 	}
 	else if (has_new || has_old)
 	{
-		bloomx_begin_changes(handle, condition->kind->key_type);
+		/* A unique key must also learn of each partition that has been dropped. */
+		if (!condition->is_ready || unlikely(handle->needs_upkeep))
+			bloomx_begin_changes(handle, condition->kind->key_type);
+		condition->is_ready = !condition->is_unique;
 		count_change(fcinfo, condition, handle, has_new, has_old);
 	}
 	PG_RETURN_BOOL(false);

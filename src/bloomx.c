@@ -18,6 +18,7 @@ BLOOMX_MODULE_MAGIC;
 
 static BloomxSharedPart *const shared_parts[] = {&bloomx_pool_part,
 												 &bloomx_changes_part,
+												 &bloomx_append_part,
 												 &bloomx_claim_table_part,
 												 &bloomx_stats_part,
 												 &bloomx_progress_part,
@@ -51,6 +52,7 @@ at_transaction_event(XactEvent event, void *arg)
 	else if (event != XACT_EVENT_PARALLEL_PRE_COMMIT)
 	{
 		bloomx_end_statement();
+		bloomx_end_append();
 		bloomx_handles_end_transaction();
 		bloomx_progress_roll_back(TopSubTransactionId);
 		bloomx_retype_roll_back(TopSubTransactionId);
@@ -66,6 +68,7 @@ at_subtransaction_event(SubXactEvent event, SubTransactionId id, SubTransactionI
 	else if (event == SUBXACT_EVENT_ABORT_SUB)
 	{
 		bloomx_end_statement();
+		bloomx_end_append();
 		bloomx_handles_end_subtransaction(id, parent, false);
 		bloomx_progress_roll_back(id);
 		bloomx_retype_roll_back(id);

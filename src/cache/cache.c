@@ -36,7 +36,7 @@
 #define PRIVATE_LOAD_FACTOR 4
 
 /* A process's first probes of the pool are page faults, and cost more than slices. */
-#define PROBES_BEFORE_POOL 1024
+#define PROBES_BEFORE_POOL 256
 
 /*
  * How many headers of earlier statements are kept.  The slices of a large filter
@@ -134,6 +134,16 @@ bloomx_cache_pin(BloomxCacheEntry *entry)
 	call_at_reset(CurrentMemoryContext, release, entry);
 }
 
+static void
+unindex(Entry *entry)
+{
+	Assert(entry->pins > 0);
+	if (entry->is_indexed)
+		hash_search(entry_index, &entry->key, HASH_REMOVE, NULL);
+	entry->is_indexed = false;
+	last_found = NULL;
+}
+
 /* Takes the entry out of the index.  Its open readers can go on using it. */
 static void
 forget(Entry *entry)
@@ -141,9 +151,7 @@ forget(Entry *entry)
 	hold(entry);
 	if (entry->copy)
 		MemoryContextDelete(entry->copy);
-	hash_search(entry_index, &entry->key, HASH_REMOVE, NULL);
-	entry->is_indexed = false;
-	last_found = NULL;
+	unindex(entry);
 	release(entry);
 }
 
@@ -199,6 +207,40 @@ add_entry(uint64 key, const struct varlena *datum, const BloomxFilter *header)
 	return entry;
 }
 
+static BloomxCopyKey
+copy_key(const struct varlena *datum, uint64 digest)
+{
+	struct varatt_external pointer;
+
+	VARATT_EXTERNAL_GET_POINTER(pointer, datum);
+	return (BloomxCopyKey){digest, MyDatabaseId, pointer.va_toastrelid,
+						   pointer.va_valueid,
+						   (uint32) bloomx_datum_size(PointerGetDatum(datum))};
+}
+
+/*
+ * After a fold every connection opens the same new values, and only the first need read
+ * them.
+ */
+static bool
+read_pooled_header(BloomxFilter *header, const struct varlena *datum,
+				   const uint64 *digest)
+{
+	BloomxPoolRef ref;
+
+	if (digest == NULL || all_probes <= PROBES_BEFORE_POOL ||
+		!bloomx_is_sliceable(datum) ||
+		!bloomx_cache_share(datum, *digest, NULL, NULL, &ref))
+		return false;
+
+	bool is_read = bloomx_pool_is_valid(&ref, bloomx_pool_enter()) &&
+				   bloomx_parse(header, ref.bytes,
+								bloomx_datum_size(PointerGetDatum(datum))) == BLOOMX_OK;
+
+	bloomx_pool_leave();
+	return is_read;
+}
+
 static pg_noinline Entry *
 find_in_index(const struct varlena *datum, const uint64 *digest, uint64 statement)
 {
@@ -212,7 +254,8 @@ find_in_index(const struct varlena *datum, const uint64 *digest, uint64 statemen
 		uint8 buffer[BLOOMX_MAX_HEADER_BYTES];
 		BloomxFilter header;
 
-		bloomx_read_header(&header, PointerGetDatum(datum), buffer);
+		if (!read_pooled_header(&header, datum, digest))
+			bloomx_read_header(&header, PointerGetDatum(datum), buffer);
 		if (!same_datum || header.digest != entry->filter.digest)
 		{
 			if (entry)
@@ -241,15 +284,25 @@ bloomx_cache_find(const struct varlena *datum, const uint64 *digest, uint64 stat
 	return last_found;
 }
 
-static BloomxCopyKey
-copy_key(const struct varlena *datum, uint64 digest)
+/* False if the connection is set to use no copies of stored values. */
+bool
+bloomx_may_copy(void)
 {
-	struct varatt_external pointer;
+	return cache_size > 0;
+}
 
-	VARATT_EXTERNAL_GET_POINTER(pointer, datum);
-	return (BloomxCopyKey){digest, MyDatabaseId, pointer.va_toastrelid,
-						   pointer.va_valueid,
-						   (uint32) bloomx_datum_size(PointerGetDatum(datum))};
+/*
+ * Finds the pool's copy of a value that has no entry, or with a loader makes one if there
+ * is room.  Returns whether there is one.
+ */
+bool
+bloomx_cache_share(const struct varlena *datum, uint64 digest, BloomxLoader fill,
+				   void *arg, BloomxPoolRef *ref)
+{
+	BloomxCopyKey key = copy_key(datum, digest);
+
+	return cache_size > 0 && (fill ? bloomx_pool_load(&key, fill, arg, ref)
+								   : bloomx_pool_find(&key, ref)) == BLOOMX_POOL_HAS_COPY;
 }
 
 /* The stored value has been deleted, or is about to be replaced. */
@@ -287,6 +340,10 @@ end_private_copy(void *arg)
 	dlist_delete(&entry->copy_node);
 	entry->copy = NULL;
 	bloomx_cache_lose_copy(entry);
+
+	/* Such an entry has all the compressed bytes, and nothing that is worth keeping. */
+	if (!VARATT_IS_EXTERNAL_ONDISK(entry->datum))
+		unindex(entry);
 	release(entry);
 }
 
@@ -383,11 +440,13 @@ look_for_copy(Entry *entry, bool is_bulk)
 {
 	BloomxCopyKey key = copy_key(entry->datum, entry->filter.digest);
 	uint64 price = entry->filter.size / TOAST_MAX_CHUNK_SIZE / CHUNKS_PER_SLICE;
-	bool is_paid = entry->slices >=
-				   (is_bulk ? price / EARLY_LOAD_DIVISOR : price + BLOOMX_BULK_PROBES);
+	bool is_busy = all_probes > PROBES_BEFORE_POOL;
+	bool is_paid = entry->slices >= (is_bulk   ? price / EARLY_LOAD_DIVISOR
+									 : is_busy ? price
+											   : price + BLOOMX_BULK_PROBES);
 	BloomxPoolOutcome outcome = BLOOMX_POOL_LACKS_COPY;
 
-	if (cache_size > 0 && (is_bulk || all_probes > PROBES_BEFORE_POOL))
+	if (cache_size > 0 && (is_bulk || is_busy))
 		outcome = bloomx_pool_find(&key, &entry->ref);
 	if (cache_size > 0 && outcome == BLOOMX_POOL_LACKS_COPY && is_paid)
 		outcome = bloomx_pool_load(&key, fill_from_storage, entry, &entry->ref);

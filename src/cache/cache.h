@@ -72,6 +72,9 @@ extern void bloomx_cache_use(BloomxCacheEntry *entry, size_t probes, bool is_bul
 							 uint64 statement);
 extern bool bloomx_must_be_read_whole(const BloomxCacheEntry *entry);
 extern void bloomx_cache_lose_copy(BloomxCacheEntry *entry);
+extern bool bloomx_may_copy(void);
+extern bool bloomx_cache_share(const struct varlena *datum, uint64 digest,
+							   BloomxLoader fill, void *arg, BloomxPoolRef *ref);
 extern void bloomx_cache_forget(Datum value, uint64 digest);
 
 /* in_place.c */
@@ -87,6 +90,7 @@ extern uint64 bloomx_probes_in_place;
 
 /* reader.c */
 extern BloomxReader *bloomx_reader_open(Datum value, const uint64 *digest);
+extern BloomxReader *bloomx_reader_copy(BloomxReader *reader);
 extern const BloomxFilter *bloomx_reader_header(const BloomxReader *reader);
 extern void bloomx_probe(BloomxReader *reader, const uint64_t *hashes, size_t count,
 						 bool *found);

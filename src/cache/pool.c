@@ -68,7 +68,7 @@ typedef struct Pool
 	Copy copies[COPIES + PLACES];
 } Pool;
 
-static int total_cache_size = 512 * 1024;
+static int total_cache_size = 1024 * 1024;
 static bool knows_limit;
 static Pool *pool;
 

@@ -312,6 +312,20 @@ bloomx_reader_whole(BloomxReader *reader, BloomxFilter *filter)
 		bloomx_check_stored(BLOOMX_BAD_DIGEST);
 }
 
+/* A reader in CurrentMemoryContext that has the bytes of one with an entry, for good. */
+BloomxReader *
+bloomx_reader_copy(BloomxReader *reader)
+{
+	size_t size = bloomx_used_size(reader->filter);
+	BloomxReader *copy = palloc(sizeof(BloomxReader) + size);
+	BloomxFilter whole;
+
+	Assert(reader->entry != NULL);
+	bloomx_reader_whole(reader, &whole);
+	*copy = (BloomxReader){.filter = memcpy(copy + 1, &whole, size)};
+	return copy;
+}
+
 /*
  * Makes the filter with the hashes added, as bloomx_add() does, in
  * CurrentMemoryContext; false if none is new.  The stored value is about to be

@@ -88,6 +88,7 @@ find_layout(BloomxHandle *handle, BloomxKeyType key_type, bool is_checked)
 
 	/* Our own invalidations must come first, since they clear the layout. */
 	bloomx_described(description)->layout = head.layout;
+	description->has_copied_rows = head.is_copied;
 }
 
 /* Gives the description a layout.  The key type is for a filter that stands alone. */

@@ -23,17 +23,40 @@ begin_truncation(const BloomxTracker *tracker)
 	handle->snapshot_view.is_valid = handle->latest_view.is_valid = false;
 }
 
-/* Reads the table, since a trigger of another table in the TRUNCATE may have added rows. */
+/*
+ * Reads the tables, since a trigger of another table in the TRUNCATE may have added rows.
+ * The source's trigger reads them all.  Otherwise the last partition's reads those that
+ * have been truncated, and probes are refused until then.
+ */
 static void
 follow_truncation(BloomxTracker *tracker)
 {
 	BloomxHandle *handle = bloomx_handle(tracker->filter);
+	List *trackers = NIL;
 
-	handle->truncations = tracker->is_inherited ? Max(handle->truncations - 1, 0) : 0;
-	if (tracker->key && !tracker->is_inherited)
-		bloomx_read_source(tracker, BLOOMX_RESTART);
-	else if (tracker->is_complete)
-		bloomx_read_partitions(tracker->filter, list_make1(tracker));
+	if (!tracker->is_inherited)
+	{
+		handle->truncations = 0;
+		handle->truncated = NIL;
+		if (tracker->key)
+			bloomx_read_source(tracker, BLOOMX_RESTART);
+		return;
+	}
+
+	bool is_counted = handle->truncations > 0;
+	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
+
+	if (is_counted || !bloomx_always_fires(tracker->triggers[BLOOMX_BEFORE_TRUNCATE]) || !bloomx_always_fires(tracker->triggers[BLOOMX_ON_TRUNCATE]))
+		handle->truncated = lappend_oid(handle->truncated, tracker->table);
+	MemoryContextSwitchTo(caller);
+	if ((handle->truncations -= is_counted) > 0)
+		return;
+	foreach_oid (table, handle->truncated)
+		if ((tracker = bloomx_tracker_for(table, handle->relid)) != NULL && tracker->is_complete)
+			trackers = lappend(trackers, tracker);
+	handle->truncated = NIL;
+	if (trackers != NIL)
+		bloomx_read_partitions(handle->relid, trackers);
 }
 
 static bool

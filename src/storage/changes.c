@@ -21,7 +21,7 @@
 typedef struct Changes
 {
 	pg_atomic_uint64 number;
-	pg_atomic_uint32 of_table[BLOOMX_BULK_CHANGE + 1][COUNTERS];
+	pg_atomic_uint32 of_table[BLOOMX_CHANGES][COUNTERS];
 } Changes;
 
 BloomxOwnWrites bloomx_own_writes;
@@ -32,11 +32,9 @@ initialize(void *zeroes)
 	Changes *fresh = zeroes;
 
 	pg_atomic_init_u64(&fresh->number, 1);
-	for (int i = 0; i < COUNTERS; i++)
-	{
-		pg_atomic_init_u32(&fresh->of_table[BLOOMX_NEW_RUN][i], 0);
-		pg_atomic_init_u32(&fresh->of_table[BLOOMX_BULK_CHANGE][i], 0);
-	}
+	for (int kind = 0; kind < BLOOMX_CHANGES; kind++)
+		for (int i = 0; i < COUNTERS; i++)
+			pg_atomic_init_u32(&fresh->of_table[kind][i], 0);
 }
 
 BloomxSharedPart bloomx_changes_part = {.size = sizeof(Changes),

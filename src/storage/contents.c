@@ -12,7 +12,7 @@
 
 #include "storage/contents.h"
 
-#define MAX_RUNS_AT_ONCE 32
+#define MAX_RUNS_AT_ONCE 64
 
 /*
  * A segment with its runs in the order in which they are asked.  Those that can lower a
@@ -52,6 +52,27 @@ has_segments_of(const BloomxSegmentCache *cache, const BloomxTable *table,
 		   cache->file == table->relation->rd_rel->relfilenode;
 }
 
+static void
+renew_prefilters(BloomxContents *contents)
+{
+	const BloomxLog *log = &contents->head.log;
+	BloomxListedRun *visible =
+		palloc((log->runs.count + list_length(log->unseen)) * sizeof(BloomxListedRun));
+	BloomxListedRun *unseen = visible + log->runs.count;
+
+	for (int i = 0; i < log->runs.count; i++)
+		visible[i] =
+			(BloomxListedRun){bloomx_reader_header(log->runs.items[i].reader)->digest,
+							  log->runs.items[i].hash_count,
+							  .reader = log->runs.items[i].reader};
+	foreach_ptr (BloomxUnseenRun, run, log->unseen)
+		unseen[foreach_current_index(run)] =
+			(BloomxListedRun){run->id, bloomx_unseen_hashes(run), .unseen = run};
+	bloomx_prefilter_renew(&contents->prefilter, visible, log->runs.count);
+	bloomx_prefilter_renew(&contents->unseen_prefilter, unseen, list_length(log->unseen));
+	contents->unseen_groups = bloomx_group_unseen(unseen, list_length(log->unseen));
+}
+
 /*
  * Reads the head under the table's snapshot, into a child of `memory`.  Segments that
  * have been read for the same metadata, here or in `other`, are kept.
@@ -67,12 +88,13 @@ bloomx_read_contents(BloomxContents *contents, const BloomxContents *other,
 		contents->memory =
 			AllocSetContextCreate(memory, "bloomx head", ALLOCSET_DEFAULT_SIZES);
 	contents->readings++;
-	contents->prefilter.is_complete = false;
 	MemoryContextReset(contents->memory);
 
 	MemoryContext caller = MemoryContextSwitchTo(contents->memory);
 
 	bloomx_read_head(&contents->head, table, scope);
+	bloomx_keep_runs(contents);
+	renew_prefilters(contents);
 	MemoryContextSwitchTo(caller);
 
 	/* A restore, or any SQL without a guard, can change segments apart from the metadata. */
@@ -183,8 +205,7 @@ static inline bool
 has_prefilter(BloomxContents *contents, size_t probes)
 {
 	return contents->prefilter.is_complete ||
-		   bloomx_prefilter_try(&contents->prefilter, &contents->head.log.runs, probes,
-								contents->memory->parent);
+		   bloomx_prefilter_try(&contents->prefilter, probes, contents->memory->parent);
 }
 
 static inline void

@@ -7,7 +7,11 @@
 #include "access/xact.h"
 #include "utils/lsyscache.h"
 
+#include "contexts.h"
 #include "storage/head.h"
+
+/* More would take a snapshot's reader too much memory, and too long at each reading. */
+#define MAX_SOME_UNSEEN_RUNS 1024
 
 /* The notes of the metadata row. */
 enum
@@ -55,21 +59,20 @@ take_metadata(BloomxHead *head, Oid relid, BloomxRow *row)
 	head->tid = row->tid;
 	head->writer = row->writer;
 	head->is_free = row->state == BLOOMX_ROW_FREE;
-	head->is_changing = !head->is_free;
 }
 
 /* Each version of the metadata has a higher entry, so the scan ends at the visible one. */
 static void
 read_markers_and_metadata(BloomxHead *head, BloomxScan *scan)
 {
-	BloomxRow row;
+	BloomxRow row = {0};
 
 	bloomx_scan_from(scan, BLOOMX_MARKER_BUCKET, PG_INT64_MAX);
-	while (!head->has_metadata && bloomx_scan_next(scan, &row))
+	while (!head->has_metadata && bloomx_scan_past_markers(scan, &row))
 		if (row.state == BLOOMX_ROW_UNSEEN)
 			head->unseen_writers = lappend_oid(head->unseen_writers, row.writer);
 		else if (row.bucket == BLOOMX_MARKER_BUCKET)
-			head->stamps_version += (uint64) row.entry;
+			head->stamps_version += bloomx_checksum(&row);
 		else
 			take_metadata(head, scan->table->relid, &row);
 }
@@ -80,23 +83,24 @@ take_log_row(BloomxHead *head, Oid relid, const BloomxRow *row, BloomxHeadScope 
 {
 	BloomxLog *log = &head->log;
 	BloomxLogKind kind = (uint64) row->entry % BLOOMX_LOG_KINDS;
-	uint8 entry[sizeof(uint64)];
 
-	head->is_changing |=
+	log->is_losing_run |=
 		row->state == BLOOMX_ROW_TAKEN && (row->filter || row->hashes) &&
 		VARATT_IS_EXTERNAL(DatumGetPointer(row->filter ? row->filter : row->hashes));
-	if (scope == BLOOMX_LOG_ENTRIES)
-	{
-		bloomx_store64(entry, row->entry);
-		if (kind == BLOOMX_LOG_MANIFEST && row->state == BLOOMX_ROW_FREE)
-			log->manifests = lappend(log->manifests, memcpy(palloc(sizeof(row->tid)),
-															&row->tid, sizeof(row->tid)));
-		else
-			appendBinaryStringInfo(&log->entries, (const char *) entry, sizeof(entry));
-	}
-	else if (row->state != BLOOMX_ROW_UNSEEN && kind != BLOOMX_LOG_MANIFEST)
+	if (row->state != BLOOMX_ROW_UNSEEN && kind != BLOOMX_LOG_MANIFEST)
 		bloomx_add_run(&log->runs, relid, row, false);
-	else if (scope == BLOOMX_UNSEEN_RUNS_TOO && kind == BLOOMX_LOG_RUN)
+	else if (scope == BLOOMX_ENTRIES_TOO && row->state == BLOOMX_ROW_FREE)
+		log->manifests = lappend(log->manifests, memcpy(palloc(sizeof(row->tid)),
+														&row->tid, sizeof(row->tid)));
+	else if (scope == BLOOMX_ENTRIES_TOO)
+		appendBinaryStringInfo(&log->entries, (const char *) &row->entry,
+							   sizeof(row->entry));
+	else if (scope == BLOOMX_VISIBLE_RUNS || kind != BLOOMX_LOG_RUN)
+		return;
+	else if (scope == BLOOMX_SOME_UNSEEN_RUNS &&
+			 list_length(log->unseen) == MAX_SOME_UNSEEN_RUNS)
+		log->has_more_unseen = true;
+	else
 		log->unseen = lappend(log->unseen, bloomx_unseen_run(relid, row));
 }
 
@@ -129,7 +133,7 @@ read_log(BloomxHead *head, BloomxScan *scan, BloomxHeadScope scope)
 	BloomxLog *log = &head->log;
 	BloomxRow row;
 
-	if (scope == BLOOMX_LOG_ENTRIES)
+	if (scope == BLOOMX_ENTRIES_TOO)
 		initStringInfo(&log->entries);
 	scan->passed = 0;
 	bloomx_scan_from(scan, BLOOMX_LOG_BUCKET, PG_INT64_MAX);
@@ -211,53 +215,31 @@ bloomx_write_metadata(const BloomxTable *table, const BloomxHead *head)
 	bloomx_count_change(table->relid, BLOOMX_BULK_CHANGE);
 }
 
-/*
- * The entry for a new run, above every row that some transaction can see.  The caller
- * holds BLOOMX_LOCK_APPEND until it has inserted its rows.
- */
-int64
-bloomx_next_log_entry(const BloomxTable *table)
-{
-	int64 highest = bloomx_highest_entry(table, BLOOMX_LOG_BUCKET);
-
-	if (highest < 0 || highest > PG_INT64_MAX / 2)
-		bloomx_report_damage(table->relid, "A row of its log has an impossible number.");
-	return (highest / BLOOMX_LOG_KINDS + 1) * BLOOMX_LOG_KINDS;
-}
-
-/*
- * Deletes the markers, unless another transaction is at it.  The snapshot is taken after
- * the lock, or it could show a marker that the lock's last holder has deleted.
- */
+/* Shows the visitor each unseen run of the log, in memory that is reset for each. */
 void
-bloomx_delete_markers(BloomxTable *table)
+bloomx_scan_unseen_runs(const BloomxTable *table, BloomxUnseenVisitor visitor, void *arg)
 {
+	MemoryContext memory = bloomx_new_memory("unseen run");
 	BloomxScan scan;
 	BloomxRow row;
 
-	if (!bloomx_try_lock(table->relid, BLOOMX_LOCK_MARKERS, ExclusiveLock))
-		return;
-	bloomx_table_refresh(table);
 	bloomx_scan_begin(&scan, table, BLOOMX_HEAD);
-	bloomx_scan_from(&scan, BLOOMX_MARKER_BUCKET, PG_INT64_MAX);
-	while (bloomx_scan_next(&scan, &row) && row.bucket == BLOOMX_MARKER_BUCKET)
-		if (row.state == BLOOMX_ROW_FREE)
-			bloomx_delete_row(table, row.tid);
+	while (bloomx_scan_next(&scan, &row) && row.bucket == BLOOMX_LOG_BUCKET)
+	{
+		if (row.state != BLOOMX_ROW_UNSEEN ||
+			(uint64) row.entry % BLOOMX_LOG_KINDS != BLOOMX_LOG_RUN)
+			continue;
+
+		MemoryContext caller = MemoryContextSwitchTo(memory);
+		BloomxUnseenRun *run = bloomx_unseen_run(table->relid, &row);
+
+		run->content = run->list ? NULL : bloomx_unseen_content();
+		visitor(run, arg);
+		MemoryContextSwitchTo(caller);
+		MemoryContextReset(memory);
+	}
 	bloomx_scan_end(&scan);
-}
-
-/* Changes the head's stamps_version for every snapshot that sees the current command. */
-void
-bloomx_write_marker(BloomxTable *table)
-{
-	BloomxRow row = {.segment = BLOOMX_HEAD,
-					 .bucket = BLOOMX_MARKER_BUCKET,
-					 .entry = (int64) bloomx_random_number()};
-
-	bloomx_delete_markers(table);
-	bloomx_set_row_notes(&row, (const uint8 *) "", 0);
-	bloomx_insert_row(table, &row, GetCurrentCommandId(true));
-	bloomx_count_change(table->relid, BLOOMX_BULK_CHANGE);
+	MemoryContextDelete(memory);
 }
 
 /* Is there a metadata row, and if asked a sound one?  Damage raises no error here. */

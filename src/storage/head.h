@@ -8,6 +8,9 @@
 #include "cache/cache.h"
 #include "storage/rows.h"
 
+/* A run's size for each hash, near enough for choices of what to do. */
+#define BLOOMX_BYTES_PER_HASH 6
+
 /* A row that holds counts of routes, in the log or in a segment. */
 typedef struct BloomxRun
 {
@@ -17,7 +20,8 @@ typedef struct BloomxRun
 	bool is_bits; /* a base of Bloom bits, which is probed with hashes and not routes */
 	bool has_negative;
 	bool has_zero;
-	bool is_free; /* it can be deleted without waiting */
+	bool is_free;  /* it can be deleted without waiting */
+	bool is_apart; /* from its row, in the TOAST table */
 	size_t bytes;
 	size_t hash_count; /* 0 in Bloom bits */
 
@@ -34,32 +38,30 @@ typedef struct BloomxRuns
 	BloomxRun *items;
 } BloomxRuns;
 
+typedef struct BloomxUnseenContent BloomxUnseenContent;
+
 /* A run of the log whose writer the snapshot does not see. */
 typedef struct BloomxUnseenRun
 {
 	TransactionId writer;
 	Oid relid;
 	uint64 digest;
+	uint64 id; /* which also tells it from a run with the same content */
 	struct varlena *datum;
-	BloomxFilter *list; /* if the datum holds it */
+	BloomxFilter *list;           /* if the datum holds it */
+	BloomxUnseenContent *content; /* otherwise; for the caller to set */
 } BloomxUnseenRun;
-
-/* The two lowest bits of an entry of the log. */
-typedef enum BloomxLogKind
-{
-	BLOOMX_LOG_RUN,
-	BLOOMX_LOG_MERGE,    /* a run that only repeats those that it replaces */
-	BLOOMX_LOG_MANIFEST, /* a list of the only lower entries that can still matter */
-	BLOOMX_LOG_KINDS = 4
-} BloomxLogKind;
 
 typedef struct BloomxLog
 {
-	BloomxRuns runs;        /* the visible ones, newest first */
-	List *unseen;           /* if they were asked for */
-	List *manifests;        /* the places of those that are free */
-	StringInfoData entries; /* of the rows that are visible or unseen, as in a manifest */
-	int passed;             /* dead rows that no manifest spared the scan */
+	BloomxRuns runs;      /* the visible ones, newest first */
+	List *unseen;         /* if they were asked for */
+	bool has_more_unseen; /* than were asked for */
+	bool is_losing_run;   /* another transaction has deleted one that is stored apart */
+	List *manifests;      /* the places of those that are free */
+	StringInfoData
+		entries; /* as int64s, of the other rows that are unseen or are no runs */
+	int passed;  /* dead rows that no manifest spared the scan */
 } BloomxLog;
 
 /* The rows that every use of a filter table starts with: metadata, markers and log. */
@@ -80,16 +82,16 @@ typedef struct BloomxHead
 
 	uint64 stamps_version; /* equal for snapshots that see the same stamps */
 	List *unseen_writers;  /* of metadata and markers that the snapshot does not see */
-	bool is_changing; /* another transaction has deleted a row that we hold no copy of */
 	BloomxLog log;
 } BloomxHead;
 
 typedef enum BloomxHeadScope
 {
 	BLOOMX_NO_LOG,
-	BLOOMX_LOG_ENTRIES, /* without opening any run */
 	BLOOMX_VISIBLE_RUNS,
-	BLOOMX_UNSEEN_RUNS_TOO
+	BLOOMX_ENTRIES_TOO,      /* for a manifest */
+	BLOOMX_SOME_UNSEEN_RUNS, /* too, unless the snapshot is far behind */
+	BLOOMX_ALL_UNSEEN_RUNS
 } BloomxHeadScope;
 
 typedef struct BloomxSegment
@@ -98,6 +100,8 @@ typedef struct BloomxSegment
 	BloomxRuns runs; /* oldest first, so the base leads */
 } BloomxSegment;
 
+typedef void (*BloomxUnseenVisitor)(const BloomxUnseenRun *run, void *arg);
+
 /* run.c */
 extern BloomxRun *bloomx_add_run(BloomxRuns *runs, Oid relid, const BloomxRow *row,
 								 bool may_be_bits);
@@ -105,6 +109,8 @@ extern void bloomx_visit_run(const BloomxRun *run, BloomxRoute route,
 							 BloomxTallyVisitor visitor, void *arg);
 extern BloomxCounts bloomx_sum_runs(const BloomxRun *runs, int count,
 									const BloomxCounts *more);
+extern BloomxCounts bloomx_sum_part(const BloomxRun *runs, int count, int bits,
+									uint64 part);
 extern int bloomx_first_to_merge(const BloomxRun *runs, int count, size_t newer_bytes);
 extern uint64 bloomx_insert_run(const BloomxTable *table, int32 segment, int64 entry,
 								const BloomxFilter *content, CommandId command);
@@ -116,6 +122,10 @@ extern void bloomx_delete_runs(const BloomxTable *table, const BloomxRun *runs,
 
 /* unseen_run.c */
 extern BloomxUnseenRun *bloomx_unseen_run(Oid relid, const BloomxRow *row);
+extern BloomxUnseenContent *bloomx_unseen_content(void);
+extern void bloomx_trim_unseen(BloomxUnseenContent *content);
+extern size_t bloomx_unseen_hashes(const BloomxUnseenRun *run);
+extern bool bloomx_read_unseen(const BloomxUnseenRun *run, BloomxFilter *list);
 extern bool bloomx_may_subtract(const BloomxUnseenRun *run);
 extern void bloomx_probe_unseen(const BloomxUnseenRun *run, const BloomxLayout *layout,
 								const uint64_t *hashes, size_t count, bool *found,
@@ -134,7 +144,11 @@ extern void bloomx_read_head(BloomxHead *head, const BloomxTable *table,
 extern bool bloomx_has_metadata(const BloomxTable *table, bool must_be_sound);
 extern BloomxHead bloomx_latest_head(Oid relid);
 extern void bloomx_write_metadata(const BloomxTable *table, const BloomxHead *head);
-extern int64 bloomx_next_log_entry(const BloomxTable *table);
+extern void bloomx_scan_unseen_runs(const BloomxTable *table, BloomxUnseenVisitor visitor,
+									void *arg);
+
+/* markers.c */
+extern bool bloomx_scan_past_markers(BloomxScan *scan, BloomxRow *row);
 extern void bloomx_delete_markers(BloomxTable *table);
 extern void bloomx_write_marker(BloomxTable *table);
 

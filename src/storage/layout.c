@@ -18,6 +18,25 @@
 /* Segments of Bloom bits cannot be split, so even a small table has enough to grow in. */
 #define MIN_SEGMENTS 64
 
+/* The average for a segment of whole hashes, which then takes about 1.5 MB. */
+#define KEYS_PER_SEGMENT 300000
+
+/*
+ * Rewriting a segment takes room for a second copy, which must be a small share of the
+ * table.  So a smaller table has up to so many smaller segments.
+ */
+#define SMALL_SEGMENTS 32
+#define KEYS_PER_SMALL_SEGMENT 32768
+
+/* The number of segments for so many whole hashes. */
+uint32
+bloomx_segments_for(uint64 keys)
+{
+	return Min(Max(keys / KEYS_PER_SEGMENT + 1,
+				   Min(keys / KEYS_PER_SMALL_SEGMENT + 1, SMALL_SEGMENTS)),
+			   BLOOMX_MAX_SEGMENTS);
+}
+
 /* Past some number of keys, equal 64-bit hashes alone would break a small p. */
 void
 bloomx_check_collisions(double keys, double p)

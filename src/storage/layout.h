@@ -95,6 +95,7 @@ bloomx_segment_in_order(const BloomxLayout *layout, uint32 place)
 }
 
 extern BloomxLayout bloomx_plan_layout(double n, double p);
+extern uint32 bloomx_segments_for(uint64 keys);
 extern void bloomx_check_collisions(double keys, double p);
 extern void bloomx_routes_to_hashes(const BloomxLayout *layout, uint64_t *words,
 									size_t count);

@@ -22,6 +22,15 @@
 #define BLOOMX_MARKER_BUCKET (PG_INT32_MAX - 1)
 #define BLOOMX_SEGMENT_BUCKET (-1)
 
+/* The two lowest bits of an entry of the log. */
+typedef enum BloomxLogKind
+{
+	BLOOMX_LOG_RUN,
+	BLOOMX_LOG_MERGE,    /* a run that only repeats those that it replaces */
+	BLOOMX_LOG_MANIFEST, /* a list of the only lower entries that can still matter */
+	BLOOMX_LOG_KINDS = 4
+} BloomxLogKind;
+
 /* What a row that a scan has found means to the scan's snapshot. */
 typedef enum BloomxRowState
 {
@@ -97,6 +106,7 @@ extern void bloomx_scan_end(BloomxScan *scan);
 extern int64 bloomx_highest_entry(const BloomxTable *table, int32 bucket);
 extern void bloomx_visit_all_rows(const BloomxTable *table, BloomxRowVisitor visitor,
 								  void *arg);
+extern void bloomx_take_columns(BloomxRow *row, const Datum *columns, const bool *nulls);
 extern void bloomx_read_columns(TupleTableSlot *slot, BloomxRow *row);
 extern const uint8 *bloomx_take_notes(Oid relid, BloomxRow *row, size_t *size);
 extern bool bloomx_row_is_sound(const BloomxRow *row);
@@ -109,13 +119,24 @@ extern void bloomx_insert_row(const BloomxTable *table, const BloomxRow *row,
 							  CommandId command);
 extern void bloomx_delete_row(const BloomxTable *table, ItemPointerData tid);
 
+extern BloomxSharedPart bloomx_append_part;
+
+/* append.c */
+extern void bloomx_list_announced(Oid relid, StringInfo entries);
+extern int64 bloomx_begin_append(const BloomxTable *table, size_t counts, bool asks_rows);
+extern void bloomx_end_append(void);
+extern bool bloomx_log_has_grown(Oid relid, bool resets);
+extern int64 bloomx_recent_entry(Oid relid);
+
 /* sweep.c */
 extern void bloomx_sweep(const BloomxTable *table, int rows, size_t bytes);
 
 typedef enum BloomxChange
 {
-	BLOOMX_NEW_RUN,    /* in the log */
-	BLOOMX_BULK_CHANGE /* after which every key must be looked up in the rows again */
+	BLOOMX_NEW_RUN,     /* in the log */
+	BLOOMX_RUN_DELETED, /* one of the log that was stored apart from its row */
+	BLOOMX_BULK_CHANGE, /* after which every key must be looked up in the rows again */
+	BLOOMX_CHANGES
 } BloomxChange;
 
 /* What this transaction has written to any filter table.  It starts as all zeroes. */

@@ -5,10 +5,14 @@
 #include "postgres.h"
 
 #include "core/host.h"
+#include "miscadmin.h"
+
+#include "contexts.h"
+#include "core/sort.h"
 #include "storage/head.h"
 
-/* A larger run is left as it is, which bounds the memory and the time of one merge. */
-#define MAX_MERGED_BYTES ((size_t) 16 * 1024 * 1024)
+/* This bounds the memory and the time of one merge. */
+#define MAX_MERGED_BYTES ((size_t) 32 * 1024 * 1024)
 
 #define FIRST_RUNS 4
 
@@ -56,6 +60,7 @@ bloomx_add_run(BloomxRuns *runs, Oid relid, const BloomxRow *row, bool may_be_bi
 					   .has_negative = header->counts.has_negative,
 					   .has_zero = header->counts.has_zero,
 					   .is_free = row->state == BLOOMX_ROW_FREE,
+					   .is_apart = VARATT_IS_EXTERNAL(DatumGetPointer(value)),
 					   .bytes = header->size,
 					   .hash_count = is_list ? bloomx_hash_count(header) : 0,
 					   .entry = row->entry,
@@ -78,25 +83,79 @@ bloomx_visit_run(const BloomxRun *run, BloomxRoute route, BloomxTallyVisitor vis
 		bloomx_reader_tallies(run->reader, route, visitor, arg);
 }
 
-/* The sum of runs that are lists and of some sorted counts, in new arrays.  Zeroes stay. */
+/* Keeps the entries whose leading `bits` are `part`, and frees the others. */
+static void
+keep_part(BloomxCounts *counts, int bits, uint64 part)
+{
+	BloomxCounts rest = *counts;
+
+	bloomx_counts_take(&rest,
+					   bloomx_lower_bound(rest.hashes, rest.size, part << (64 - bits)));
+	if ((part + 1) >> bits == 0)
+		rest.size = bloomx_lower_bound(rest.hashes, rest.size, (part + 1) << (64 - bits));
+	rest = bloomx_counts_add(&rest, &(BloomxCounts){0});
+	bloomx_counts_free(counts);
+	*counts = rest;
+}
+
+static BloomxCounts
+read_counts(const BloomxRun *run, int bits, uint64 part)
+{
+	MemoryContext caller = CurrentMemoryContext;
+	MemoryContext memory = run->is_apart ? bloomx_new_memory("run") : caller;
+	BloomxFilter list;
+	BloomxCounts counts;
+
+	Assert(!run->is_bits);
+	MemoryContextSwitchTo(memory);
+	bloomx_reader_whole(run->reader, &list);
+	MemoryContextSwitchTo(caller);
+	if (!bloomx_read_counts(&list, &counts))
+		bloomx_check_stored(BLOOMX_BAD_LIST);
+	counts.common = run->tally;
+	if (memory != caller)
+		MemoryContextDelete(memory);
+	if (bits > 0)
+		keep_part(&counts, bits, part);
+	return counts;
+}
+
+/*
+ * The sum of runs that are lists, for the routes whose leading `bits` are `part`, in new
+ * arrays.  Zeroes stay.  The runs are halved by size, which copies the fewest routes.
+ */
+BloomxCounts
+bloomx_sum_part(const BloomxRun *runs, int count, int bits, uint64 part)
+{
+	size_t rest = 0, first_half = 0;
+	int middle = 0;
+
+	if (count <= 1)
+		return count == 1 ? read_counts(runs, bits, part) : (BloomxCounts){0};
+	check_stack_depth();
+	for (int i = 0; i < count; i++)
+		rest += runs[i].bytes;
+	for (; middle < count - 1 && 2 * first_half < rest; middle++)
+		first_half += runs[middle].bytes;
+
+	BloomxCounts sum = bloomx_sum_part(runs, middle, bits, part);
+	BloomxCounts others = bloomx_sum_part(runs + middle, count - middle, bits, part);
+
+	bloomx_counts_absorb(&sum, &others);
+	return sum;
+}
+
+/* The same for all routes, and with some sorted counts.  The last runs are the smallest. */
 BloomxCounts
 bloomx_sum_runs(const BloomxRun *runs, int count, const BloomxCounts *more)
 {
+	int first = Min(count, 1);
 	BloomxCounts sum = bloomx_counts_add(more, &(BloomxCounts){0});
+	BloomxCounts next = bloomx_sum_part(runs + first, count - first, 0, 0);
 
-	/* The last runs are the smallest, so this order copies the fewest routes. */
-	for (int i = count - 1; i >= 0; i--)
-	{
-		BloomxFilter list;
-		BloomxCounts counts;
-
-		Assert(!runs[i].is_bits);
-		bloomx_reader_whole(runs[i].reader, &list);
-		if (!bloomx_read_counts(&list, &counts))
-			bloomx_check_stored(BLOOMX_BAD_LIST);
-		counts.common = runs[i].tally;
-		bloomx_counts_absorb(&sum, &counts);
-	}
+	bloomx_counts_absorb(&sum, &next);
+	next = bloomx_sum_part(runs, first, 0, 0);
+	bloomx_counts_absorb(&sum, &next);
 	return sum;
 }
 
@@ -112,7 +171,8 @@ bloomx_first_to_merge(const BloomxRun *runs, int count, size_t newer_bytes)
 	size_t bytes = newer_bytes + runs[first].bytes;
 
 	Assert(count > 0);
-	while (first > 0 && runs[first - 1].bytes <= Min(2 * bytes, MAX_MERGED_BYTES))
+	while (first > 0 && runs[first - 1].bytes <= 2 * bytes &&
+		   runs[first - 1].bytes + bytes <= MAX_MERGED_BYTES)
 		bytes += runs[--first].bytes;
 	return first;
 }

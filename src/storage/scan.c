@@ -22,14 +22,6 @@
 #include "core/hash.h"
 #include "storage/rows.h"
 
-/*
- * The index tests all the items of a page that a scan's range covers, and most of those
- * in the log are dead.  So a scan of the log starts with the entries near the highest one
- * that our last write found.  That is only a hint, and tables may share it.
- */
-#define RECENT_ENTRIES 64
-static int64 highest_seen[16];
-
 /* A scan has an upper bound for each column of the key, and a lower one for the entry. */
 #define SCAN_KEYS (KEY_COLUMNS + 1)
 
@@ -118,12 +110,6 @@ places_above(const BloomxScan *scan, const Place *key)
 	return first;
 }
 
-static int64 *
-highest_seen_in(const BloomxScan *scan)
-{
-	return &highest_seen[scan->table->relid % lengthof(highest_seen)];
-}
-
 static void
 seek(BloomxScan *scan, int32 bucket, int64 entry, bool is_exact)
 {
@@ -145,9 +131,15 @@ seek(BloomxScan *scan, int32 bucket, int64 entry, bool is_exact)
 	else
 		ScanKeyInit(&keys[0], COLUMN_SEGMENT + 1, BTEqualStrategyNumber, F_INT4EQ,
 					Int32GetDatum(scan->segment));
+
+	/*
+	 * The index tests all the items of a page that a scan's range covers, and most of
+	 * those in the log are dead.  So a scan of the log starts with the recent entries
+	 * alone.
+	 */
 	scan->floor = scan->segment == BLOOMX_HEAD && bucket == BLOOMX_LOG_BUCKET &&
 						  entry == PG_INT64_MAX
-					  ? Max(*highest_seen_in(scan), RECENT_ENTRIES) - RECENT_ENTRIES
+					  ? bloomx_recent_entry(scan->table->relid)
 					  : 0;
 
 	bool is_one_bucket = is_exact || scan->floor > 0;
@@ -205,13 +197,10 @@ bloomx_highest_entry(const BloomxTable *table, int32 bucket)
 	BloomxScan scan;
 
 	bloomx_scan_begin(&scan, table, BLOOMX_HEAD);
-	if (bucket != PG_INT32_MAX)
-		bloomx_scan_from(&scan, bucket, PG_INT64_MAX);
+	bloomx_scan_from(&scan, bucket, PG_INT64_MAX);
 
 	Place place = fetch_next(&scan) ? place_of(scan.slot) : (Place){0};
 
-	if (place.bucket == BLOOMX_LOG_BUCKET)
-		*highest_seen_in(&scan) = place.entry;
 	bloomx_scan_end(&scan);
 	return place.bucket == bucket ? place.entry : 0;
 }
@@ -259,19 +248,25 @@ classify(const BloomxScan *scan, BloomxRow *row)
 
 /* A null in another column is taken for 0, and the row then fails its checksum. */
 void
-bloomx_read_columns(TupleTableSlot *slot, BloomxRow *row)
+bloomx_take_columns(BloomxRow *row, const Datum *columns, const bool *nulls)
 {
 	Datum values[COLUMNS];
 
-	slot_getallattrs(slot);
 	for (int i = 0; i < COLUMNS; i++)
-		values[i] = slot->tts_isnull[i] ? 0 : slot->tts_values[i];
+		values[i] = nulls[i] ? 0 : columns[i];
 	row->segment = DatumGetInt32(values[COLUMN_SEGMENT]);
 	row->bucket = DatumGetInt32(values[COLUMN_BUCKET]);
 	row->entry = DatumGetInt64(values[COLUMN_ENTRY]);
 	row->filter = values[COLUMN_FILTER];
 	row->hashes = values[COLUMN_HASHES];
 	row->digest = DatumGetInt64(values[COLUMN_CHECKSUM]) ^ bloomx_checksum_mask(row);
+}
+
+void
+bloomx_read_columns(TupleTableSlot *slot, BloomxRow *row)
+{
+	slot_getallattrs(slot);
+	bloomx_take_columns(row, slot->tts_values, slot->tts_isnull);
 	row->tid = slot->tts_tid;
 }
 

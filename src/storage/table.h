@@ -33,7 +33,7 @@ typedef struct BloomxTable
 /* The locks within a filter table.  src/xact/README says what each protects. */
 typedef enum BloomxLock
 {
-	BLOOMX_LOCK_APPEND = 1,
+	BLOOMX_LOCK_NEW_MARKER = 1,
 	BLOOMX_LOCK_MERGE,
 	BLOOMX_LOCK_FOLD,
 	BLOOMX_LOCK_REPAIR,

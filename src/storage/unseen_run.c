@@ -3,38 +3,41 @@
  *	  Runs of the log that a snapshot does not see.
  *
  * No snapshot protects such a run.  If its writer rolls back, its TOAST chunks can be
- * removed at once, even while they are being read.  So it is not read as other values
- * are.  A run that has gone in that way has no keys.
+ * removed at once, even while they are being read.  A view that is kept can also outlast
+ * the run's commit and its merge.  So it is not read as other values are.  A run that has
+ * gone seems to have every key with a count of zero, which sends its reader to the rows.
  */
 #include "postgres.h"
 
 #include "access/detoast.h"
-#include "access/transam.h"
-#include "access/xact.h"
 #include "storage/procarray.h"
 #include "utils/datum.h"
 
+#include "core/hash.h"
 #include "storage/head.h"
 
 /* A probe in place takes as long as reading so many bytes of the whole. */
 #define BYTES_PER_PROBE 8192
 
+/* A run up to this size is not worth a place in the pool. */
+#define MAX_SMALL_BYTES 16384
+
 #define KEYS_AT_ONCE 256
 
-/* What this transaction has read of a run that is stored apart from its row. */
-typedef struct Content
+/* What has been read of a run that is stored apart from its row. */
+struct BloomxUnseenContent
 {
-	BloomxLink link;
 	MemoryContext memory;
-	BloomxUnseenRun run;
+	bool is_open; /* so that the list has its header */
 	bool is_gone;
-	bool is_whole;
-	size_t probes;
+	BloomxPlace place;
+	BloomxPoolRef ref;
+	struct varlena *copy; /* if that is private */
+	size_t probes;        /* in place */
 	BloomxFilter list;
-	uint8 header[BLOOMX_MAX_HEADER_BYTES];
-} Content;
+};
 
-static dlist_head contents = DLIST_STATIC_INIT(contents);
+typedef struct BloomxUnseenContent Content;
 
 static void
 check_list(const BloomxUnseenRun *run, const BloomxFilter *list, BloomxStatus status)
@@ -46,7 +49,6 @@ check_list(const BloomxUnseenRun *run, const BloomxFilter *list, BloomxStatus st
 static void
 parse_whole(const BloomxUnseenRun *run, BloomxFilter *list, struct varlena *value)
 {
-	value = pg_detoast_datum_packed(value);
 	check_list(run, list,
 			   bloomx_parse(list, (uint8 *) VARDATA_ANY(value),
 							VARSIZE_ANY_EXHDR(value)));
@@ -64,100 +66,210 @@ bloomx_unseen_run(Oid relid, const BloomxRow *row)
 	if (value == 0)
 		check_list(run, NULL, BLOOMX_BAD_LENGTH);
 	run->datum = (struct varlena *) DatumGetPointer(datumCopy(value, false, -1));
-	if (!VARATT_IS_EXTERNAL_ONDISK(run->datum))
-		parse_whole(run, run->list = palloc(sizeof(BloomxFilter)), run->datum);
+	run->id = bloomx_checksum(row) + bloomx_mix(row->writer);
+	if (VARATT_IS_EXTERNAL_ONDISK(run->datum))
+		run->id += bloomx_hash_bytes(run->datum, TOAST_POINTER_SIZE);
+	else
+		parse_whole(run, run->list = palloc(sizeof(BloomxFilter)),
+					pg_detoast_datum_packed(run->datum));
 	return run;
+}
+
+/* For a run that has no list.  It lasts as long as the current memory context. */
+BloomxUnseenContent *
+bloomx_unseen_content(void)
+{
+	Content *content = palloc0(sizeof(Content));
+
+	content->memory = CurrentMemoryContext;
+	return content;
 }
 
 /* A BloomxFetch.  The answers that are made of zeroes are thrown away. */
 static void
 fetch(const void *source, size_t offset, size_t length, uint8_t *buffer)
 {
-	Content *content = (Content *) source;
+	const BloomxUnseenRun *run = source;
 
-	if (!content->is_gone &&
-		bloomx_try_read_chunks(content->run.datum, offset, length, buffer))
+	if (!run->content->is_gone &&
+		bloomx_try_read_chunks(run->datum, offset, length, buffer))
 		return;
-	if (!content->is_gone && (TransactionIdIsInProgress(content->run.writer) ||
-							  TransactionIdDidCommit(content->run.writer)))
-		check_list(&content->run, NULL, BLOOMX_BAD_LENGTH);
-	content->is_gone = true;
+	if (!run->content->is_gone && TransactionIdIsInProgress(run->writer))
+		check_list(run, NULL, BLOOMX_BAD_LENGTH);
+	run->content->is_gone = true;
 	memset(buffer, 0, length);
 }
 
-static void
-read_whole(Content *content)
+/* Reads into the current memory context.  NULL if the run has gone. */
+static struct varlena *
+read_stored(const BloomxUnseenRun *run, BloomxFilter *list)
 {
 	struct varatt_external pointer;
 
-	VARATT_EXTERNAL_GET_POINTER(pointer, content->run.datum);
+	VARATT_EXTERNAL_GET_POINTER(pointer, run->datum);
 
 	size_t size = VARATT_EXTERNAL_GET_EXTSIZE(pointer);
-	MemoryContext caller = MemoryContextSwitchTo(content->memory);
 	struct varlena *value = palloc(VARHDRSZ + size);
 
 	if (VARATT_EXTERNAL_IS_COMPRESSED(pointer))
 		SET_VARSIZE_COMPRESSED(value, VARHDRSZ + size);
 	else
 		SET_VARSIZE(value, VARHDRSZ + size);
-	fetch(content, 0, size, (uint8 *) VARDATA(value));
-	if (!content->is_gone)
-		parse_whole(&content->run, &content->list, value);
-	content->is_whole = true;
+	fetch(run, 0, size, (uint8 *) VARDATA(value));
+	if (run->content->is_gone)
+		return NULL;
+	parse_whole(run, list, value = pg_detoast_datum_packed(value));
+	check_list(run, list, bloomx_check_digest(list));
+	return value;
+}
+
+static size_t
+size_of(const BloomxUnseenRun *run)
+{
+	return bloomx_datum_size(PointerGetDatum(run->datum));
+}
+
+static bool
+is_small(const BloomxUnseenRun *run)
+{
+	return size_of(run) <= MAX_SMALL_BYTES || !bloomx_is_sliceable(run->datum);
+}
+
+/* A BloomxLoader whose argument is a list in memory. */
+static void
+fill_from_list(uint8 *bytes, void *list)
+{
+	memcpy(bytes, ((BloomxFilter *) list)->bytes, ((BloomxFilter *) list)->size);
+}
+
+/* Makes a copy, in the pool if there is room, so that the other claimers have it too. */
+static void
+load(const BloomxUnseenRun *run)
+{
+	Content *content = run->content;
+	MemoryContext caller = MemoryContextSwitchTo(content->memory);
+	BloomxFilter list;
+	struct varlena *value = read_stored(run, &list);
+
 	MemoryContextSwitchTo(caller);
+	content->probes = 0;
+	if (value == NULL)
+		return;
+	content->list = list;
+	content->is_open = true;
+	if (!is_small(run) &&
+		bloomx_cache_share(run->datum, run->digest, fill_from_list, &list, &content->ref))
+	{
+		content->place = BLOOMX_IN_POOL;
+		pfree(value);
+		return;
+	}
+	content->place = BLOOMX_IN_PRIVATE;
+	content->copy = value;
 }
 
-/* A run that is stored apart is larger than any header. */
-static Content *
-open_content(const BloomxUnseenRun *run)
+/* Gives up a private copy that is too large to keep between transactions. */
+void
+bloomx_trim_unseen(BloomxUnseenContent *content)
 {
-	MemoryContext memory =
-		AllocSetContextCreate(TopTransactionContext, "bloomx unseen run",
-							  ALLOCSET_SMALL_SIZES);
-	Content *content = MemoryContextAlloc(memory, sizeof(Content));
-	size_t size = bloomx_datum_size(PointerGetDatum(run->datum));
-
-	*content = (Content){.memory = memory, .run = *run};
-	content->run.datum = memcpy(MemoryContextAlloc(memory, TOAST_POINTER_SIZE),
-								run->datum, TOAST_POINTER_SIZE);
-	if (!bloomx_is_sliceable(run->datum) || size <= BLOOMX_MAX_HEADER_BYTES)
-		read_whole(content);
-	else
-	{
-		fetch(content, 0, sizeof(content->header), content->header);
-		if (!content->is_gone)
-			check_list(run, &content->list,
-					   bloomx_parse(&content->list, content->header, size));
-	}
-	bloomx_link(&contents, &content->link, memory);
-	return content;
+	if (content->place != BLOOMX_IN_PRIVATE || content->list.size <= MAX_SMALL_BYTES)
+		return;
+	pfree(content->copy);
+	content->place = BLOOMX_IN_PLACE;
 }
 
-/* The result lasts until the next call.  Runs whose writers have ended are rarely needed. */
-static Content *
-content_of(const BloomxUnseenRun *run)
+/* If this returns true, the list has its bytes until leave_pool(). */
+static bool
+enter_pool(const BloomxUnseenRun *run)
 {
-	dlist_mutable_iter place;
+	Content *content = run->content;
 
-	dlist_foreach_modify (place, &contents)
+	bloomx_pool_note_use(&content->ref);
+	if (!bloomx_pool_is_valid(&content->ref, bloomx_pool_enter()))
 	{
-		Content *content = dlist_container(Content, link.node, place.cur);
-
-		if (content->run.digest == run->digest && content->run.writer == run->writer)
-			return content;
+		bloomx_pool_leave();
+		content->place = BLOOMX_IN_PLACE;
+		return false;
 	}
-	dlist_foreach_modify (place, &contents)
-		if (!TransactionIdIsInProgress(
-				dlist_container(Content, link.node, place.cur)->run.writer))
-			MemoryContextDelete(dlist_container(Content, link.node, place.cur)->memory);
-	return open_content(run);
+	if (!content->is_open)
+		check_list(run, &content->list,
+				   bloomx_parse(&content->list, content->ref.bytes, size_of(run)));
+	content->is_open = true;
+	content->list.bytes = content->ref.bytes;
+	return true;
+}
+
+static void
+leave_pool(const BloomxUnseenRun *run)
+{
+	if (run->content && run->content->place == BLOOMX_IN_POOL)
+		bloomx_pool_leave();
+}
+
+/*
+ * Announces probes.  Returns the list, which has its bytes unless the place is
+ * BLOOMX_IN_PLACE, or NULL if the run has gone.  Call leave_pool() soon afterwards.
+ */
+static const BloomxFilter *
+begin_access(const BloomxUnseenRun *run, size_t probes)
+{
+	Content *content = run->content;
+	uint8 header[BLOOMX_MAX_HEADER_BYTES];
+
+	if (run->list)
+		return run->list;
+	if (content->place == BLOOMX_IN_PLACE && !content->is_gone)
+	{
+		if (!is_small(run) &&
+			bloomx_cache_share(run->datum, run->digest, NULL, NULL, &content->ref))
+			content->place = BLOOMX_IN_POOL;
+		else if (is_small(run) ||
+				 (content->probes += probes) * BYTES_PER_PROBE >= size_of(run))
+			load(run);
+	}
+	if (content->place == BLOOMX_IN_POOL && enter_pool(run))
+		return &content->list;
+	if (!content->is_open)
+		fetch(run, 0, sizeof(header), header);
+	if (!content->is_open && !content->is_gone)
+		check_list(run, &content->list,
+				   bloomx_parse(&content->list, header, size_of(run)));
+	content->is_open = !content->is_gone;
+	return content->is_gone ? NULL : &content->list;
+}
+
+/* About how many hashes the run has. */
+size_t
+bloomx_unseen_hashes(const BloomxUnseenRun *run)
+{
+	return run->list ? bloomx_hash_count(run->list)
+					 : size_of(run) / BLOOMX_BYTES_PER_HASH;
+}
+
+/* Gives the whole list, in the current memory context.  False if the run has gone. */
+bool
+bloomx_read_unseen(const BloomxUnseenRun *run, BloomxFilter *list)
+{
+	uint8 *bytes = run->list ? NULL : palloc(size_of(run));
+	const BloomxFilter *found = begin_access(run, 0);
+
+	if (found == NULL || (run->content && run->content->place == BLOOMX_IN_PLACE))
+		return found && read_stored(run, list);
+	*list = *found;
+	if (bytes)
+		list->bytes = memcpy(bytes, found->bytes, found->size);
+	leave_pool(run);
+	return true;
 }
 
 /* Does the run have a count below zero? */
 bool
 bloomx_may_subtract(const BloomxUnseenRun *run)
 {
-	return (run->list ? run->list : &content_of(run)->list)->counts.has_negative;
+	const BloomxFilter *list = begin_access(run, 0);
+
+	leave_pool(run);
+	return list && list->counts.has_negative;
 }
 
 static void
@@ -166,44 +278,46 @@ add_count(BloomxTally tally, void *sum)
 	*(int64 *) sum += tally.count;
 }
 
+static void
+probe_some(const BloomxUnseenRun *run, const BloomxRoute *routes, size_t count,
+		   bool *found, int64 *counts)
+{
+	const BloomxFilter *list = begin_access(run, count);
+	BloomxFetch way =
+		run->content && run->content->place == BLOOMX_IN_PLACE ? fetch : NULL;
+
+	if (list && way == NULL && count > 1)
+		bloomx_contains_each(list, routes, count, found);
+	for (size_t i = 0; list && i < count; i++)
+	{
+		if (way || count == 1)
+			found[i] = way ? bloomx_contains_by_slices(list, routes[i], way, run)
+						   : bloomx_contains(list, routes[i]);
+		counts[i] = found[i] && !bloomx_is_counted_list(list);
+		if (found[i] && bloomx_is_counted_list(list))
+			bloomx_visit_tallies(list, routes[i], way, run, add_count, &counts[i]);
+	}
+	leave_pool(run);
+	if (run->content && run->content->is_gone)
+	{
+		memset(found, true, count);
+		memset(counts, 0, count * sizeof(int64));
+	}
+}
+
 /* Says which of the hashes the run has, and with what counts. */
 void
 bloomx_probe_unseen(const BloomxUnseenRun *run, const BloomxLayout *layout,
 					const uint64_t *hashes, size_t count, bool *found, int64 *counts)
 {
-	Content *content = run->list ? NULL : content_of(run);
-	const BloomxFilter *list = content ? &content->list : run->list;
 	BloomxRoute routes[KEYS_AT_ONCE];
 
-	if (content && !content->is_whole &&
-		(content->probes += count) * BYTES_PER_PROBE >= list->size)
-		read_whole(content);
-
-	BloomxFetch way = content && !content->is_whole ? fetch : NULL;
-
-	for (size_t done = 0; done < count && !(content && content->is_gone);
-		 done += KEYS_AT_ONCE)
+	for (size_t done = 0; done < count; done += KEYS_AT_ONCE)
 	{
 		size_t step = Min(count - done, KEYS_AT_ONCE);
 
 		for (size_t i = 0; i < step; i++)
 			routes[i] = bloomx_route_of(layout, hashes[done + i]);
-		if (way == NULL)
-			bloomx_contains_each(list, routes, step, found + done);
-		for (size_t i = 0; i < step; i++)
-		{
-			if (way)
-				found[done + i] =
-					bloomx_contains_by_slices(list, routes[i], way, content);
-			counts[done + i] = found[done + i] && !bloomx_is_counted_list(list);
-			if (found[done + i] && bloomx_is_counted_list(list))
-				bloomx_visit_tallies(list, routes[i], way, content, add_count,
-									 &counts[done + i]);
-		}
-	}
-	if (content && content->is_gone)
-	{
-		memset(found, false, count);
-		memset(counts, 0, count * sizeof(int64));
+		probe_some(run, routes, step, found + done, counts + done);
 	}
 }

@@ -126,27 +126,29 @@ bloomx_insert_row(const BloomxTable *table, const BloomxRow *row, CommandId comm
 	Assert(row->filter != 0 || row->hashes != 0);
 	bloomx_count_own_write(GetCurrentCommandId(true) + 1);
 	heap_insert(table->relation, tuple, command, 0, NULL);
+
+	/* Each is a B-tree, which needs no IndexInfo. */
 	foreach_ptr (RelationData, index, table->indexes)
 		if (index->rd_index->indisready)
 			index_insert(index, values, nulls, &tuple->t_self, table->relation,
 						 index->rd_index->indisunique ? UNIQUE_CHECK_YES
 													  : UNIQUE_CHECK_NO,
-						 false, BuildIndexInfo(index));
+						 false, NULL);
 	fire_triggers(table->relation, TRIGGER_TYPE_INSERT, tuple);
 	heap_freetuple(tuple);
 }
 
 /*
- * Deletes a row of an earlier command, waiting if need be.  It is a serialization
- * failure if another transaction deletes it first.
+ * Deletes a row of an earlier command, waiting if need be.  It is a serialization failure
+ * if another transaction deletes it first.
  */
 void
 bloomx_delete_row(const BloomxTable *table, ItemPointerData tid)
 {
 	HeapTupleData tuple = {.t_self = tid};
-	TupleTableSlot *slot =
-		MakeSingleTupleTableSlot(RelationGetDescr(table->relation), &TTSOpsHeapTuple);
 	TM_FailureData failure;
+	Datum values[COLUMNS];
+	bool nulls[COLUMNS];
 	BloomxRow place;
 	Buffer buffer;
 
@@ -156,7 +158,8 @@ bloomx_delete_row(const BloomxTable *table, ItemPointerData tid)
 		bloomx_report_concurrent_change(table->relid);
 	bloomx_count_own_write(GetCurrentCommandId(true) + 1);
 	fire_triggers(table->relation, TRIGGER_TYPE_DELETE, &tuple);
-	bloomx_read_columns(ExecStoreHeapTuple(&tuple, slot, false), &place);
+	heap_deform_tuple(&tuple, RelationGetDescr(table->relation), values, nulls);
+	bloomx_take_columns(&place, values, nulls);
 
 	/* A run has one value, so the row's digest is that one's. */
 	if (place.filter || place.hashes)
@@ -166,9 +169,9 @@ bloomx_delete_row(const BloomxTable *table, ItemPointerData tid)
 	 * A view that holds no snapshot must not go on to read a value that VACUUM has
 	 * removed.  It has its own copy of an inline one, and segments go with the metadata.
 	 */
-	if (bloomx_is_metadata(&place) ||
-		(place.segment == BLOOMX_HEAD && HeapTupleHasExternal(&tuple)))
+	if (bloomx_is_metadata(&place))
 		bloomx_count_change(table->relid, BLOOMX_BULK_CHANGE);
-	ExecDropSingleTupleTableSlot(slot);
+	else if (place.segment == BLOOMX_HEAD && HeapTupleHasExternal(&tuple))
+		bloomx_count_change(table->relid, BLOOMX_RUN_DELETED);
 	ReleaseBuffer(buffer);
 }

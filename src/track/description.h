@@ -46,6 +46,9 @@ typedef struct BloomxDescription
 
 	/* Writers set this.  Only its routes and its seed last, and only if it has a key type. */
 	BloomxLayout layout;
+	bool has_copied_rows; /* when that was read, so that SQL may be bringing more */
+	uint64
+		appended_in; /* the generation, plus 1, in which the log's counter was found right */
 
 	/* What was last found about a tracked filter.  staleness.c has the rules. */
 	uint64 judgements;
@@ -76,6 +79,14 @@ extern void bloomx_report_stale(Oid filter, const char *reason) __attribute__((n
 extern BloomxCurrency bloomx_check_current(BloomxDescription *description,
 										   const BloomxTable *table,
 										   BloomxContents *contents, bool is_latest);
+
+/* Is the log's counter sure to be above all its rows? */
+static inline bool
+bloomx_knows_log_end(const BloomxDescription *description)
+{
+	return description->is_read &&
+		   description->appended_in == description->generation + 1;
+}
 
 static inline BloomxDescription *
 bloomx_described(BloomxDescription *description)

@@ -15,17 +15,17 @@
 
 static ProcessUtility_hook_type previous_hook;
 
-/* Upkeep keeps its locks until the commit, so it follows all appends, which can wait. */
+/* Upkeep keeps its locks until the commit, so it follows all appends. */
 static void
 write_and_do_upkeep(void)
 {
 	bloomx_write_all_pending();
-
-	/* A prepared transaction would keep those locks for too long. */
-	foreach_ptr (BloomxHandle, handle,
-				 bloomx_phase != BLOOMX_PREPARING ? bloomx_handles : NIL)
+	foreach_ptr (BloomxHandle, handle, bloomx_handles)
 	{
-		handle->needs_upkeep |= handle->has_written_early;
+		if (bloomx_phase != BLOOMX_RUNNING)
+			handle->needs_upkeep |=
+				handle->has_worked_early ||
+				(handle->new_runs > 0 && bloomx_log_has_grown(handle->relid, false));
 		bloomx_do_upkeep(handle, true);
 	}
 }

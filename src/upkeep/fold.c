@@ -16,12 +16,13 @@
 #include "upkeep/upkeep.h"
 
 /* Every probe for an absent key asks all the runs of its segment. */
-#define MAX_RUNS_BESIDE_BASE 3
+#define MAX_RUNS_BESIDE_BASE 2
 #define MAX_RUNS_WHILE_HELD 8
 
 /* A base is rewritten when the other runs reach this share of its size, on average. */
 #define REWRITE_SHARE 0.125
 #define REWRITE_SHARE_WHILE_HELD 1.0
+#define REWRITE_SHARE_OF_OWN 16.0
 
 /* Each base gets its own limit within so much of that, or one fold would find all due. */
 #define REWRITE_SPREAD 0.6
@@ -33,8 +34,8 @@
 #define FOLDS_BETWEEN_TURNS 8
 #define OVERDUE_FACTOR 4
 
-/* A run's size for each hash, near enough for these choices. */
-#define BYTES_PER_HASH 6
+/* A fold goes through the log once for each so many hashes, which bounds its memory. */
+#define HASHES_PER_PASS ((size_t) 4 * 1024 * 1024)
 
 /*
  * Does this head, read under the latest snapshot, have rows that the transaction's
@@ -124,6 +125,10 @@ rewrite_is_due(const BloomxLayout *layout, const BloomxSegment *segment, size_t 
 		!is_held)
 		share *= OVERDUE_FACTOR;
 
+	/* A base that we have just written, as in a split, would take its space twice. */
+	if (TransactionIdIsCurrentTransactionId(runs[0].writer))
+		share = REWRITE_SHARE_OF_OWN;
+
 	/* An empty base of Bloom bits takes its full size at the first rewrite. */
 	size_t base_bytes = Max(runs[0].bytes, bloomx_estimate_bytes(layout->shape));
 
@@ -138,7 +143,7 @@ static void
 change_segment(const BloomxTable *table, BloomxHead *head, const BloomxSegment *segment,
 			   const BloomxCounts *changes, const BloomxLiveSet *live, bool is_held)
 {
-	size_t bytes = changes->size * BYTES_PER_HASH;
+	size_t bytes = changes->size * BLOOMX_BYTES_PER_HASH;
 	int first = segment->runs.count;
 
 	if (rewrite_is_due(&head->layout, segment, bytes, is_held))
@@ -172,20 +177,20 @@ keys_in(const BloomxSegment *segment)
 	return keys;
 }
 
-/* Replaces the first segment by its two halves, and counts the new one in the layout. */
+/* Writes the segments that are that node of the layout, or below it, from sorted counts. */
 static void
-split(const BloomxTable *table, BloomxHead *head, const BloomxSegment *segment)
+write_leaves(const BloomxTable *table, BloomxHead *head, int32 node, BloomxCounts *counts)
 {
-	BloomxCounts sum = sum_from(&head->layout, segment, 0, &(BloomxCounts){0}, NULL);
-
-	bloomx_replace_segment(table, head, segment, NULL);
-	head->layout.segments++;
-	for (int32 half = 2 * segment->number; half <= 2 * segment->number + 1; half++)
+	if (node < bloomx_first_segment(&head->layout))
 	{
-		BloomxCounts share = bloomx_take_share(&sum, &head->layout, half);
-
-		bloomx_replace_runs(table, head, &(BloomxSegment){.number = half}, 0, &share);
+		write_leaves(table, head, 2 * node, counts);
+		write_leaves(table, head, 2 * node + 1, counts);
+		return;
 	}
+
+	BloomxCounts share = bloomx_take_share(counts, &head->layout, node);
+
+	bloomx_replace_runs(table, head, &(BloomxSegment){.number = node}, 0, &share);
 }
 
 /*
@@ -196,27 +201,32 @@ split(const BloomxTable *table, BloomxHead *head, const BloomxSegment *segment)
 void
 bloomx_split_segments(BloomxTable *table, BloomxHead *head, uint64 more_keys)
 {
-	MemoryContext memory = bloomx_new_memory("split");
-	MemoryContext caller = MemoryContextSwitchTo(memory);
-	const BloomxLayout *layout = &head->layout;
-	bool is_due = bloomx_has_whole_hashes(layout);
+	uint32 before = head->layout.segments;
+	BloomxSegment segment;
 
-	while (is_due && layout->segments < BLOOMX_MAX_SEGMENTS)
+	bloomx_table_refresh(table);
+	if (!bloomx_has_whole_hashes(&head->layout))
+		return;
+
+	MemoryContext caller = MemoryContextSwitchTo(bloomx_new_memory("split"));
+
+	bloomx_read_segment(&segment, table, head, (int32) before);
+
+	double keys = ldexp(Max(keys_in(&segment), 0), bloomx_segment_depth((int32) before));
+
+	head->layout.segments = Max(before, bloomx_segments_for((uint64) keys + more_keys));
+	for (uint32 number = before; number < Min(2 * before, head->layout.segments);
+		 number++)
 	{
-		int32 number = bloomx_first_segment(layout);
-		BloomxSegment segment;
+		MemoryContextReset(CurrentMemoryContext);
+		bloomx_read_segment(&segment, table, head, (int32) number);
 
-		bloomx_table_refresh(table);
-		bloomx_read_segment(&segment, table, head, number);
-		is_due =
-			ldexp(keys_in(&segment), bloomx_segment_depth(number)) + (double) more_keys >
-			(double) layout->segments * BLOOMX_KEYS_PER_SEGMENT;
-		if (is_due)
-			split(table, head, &segment);
-		MemoryContextReset(memory);
+		BloomxCounts sum = sum_from(&head->layout, &segment, 0, &(BloomxCounts){0}, NULL);
+
+		bloomx_replace_segment(table, head, &segment, NULL);
+		write_leaves(table, head, (int32) number, &sum);
 	}
-	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(memory);
+	MemoryContextDelete(MemoryContextSwitchTo(caller));
 	bloomx_table_refresh(table);
 }
 
@@ -244,20 +254,22 @@ stamped_numbers(const BloomxTable *table)
 						   (uint64_t *) numbers.data};
 }
 
-/* Adds sorted counts, which were taken from the log, and replaces the metadata. */
-void
-bloomx_fold(BloomxTable *table, BloomxHead *head, BloomxCounts changes)
+/* By how many keys sorted counts would make the table grow, at most. */
+static uint64
+growth_by(const BloomxCounts *changes)
 {
-	bool is_held = bloomx_space_is_held(table, head);
 	int64 growth = 0;
 
-	for (size_t i = 0; i < changes.size; i++)
-		growth += bloomx_tally_at(&changes, i).count > 0 ? 1 : -1;
-	bloomx_split_segments(table, head, Max(growth, 0));
+	for (size_t i = 0; i < changes->size; i++)
+		growth += bloomx_tally_at(changes, i).count > 0 ? 1 : -1;
+	return Max(growth, 0);
+}
 
-	BloomxLiveSet live = stamped_numbers(table);
-	MemoryContext memory = bloomx_new_memory("fold");
-	MemoryContext caller = MemoryContextSwitchTo(memory);
+static void
+change_segments(const BloomxTable *table, BloomxHead *head, BloomxCounts changes,
+				const BloomxLiveSet *live, bool is_held)
+{
+	MemoryContext caller = MemoryContextSwitchTo(bloomx_new_memory("fold"));
 
 	while (changes.size > 0)
 	{
@@ -266,10 +278,40 @@ bloomx_fold(BloomxTable *table, BloomxHead *head, BloomxCounts changes)
 		BloomxSegment segment;
 
 		bloomx_read_segment(&segment, table, head, number);
-		change_segment(table, head, &segment, &share, &live, is_held);
-		MemoryContextReset(memory);
+		change_segment(table, head, &segment, &share, live, is_held);
+		MemoryContextReset(CurrentMemoryContext);
 	}
-	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(memory);
+	MemoryContextDelete(MemoryContextSwitchTo(caller));
+}
+
+/*
+ * Adds runs that we have deleted from the log, and replaces the metadata.  Each pass takes
+ * one range of routes, so that a segment is written once however large the log is.
+ */
+void
+bloomx_fold(BloomxTable *table, BloomxHead *head, const BloomxRuns *runs)
+{
+	bool is_held = bloomx_space_is_held(table, head);
+	BloomxLiveSet live = stamped_numbers(table);
+	size_t hashes = 0;
+
+	for (int i = 0; i < runs->count; i++)
+		hashes += runs->items[i].hash_count;
+
+	int bits = (int) pg_ceil_log2_64(hashes / HASHES_PER_PASS + 1);
+
+	for (uint64 part = 0; part >> bits == 0; part++)
+	{
+		BloomxCounts changes = bloomx_sum_part(runs->items, runs->count, bits, part);
+
+		bloomx_counts_prune(&changes, &live);
+		if (part == 0)
+			bloomx_split_segments(table, head, growth_by(&changes) << bits);
+		change_segments(table, head, changes, &live, is_held);
+		bloomx_counts_free(&changes);
+
+		/* The next range may start within the last segment. */
+		bloomx_table_refresh(table);
+	}
 	bloomx_write_metadata(table, head);
 }

@@ -231,9 +231,7 @@ bloomx_refill_end(BloomxRefill *refill, const BloomxLayout *layout)
 	head.layout.seed = load->layout.seed;
 	bloomx_collector_settle(&load->routes);
 	if (is_whole)
-		head.layout.segments =
-			Min(bloomx_load_distinct(load) / BLOOMX_KEYS_PER_SEGMENT + 1,
-				BLOOMX_MAX_SEGMENTS);
+		head.layout.segments = bloomx_segments_for(bloomx_load_distinct(load));
 
 	MemoryContext caller = MemoryContextSwitchTo(load->scratch_memory);
 
@@ -266,7 +264,7 @@ bloomx_refill_end(BloomxRefill *refill, const BloomxLayout *layout)
 	bloomx_table_close(&refill->table);
 
 	/* Others may have filled the log meanwhile, and could not fold it. */
-	bloomx_handle(refill->table.relid)->has_written_early = true;
+	bloomx_handle(refill->table.relid)->has_worked_early = true;
 }
 
 /* Rewrites a table with just its live keys, in the current layout. */

@@ -8,9 +8,6 @@
 #include "build/collector.h"
 #include "xact/handle.h"
 
-/* The average for a segment of whole hashes, which then takes about 1.5 MB. */
-#define BLOOMX_KEYS_PER_SEGMENT 300000
-
 /* fold.c, all of which needs BLOOMX_LOCK_FOLD */
 extern bool bloomx_head_is_too_new(const BloomxHead *head);
 extern bool bloomx_space_is_held(const BloomxTable *table, const BloomxHead *head);
@@ -20,7 +17,7 @@ extern void bloomx_rewrite_segment(const BloomxTable *table, BloomxHead *head,
 								   const BloomxSegment *segment, const BloomxCounts *more,
 								   const BloomxLiveSet *live);
 extern void bloomx_split_segments(BloomxTable *table, BloomxHead *head, uint64 more_keys);
-extern void bloomx_fold(BloomxTable *table, BloomxHead *head, BloomxCounts changes);
+extern void bloomx_fold(BloomxTable *table, BloomxHead *head, const BloomxRuns *runs);
 
 /* merge.c */
 extern void bloomx_do_upkeep(BloomxHandle *handle, bool is_between_statements);

@@ -46,13 +46,10 @@ look_up(const BloomxClaimant *claimant, BloomxLookahead *ahead, size_t first,
 	BloomxView *view = &handle->latest_view;
 	const BloomxHead *head = &view->contents.head;
 	const uint64_t *hashes = ahead->hashes + first;
-	bool in_run[STEP];
-	int64 changes[STEP];
 
 	count = Min(count, ahead->count - first);
 	ahead->known = 0;
 	memset(ahead->sums + first, 0, count * sizeof(int64));
-	memset(ahead->in_unseen_run + first, false, count);
 	bloomx_prepare_keys(handle, view, hashes, count);
 
 	/* The keys were hashed for rows that a trigger of ours has since taken away. */
@@ -61,12 +58,7 @@ look_up(const BloomxClaimant *claimant, BloomxLookahead *ahead, size_t first,
 		bloomx_report_concurrent_change(handle->relid);
 	bloomx_add_view_counts(handle, view, hashes, count, precision_for(claimant),
 						   ahead->sums + first);
-	foreach_ptr (const BloomxUnseenRun, run, head->log.unseen)
-	{
-		bloomx_probe_unseen(run, &head->layout, hashes, count, in_run, changes);
-		for (size_t i = 0; i < count; i++)
-			ahead->in_unseen_run[first + i] |= in_run[i];
-	}
+	bloomx_find_unseen(&view->contents, hashes, count, ahead->in_unseen_run + first);
 	ahead->readings = view->contents.readings;
 	ahead->known = first + count;
 }
@@ -80,6 +72,8 @@ bloomx_look_ahead(const BloomxClaimant *claimant, BloomxLookahead *ahead,
 	ahead->hashes = hashes;
 	ahead->count = count;
 	ahead->snapshot_readings = 0;
+	if (count == 1)
+		bloomx_prefetch_contents(&claimant->handle->latest_view.contents, *hashes);
 	for (size_t i = 0; i < Min(count, KEYS_AHEAD); i++)
 		prefetch_key(claimant->handle, hashes[i]);
 	bloomx_latest_view(claimant->handle);
@@ -226,7 +220,7 @@ try_key(BloomxHandle *handle, BloomxAttempt *attempt, bool waits, BloomxScope sc
 		wait_for(handle, attempt, attempt->holder);
 	else if (outcome == BLOOMX_KEY_CHANGED)
 		handle->latest_view.is_valid = false;
-	else if (outcome == BLOOMX_BUCKET_FULL)
+	else if (outcome == BLOOMX_GROUP_FULL)
 		bloomx_lock_last_slot(attempt);
 	else
 	{
@@ -410,28 +404,39 @@ check_old_key(BloomxHandle *handle, BloomxLookahead *ahead, size_t place)
 		bloomx_report_concurrent_change(handle->relid);
 }
 
+typedef struct Forgotten
+{
+	const BloomxHandle *handle;
+	const uint64_t *hashes;
+	size_t count;
+	const bool *was_present;
+} Forgotten;
+
+static void
+check_run_keeps(const BloomxUnseenRun *run, void *arg)
+{
+	const Forgotten *keys = arg;
+	int64 changes[STEP];
+	bool in_run[STEP];
+
+	if (!bloomx_may_subtract(run) || !TransactionIdDidCommit(run->writer))
+		return;
+	bloomx_probe_unseen(run, &keys->handle->snapshot_view.contents.head.layout,
+						keys->hashes, keys->count, in_run, changes);
+	for (size_t i = 0; i < keys->count; i++)
+		if (keys->was_present[i] && changes[i] < 0)
+			bloomx_report_concurrent_change(keys->handle->relid);
+}
+
 /* A key that we have just forgotten may have been removed and then added again. */
 static void
 check_not_removed(BloomxHandle *handle, const uint64_t *hashes, size_t count,
 				  const bool *was_present)
 {
-	int64 changes[STEP];
-	bool in_run[STEP];
-
 	PushActiveSnapshot(GetTransactionSnapshot());
-
-	const BloomxView *view = bloomx_snapshot_view(handle, GetActiveSnapshot());
-
-	foreach_ptr (const BloomxUnseenRun, run, bloomx_unseen_runs(handle))
-	{
-		if (!bloomx_may_subtract(run) || !TransactionIdDidCommit(run->writer))
-			continue;
-		bloomx_probe_unseen(run, &view->contents.head.layout, hashes, count, in_run,
-							changes);
-		for (size_t i = 0; i < count; i++)
-			if (was_present[i] && changes[i] < 0)
-				bloomx_report_concurrent_change(handle->relid);
-	}
+	bloomx_snapshot_view(handle, GetActiveSnapshot());
+	bloomx_visit_unseen_runs(handle, check_run_keeps,
+							 &(Forgotten){handle, hashes, count, was_present});
 	PopActiveSnapshot();
 }
 

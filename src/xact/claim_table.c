@@ -21,28 +21,49 @@
 
 #include "xact/pending.h"
 
-#define BUCKETS 32768
-#define SLOTS 15 /* so that a bucket's lock and tags fill one cache line */
+#define GROUPS 4096
+#define BUCKETS 8 /* in a group */
+#define SLOTS 15  /* in a bucket, whose tags then fill one cache line */
 
 /* A transaction tries to hold no more keys than this, about a quarter of the slots. */
 #define MAX_HELD ((size_t) 131072)
 #define MIN_HELD_PER_RUN ((size_t) 1024)
 
-/* Such a state has a process number and an xid.  It sorts above every change number. */
+/*
+ * Such a state has 13 more bits of the key, a process number and an xid.  It sorts above
+ * every change number.
+ */
 #define HELD (UINT64_C(1) << 63)
+#define KEY_SHIFT 50
+#define PROCESS_MASK ((UINT64_C(1) << KEY_SHIFT) - (UINT64_C(1) << 32))
 
-/* Keys are known by 47 bits.  Two that share them only make one wait for the other. */
+/* A mark is in its key's own bucket.  A hold is there too, unless that has only holds. */
 typedef struct Bucket
 {
-	union
-	{
-		slock_t lock;
-		uint32 padding;
-	};
+	uint32 displaced; /* holds of its keys that are in other buckets of the group */
 	uint32 tags[SLOTS];
 	uint64 states[SLOTS];
 	uint64 floor;
 } Bucket;
+
+typedef struct Group
+{
+	slock_t lock;
+	int held;
+	pg_attribute_aligned(64) Bucket buckets[BUCKETS];
+} Group;
+
+/*
+ * Marks know a key by 47 bits, and holds by 57.  Two keys that share those only make one
+ * read the rows again, or wait for the other.
+ */
+typedef struct Key
+{
+	Group *group;
+	Bucket *bucket;
+	uint32 tag;
+	uint64 hold; /* the leading bits of its state while it is held */
+} Key;
 
 /* How many keys this transaction holds, and how many of those are in the log as well. */
 static size_t held, held_and_written;
@@ -50,105 +71,133 @@ static size_t held, held_and_written;
 static void
 initialize(void *zeroes)
 {
-	for (int i = 0; i < BUCKETS; i++)
-		SpinLockInit(&((Bucket *) zeroes)[i].lock);
+	for (int i = 0; i < GROUPS; i++)
+		SpinLockInit(&((Group *) zeroes)[i].lock);
 }
 
-BloomxSharedPart bloomx_claim_table_part = {.size = BUCKETS * sizeof(Bucket),
+BloomxSharedPart bloomx_claim_table_part = {.size = GROUPS * sizeof(Group),
 											.initialize = initialize};
 
-static inline uint64
-seeded(Oid relid, uint64 hash)
+static inline Group *
+groups(void)
 {
-	return hash ^ bloomx_mix((uint64) MyDatabaseId << 32 | relid);
+	return bloomx_shared(&bloomx_claim_table_part);
 }
 
-static inline Bucket *
-bucket_of(uint64 key)
+static inline Key
+key_of(Oid relid, uint64 hash)
 {
-	return (Bucket *) bloomx_shared(&bloomx_claim_table_part) + key % BUCKETS;
+	uint64 bits = hash ^ bloomx_mix((uint64) MyDatabaseId << 32 | relid);
+	Group *group = groups() + bits % GROUPS;
+
+	return (Key){group, &group->buckets[bits / GROUPS % BUCKETS], (uint32) (bits >> 32),
+				 HELD | bits / GROUPS << KEY_SHIFT};
 }
 
 /* Prepares for a call on the key that is to come soon. */
 void
 bloomx_prefetch_slot(Oid relid, uint64_t hash)
 {
-	const Bucket *bucket = bucket_of(seeded(relid, hash));
+	Key key = key_of(relid, hash);
 
-	__builtin_prefetch(bucket, 1);
-	__builtin_prefetch(bucket->states, 1);
-	__builtin_prefetch(&bucket->floor, 1);
+	__builtin_prefetch(key.group, 1);
+	__builtin_prefetch(key.bucket, 1);
+	__builtin_prefetch(key.bucket->states, 1);
+	__builtin_prefetch(&key.bucket->floor, 1);
 }
 
-/* The key's slot, or -1. */
-static inline int
-find_slot(const Bucket *bucket, uint64 key)
+/* The states that a key has in one bucket.  Each is NULL if there is none. */
+typedef struct Found
 {
+	uint64 *hold;
+	uint64 *mark; /* the latest */
+} Found;
+
+static inline Found
+search(Bucket *bucket, const Key *key)
+{
+	Found found = {0};
 	uint32 slots = 0;
 
 	for (int i = 0; i < SLOTS; i++)
-		slots |= (uint32) (bucket->tags[i] == (uint32) (key >> 32)) << i;
-	return slots != 0 ? __builtin_ctz(slots) : -1;
+		slots |= (uint32) (bucket->tags[i] == key->tag) << i;
+	for (; slots != 0; slots &= slots - 1)
+	{
+		uint64 *state = &bucket->states[__builtin_ctz(slots)];
+
+		if (*state >> KEY_SHIFT == key->hold >> KEY_SHIFT)
+			found.hold = state;
+		else if (*state < HELD && (found.mark == NULL || *state > *found.mark))
+			found.mark = state;
+	}
+	return found;
 }
 
-/* The slot with the oldest mark, or -1 unless more than `spare` slots have marks. */
-static inline int
-choose_slot(const Bucket *bucket, int spare)
+static inline uint64 *
+find_displaced(const Key *key)
+{
+	uint64 *hold = NULL;
+
+	for (int i = 0; unlikely(key->bucket->displaced > 0) && i < BUCKETS && hold == NULL;
+		 i++)
+		hold = search(&key->group->buckets[i], key).hold;
+	return hold;
+}
+
+/* Gives the key the slot with the oldest mark.  False if the bucket has only holds. */
+static inline bool
+replace_oldest(Bucket *bucket, const Key *key, uint64 state)
 {
 	uint64 oldest = PG_UINT64_MAX;
-	int marks = 0;
 
 	for (int i = 0; i < SLOTS; i++)
-	{
-		uint64 state = bucket->states[i];
-
-		marks += state < HELD;
-		oldest = Min(oldest, (state & HELD) | state << 4 | i);
-	}
-	return marks > spare ? (int) (oldest % 16) : -1;
-}
-
-static inline void
-fill_slot(Bucket *bucket, int slot, uint64 key, uint64 state)
-{
-	if (bucket->states[slot] < HELD)
-		bucket->floor = Max(bucket->floor, bucket->states[slot]);
-	bucket->tags[slot] = (uint32) (key >> 32);
-	bucket->states[slot] = state;
+		oldest = Min(oldest, (bucket->states[i] & HELD) | bucket->states[i] << 4 | i);
+	if (oldest >= HELD)
+		return false;
+	bucket->floor = Max(bucket->floor, oldest >> 4);
+	bucket->tags[oldest % 16] = key->tag;
+	bucket->states[oldest % 16] = state;
+	return true;
 }
 
 static inline uint64
-held_by(TransactionId xid)
+process_bits(void)
 {
-	return HELD | (uint64) bloomx_process_number() << 32 | xid;
+	return (uint64) bloomx_process_number() << 32;
 }
 
 static inline bool
-is_ours(uint64 state)
+is_ours(const uint64 *hold)
 {
-	return state >> 32 == held_by(InvalidTransactionId) >> 32;
+	return hold && (*hold & PROCESS_MASK) == process_bits();
 }
 
 static inline BloomxSlotOutcome
-try_in_bucket(BloomxAttempt *attempt, Bucket *bucket, uint64 key, uint64 own_state)
+try_in_group(BloomxAttempt *attempt, const Key *key, uint64 own_state)
 {
-	int slot = find_slot(bucket, key);
-	uint64 state = slot >= 0 ? bucket->states[slot] : 0;
+	Found found = search(key->bucket, key);
+	uint64 *hold = found.hold ? found.hold : find_displaced(key);
 
-	if (Max(bucket->floor, state < HELD ? state : 0) > attempt->change_number)
+	if (Max(key->bucket->floor, found.mark ? *found.mark : 0) > attempt->change_number)
 		return BLOOMX_KEY_CHANGED;
-	attempt->holder = (TransactionId) state;
-	if (state >= HELD && !is_ours(state) && attempt->holder != attempt->ended)
+	attempt->holder = hold ? (TransactionId) *hold : InvalidTransactionId;
+	if (hold && !is_ours(hold) && attempt->holder != attempt->ended)
 		return BLOOMX_KEY_HELD;
-	if (!attempt->takes || is_ours(state))
+	if (!attempt->takes || is_ours(hold))
 		return BLOOMX_KEY_FREE;
+	if (hold == NULL && key->group->held >= BUCKETS * SLOTS - !attempt->has_last_slot)
+		return BLOOMX_GROUP_FULL;
+	key->group->held += hold == NULL;
+	if (hold)
+		*hold = own_state;
+	else if (unlikely(!replace_oldest(key->bucket, key, own_state)))
+	{
+		Bucket *other = key->group->buckets;
 
-	/* The key's own slot counts as one more, unless it is held already. */
-	int oldest = choose_slot(bucket, !attempt->has_last_slot);
-
-	if (oldest < 0 && state < HELD)
-		return BLOOMX_BUCKET_FULL;
-	fill_slot(bucket, slot >= 0 ? slot : oldest, key, own_state);
+		while (!replace_oldest(other, key, own_state))
+			other++;
+		key->bucket->displaced++;
+	}
 	held++;
 	return BLOOMX_KEY_TAKEN;
 }
@@ -160,48 +209,58 @@ try_in_bucket(BloomxAttempt *attempt, Bucket *bucket, uint64 key, uint64 own_sta
 BloomxSlotOutcome
 bloomx_try_key(BloomxAttempt *attempt)
 {
-	uint64 key = seeded(attempt->relid, attempt->hash);
-	uint64 own_state = attempt->takes ? held_by(GetCurrentTransactionId()) : 0;
-	Bucket *bucket = bucket_of(key);
+	Key key = key_of(attempt->relid, attempt->hash);
+	uint64 own_state =
+		attempt->takes ? key.hold | process_bits() | GetCurrentTransactionId() : 0;
 
-	SpinLockAcquire(&bucket->lock);
+	SpinLockAcquire(&key.group->lock);
 
-	BloomxSlotOutcome outcome = try_in_bucket(attempt, bucket, key, own_state);
+	BloomxSlotOutcome outcome = try_in_group(attempt, &key, own_state);
 
-	SpinLockRelease(&bucket->lock);
+	SpinLockRelease(&key.group->lock);
 	return outcome;
 }
 
 /*
  * Marks a key whose change is in the log and has been counted, or whose hold has rolled
- * back.  Others see a rollback before we get here, and one of them may have taken the
- * slot over.  Releasing that would let a third take the key too.  Cannot fail.
+ * back.  Others see a rollback before we get here, and one of them may have taken the slot
+ * over.  Releasing that would let a third take the key too.  Cannot fail.
  */
 void
 bloomx_mark_key(Oid relid, uint64_t hash, bool releases)
 {
-	uint64 key = seeded(relid, hash), number = bloomx_change_number();
-	Bucket *bucket = bucket_of(key);
+	Key key = key_of(relid, hash);
+	uint64 number = bloomx_change_number();
 
-	SpinLockAcquire(&bucket->lock);
+	SpinLockAcquire(&key.group->lock);
 
-	int slot = find_slot(bucket, key);
+	Found found = search(key.bucket, &key);
+	uint64 *hold = !releases ? NULL : found.hold ? found.hold : find_displaced(&key);
 
-	if (slot < 0 && (slot = choose_slot(bucket, 0)) >= 0)
-		fill_slot(bucket, slot, key, number);
-	else if (slot >= 0 && bucket->states[slot] < HELD)
-		bucket->states[slot] = Max(bucket->states[slot], number);
-	else if (slot >= 0 && releases && is_ours(bucket->states[slot]))
-		bucket->states[slot] = number;
-	else
-		bucket->floor = Max(bucket->floor, number);
-	SpinLockRelease(&bucket->lock);
+	if (is_ours(hold))
+	{
+		key.group->held--;
+		key.bucket->displaced -= hold != found.hold;
+		*hold = 0;
+		found.mark = found.mark ? found.mark : found.hold;
+	}
+	if (found.mark)
+		*found.mark = Max(*found.mark, number);
+	else if (!replace_oldest(key.bucket, &key, number))
+		key.bucket->floor = Max(key.bucket->floor, number);
+	SpinLockRelease(&key.group->lock);
 	held -= releases;
 	held_and_written = Min(held_and_written, held);
 }
 
+static Oid
+group_number(const BloomxAttempt *attempt)
+{
+	return (Oid) (key_of(attempt->relid, attempt->hash).group - groups());
+}
+
 /*
- * A bucket's last slot belongs to the holder of a lock, who must write its changes and
+ * A group's last slot belongs to the holder of a lock, who must write its changes and
  * release their keys before it unlocks.  So an idle transaction cannot leave others
  * without a slot, and whoever waits for one is known to the deadlock detector.
  */
@@ -209,8 +268,7 @@ void
 bloomx_lock_last_slot(BloomxAttempt *attempt)
 {
 	Assert(!attempt->has_last_slot);
-	LockSharedObject(ExtensionRelationId, seeded(attempt->relid, attempt->hash) % BUCKETS,
-					 1, ExclusiveLock);
+	LockSharedObject(ExtensionRelationId, group_number(attempt), 1, ExclusiveLock);
 	attempt->has_last_slot = true;
 }
 
@@ -219,9 +277,7 @@ void
 bloomx_unlock_last_slot(BloomxAttempt *attempt)
 {
 	if (attempt->has_last_slot)
-		UnlockSharedObject(ExtensionRelationId,
-						   seeded(attempt->relid, attempt->hash) % BUCKETS, 1,
-						   ExclusiveLock);
+		UnlockSharedObject(ExtensionRelationId, group_number(attempt), 1, ExclusiveLock);
 	attempt->has_last_slot = false;
 }
 

@@ -22,7 +22,7 @@ typedef struct BloomxCrossCheck
 {
 	BloomxHandle fresh;
 	bool is_stale;
-	uint64 inputs[6];
+	uint64 inputs[7];
 } CrossCheck;
 
 /*
@@ -72,7 +72,8 @@ fresh_view(BloomxHandle *handle, const BloomxView *view)
 											  is_for_claims
 												  ? bloomx_changes_to(handle->relid,
 																	  BLOOMX_NEW_RUN)
-												  : 0};
+												  : snapshot->xmax,
+											  is_for_claims ? 0 : snapshot->xcnt};
 
 	if (check && memcmp(check->inputs, inputs, sizeof(inputs)) == 0)
 		return is_for_claims ? &check->fresh.latest_view : &check->fresh.snapshot_view;

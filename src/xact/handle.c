@@ -24,6 +24,14 @@ List *bloomx_handles;
 BloomxPhase bloomx_phase;
 static BloomxHandle *last_handle;
 
+static void
+expire(BloomxView *view)
+{
+	if (view->is_valid && view->contents.head.log.unseen != NIL)
+		view->is_valid =
+			ReadNextFullTransactionId().value - view->read_at.value < MAX_VIEW_AGE;
+}
+
 static pg_noinline BloomxHandle *
 find_handle(Oid relid)
 {
@@ -49,11 +57,12 @@ find_handle(Oid relid)
 	}
 
 	BloomxHandle *handle = list_nth(bloomx_handles, place);
-	BloomxView *latest = &handle->latest_view;
 
-	if (!handle->is_used && latest->is_valid && latest->contents.head.log.unseen != NIL)
-		latest->is_valid =
-			ReadNextFullTransactionId().value - latest->read_at.value < MAX_VIEW_AGE;
+	if (!handle->is_used)
+	{
+		expire(&handle->snapshot_view);
+		expire(&handle->latest_view);
+	}
 	handle->is_used = true;
 	return handle;
 }
@@ -161,17 +170,18 @@ bloomx_invalidate_handles(Oid relid, bool only_keys)
 }
 
 /*
- * A snapshot does not list our own transaction, so the next one can look the same
- * although our rows have committed or gone.  The marks on our keys tell the latest view
- * of a commit.
+ * A snapshot does not list our own transaction, so the next one can look the same although
+ * our rows have committed or gone.  The marks on our keys tell both views of a commit.
  */
 static void
 outdate_views(BloomxHandle *handle)
 {
-	handle->snapshot_view.is_valid &=
-		handle->snapshot_view.knows_writes && bloomx_own_writes.count == 0;
-	handle->latest_view.is_valid &=
-		handle->latest_view.is_settled && handle->latest_view.own_writes == 0;
+	BloomxView *seen = &handle->snapshot_view, *latest = &handle->latest_view;
+
+	seen->is_valid &= seen->knows_writes && seen->own_writes == 0 &&
+					  (bloomx_own_writes.count == 0 || seen->goes_by_marks);
+	seen->is_behind |= bloomx_own_writes.count > 0;
+	latest->is_valid &= latest->is_settled && latest->own_writes == 0;
 }
 
 /* Runs once others can see the outcome, and before those who wait for us are woken. */
@@ -195,8 +205,8 @@ bloomx_handles_end_transaction(void)
 			continue;
 		}
 		outdate_views(handle);
-		bloomx_prefilter_trim(&handle->snapshot_view.contents.prefilter);
-		bloomx_prefilter_trim(&handle->latest_view.contents.prefilter);
+		bloomx_trim_contents(&handle->snapshot_view.contents);
+		bloomx_trim_contents(&handle->latest_view.contents);
 		handle->cross_check = NULL;
 		memset(&handle->is_used, 0,
 			   sizeof(BloomxHandle) - offsetof(BloomxHandle, is_used));
@@ -219,7 +229,10 @@ bloomx_handles_end_subtransaction(SubTransactionId id, SubTransactionId parent,
 		if (handle->pending)
 			bloomx_pending_roll_back(handle->pending, id);
 		if (handle->truncating_in >= id)
+		{
 			handle->truncations = 0;
+			handle->truncated = NIL;
+		}
 		if (handle->emptied_in >= id)
 			handle->emptied_in = InvalidSubTransactionId;
 		if (handle->read_newer_rows_in >= id)

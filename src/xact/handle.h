@@ -16,18 +16,20 @@ typedef struct BloomxView
 {
 	BloomxContents contents;
 	bool is_valid;
-	bool is_latest;    /* it was read under a snapshot of its own, which is gone */
-	bool has_unseen;   /* the runs that its snapshot does not see have been read too */
-	bool knows_writes; /* only bloomx's own rows can change its answers */
-	bool is_settled;   /* and nobody was replacing the rows that it needs */
-	Snapshot snapshot; /* the caller's, for the present call */
+	bool is_latest;     /* it was read under a snapshot of its own, which is gone */
+	bool knows_writes;  /* only bloomx's own rows can change its answers */
+	bool is_settled;    /* and nobody was replacing the rows that it needs */
+	bool goes_by_marks; /* so that it can also serve later snapshots */
+	bool is_behind; /* its snapshot, and so holds only for the keys without a later mark */
+	size_t keys_behind; /* for which the marks have been asked under that snapshot */
+	Snapshot snapshot;  /* the caller's, for the present call */
 
 	BloomxSnapshotId snapshot_id; /* of the caller's */
 	CommandId command;            /* or an earlier one that sees the same rows */
 	uint64 generation;            /* of the description */
 	uint64 own_writes;
 	uint64 change_number;
-	uint32 changes[2]; /* of each BloomxChange */
+	uint32 changes[BLOOMX_CHANGES];
 	FullTransactionId read_at;
 } BloomxView;
 
@@ -57,10 +59,13 @@ typedef struct BloomxHandle
 	bool is_locked;
 	BloomxPending *pending; /* NULL until it is about to write */
 	bool needs_upkeep;
-	bool has_written_early; /* so that what was not worth doing then may be at the commit */
+	bool has_worked_early; /* so that what was not worth doing then may be at the commit */
+	int new_runs;          /* that it has written since it last considered upkeep */
+	bool has_looked_up;
 	size_t answers[2]; /* under SERIALIZABLE, that a key is absent and that it is present */
 	int64 counts[BLOOMX_COUNTERS]; /* that the server has yet to be told of */
 	int truncations; /* of tracked tables, which have not yet reached the filter */
+	List *truncated; /* the partitions among those whose triggers have fired */
 	SubTransactionId truncating_in;
 
 	/*

@@ -4,7 +4,7 @@
  *
  * A transaction appends one run, however many keys it has, unless they outgrow its memory
  * or its share of the claim table.  It has had a writer's lock since its first change, so
- * its commit, which no statement_timeout covers, waits for nothing but other appends.
+ * its commit, which no statement_timeout covers, waits for nothing.
  */
 #include "postgres.h"
 
@@ -12,9 +12,8 @@
 
 #include "xact/claim.h"
 
-/* Reading the log to consider upkeep would double the cost of a small commit. */
-#define SMALL_RUN_HASHES 64
-#define SMALL_RUNS_BETWEEN_UPKEEP 4
+/* Before its commit, a transaction considers upkeep after so many runs. */
+#define RUNS_BETWEEN_EARLY_UPKEEP 32
 
 /* Leaves the batch sorted and summed. */
 static void
@@ -28,17 +27,21 @@ append(BloomxHandle *handle, const BloomxTable *table, const BloomxLayout *layou
 		bloomx_counts_prune(counts, NULL);
 	if (counts->size == 0)
 		return;
-	bloomx_lock(handle->relid, BLOOMX_LOCK_APPEND, ExclusiveLock);
 
-	int64 entry = bloomx_next_log_entry(table);
+	BloomxDescription *description = &handle->description;
+	uint64 generation = description->generation;
+	int64 entry =
+		bloomx_begin_append(table, counts->size, !bloomx_knows_log_end(description));
 
 	bloomx_insert_counts(table, BLOOMX_HEAD, entry, layout->key_type, counts,
 						 batch->command);
-	bloomx_unlock(handle->relid, BLOOMX_LOCK_APPEND, ExclusiveLock);
+	bloomx_end_append();
 	bloomx_routes_to_hashes(layout, counts->hashes, counts->size);
-	handle->needs_upkeep |= counts->size > SMALL_RUN_HASHES ||
-							entry / BLOOMX_LOG_KINDS % SMALL_RUNS_BETWEEN_UPKEEP == 0;
-	handle->has_written_early |= bloomx_phase == BLOOMX_RUNNING;
+	if (description->is_guarded && !description->has_copied_rows &&
+		description->layout.key_type != BLOOMX_KEY_NONE)
+		description->appended_in = generation + 1;
+	handle->has_worked_early |= bloomx_phase == BLOOMX_RUNNING;
+	handle->needs_upkeep |= ++handle->new_runs >= RUNS_BETWEEN_EARLY_UPKEEP;
 }
 
 static void

@@ -81,7 +81,7 @@ typedef enum BloomxSlotOutcome
 	BLOOMX_KEY_TAKEN,   /* by this call */
 	BLOOMX_KEY_HELD,    /* by `holder` */
 	BLOOMX_KEY_CHANGED, /* perhaps, since it was looked up */
-	BLOOMX_BUCKET_FULL
+	BLOOMX_GROUP_FULL
 } BloomxSlotOutcome;
 
 /* The attempts on one key. */

@@ -52,10 +52,21 @@ note_conflict(Relation relation, TransactionId writer, Snapshot snapshot)
 										snapshot);
 }
 
-static bool
-overturns(const BloomxUnseenRun *run, const BloomxLayout *layout, const Dependence *on,
-		  const uint64_t *hashes, size_t count, const int64 *sums)
+/* Some answers that have been given, and what is new about them. */
+typedef struct Answers
 {
+	const BloomxView *view;
+	Relation relation;
+	Dependence on[2];
+	const uint64_t *hashes;
+	size_t count;
+	const int64 *sums;
+} Answers;
+
+static bool
+overturns(const BloomxUnseenRun *run, const Answers *answers)
+{
+	const Dependence *on = answers->on;
 	bool is_changed[BLOOMX_PROBE_STEP];
 	int64 changes[BLOOMX_PROBE_STEP];
 
@@ -63,11 +74,21 @@ overturns(const BloomxUnseenRun *run, const BloomxLayout *layout, const Dependen
 		return true;
 	if (on[false] == ON_NOTHING_NEW && !bloomx_may_subtract(run))
 		return false;
-	bloomx_probe_unseen(run, layout, hashes, count, is_changed, changes);
-	for (size_t i = 0; i < count; i++)
-		if (sums[i] > 0 ? changes[i] < 0 : changes[i] > 0)
+	bloomx_probe_unseen(run, &answers->view->contents.head.layout, answers->hashes,
+						answers->count, is_changed, changes);
+	for (size_t i = 0; i < answers->count; i++)
+		if (answers->sums[i] > 0 ? changes[i] < 0 : changes[i] > 0)
 			return true;
 	return false;
+}
+
+static void
+note_if_overturned(const BloomxUnseenRun *run, void *arg)
+{
+	const Answers *answers = arg;
+
+	if (overturns(run, answers))
+		note_conflict(answers->relation, run->writer, answers->view->snapshot);
 }
 
 /*
@@ -86,6 +107,10 @@ bloomx_depend_on_answers(BloomxHandle *handle, const uint64_t *hashes, size_t co
 
 	for (size_t i = 0; i < count; i++)
 		answers[sums[i] > 0]++;
+
+	/* A snapshot that is far behind goes through the log once, and not for each answer. */
+	if (head->log.has_more_unseen)
+		answers[false] += MAX_SINGLE_ANSWERS + 1;
 	for (int kind = 0; kind <= 1; kind++)
 		on[kind] = answers[kind] == 0 || Max(handle->answers[kind],
 											 handle->answers[false]) > MAX_SINGLE_ANSWERS
@@ -105,9 +130,13 @@ bloomx_depend_on_answers(BloomxHandle *handle, const uint64_t *hashes, size_t co
 	for (size_t i = 0; i < count; i++)
 		if (on[sums[i] > 0] == ON_THESE_KEYS)
 			PredicateLockPage(relation, page_of_answer(hashes[i], sums[i] > 0), snapshot);
-	foreach_ptr (BloomxUnseenRun, run, bloomx_unseen_runs(handle))
-		if (overturns(run, &head->layout, on, hashes, count, sums))
-			note_conflict(relation, run->writer, snapshot);
+	bloomx_visit_unseen_runs(handle, note_if_overturned,
+							 &(Answers){&handle->snapshot_view,
+										relation,
+										{on[false], on[true]},
+										hashes,
+										count,
+										sums});
 
 	/* New metadata or stamps may stand for a load, or a partition that came or went. */
 	foreach_oid (writer, head->unseen_writers)

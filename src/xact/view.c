@@ -4,8 +4,8 @@
  *
  * Either view holds until the description is invalidated, or our own transaction writes
  * rows that the caller sees.  Beyond that, the snapshot view holds for snapshots with the
- * same contents.  The latest view holds until a bulk change, for the keys that have no
- * later mark in the claim table.
+ * same contents.  Until a bulk change, both also hold for later snapshots, but only for the
+ * keys that have no later mark in the claim table.
  *
  * A view keeps no snapshot registered, so it holds no xmin between calls.  The caller's
  * snapshot keeps VACUUM from the rows that it needs: they were live after that was taken.
@@ -13,12 +13,16 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "access/xlog.h"
 #include "catalog/pg_class.h"
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
 #include "xact/view.h"
+
+/* Asking the marks about more keys would take longer than reading the log again. */
+#define MAX_KEYS_BEHIND 64
 
 /*
  * A trigger runs a new command for each row, and all the commands since our last write
@@ -36,6 +40,20 @@ holds_for(const BloomxHandle *handle, const BloomxView *view, CommandId command)
 	return view->is_valid && view->generation == handle->description.generation &&
 		   view->own_writes == bloomx_own_writes.count &&
 		   view->command == equivalent_command(view, command);
+}
+
+static inline bool
+has_changed(const BloomxHandle *handle, const BloomxView *view, BloomxChange kind)
+{
+	return view->changes[kind] != bloomx_changes_to(handle->relid, kind);
+}
+
+/* Is every change that has committed since among the view's unseen runs, or marked? */
+static inline bool
+marks_suffice(const BloomxHandle *handle, const BloomxView *view)
+{
+	return !has_changed(handle, view, BLOOMX_BULK_CHANGE) &&
+		   !(view->contents.borrows && has_changed(handle, view, BLOOMX_RUN_DELETED));
 }
 
 /*
@@ -102,13 +120,14 @@ open_and_read(BloomxHandle *handle, BloomxView *view, BloomxTable *table,
 					"Use it after the TRUNCATE, and not from a trigger of another table in it."));
 	view->is_valid = false;
 	view->is_latest = snapshot == NULL;
-	view->has_unseen |= is_for_claims;
+	view->is_behind = false;
 	view->generation = handle->description.generation;
 	view->own_writes = bloomx_own_writes.count;
 	view->change_number = bloomx_change_number();
-	view->changes[BLOOMX_NEW_RUN] = bloomx_changes_to(handle->relid, BLOOMX_NEW_RUN);
-	view->changes[BLOOMX_BULK_CHANGE] =
-		bloomx_changes_to(handle->relid, BLOOMX_BULK_CHANGE);
+	for (int kind = 0; kind < BLOOMX_CHANGES; kind++)
+		view->changes[kind] = bloomx_changes_to(handle->relid, kind);
+	view->goes_by_marks = !view->is_latest && !RecoveryInProgress();
+	handle->has_looked_up = true;
 	bloomx_table_open(table, handle->relid, AccessShareLock, snapshot);
 	if (view->is_latest)
 		table->snapshot->curcid = command;
@@ -116,7 +135,7 @@ open_and_read(BloomxHandle *handle, BloomxView *view, BloomxTable *table,
 						 &(is_for_claims ? &handle->snapshot_view : &handle->latest_view)
 							  ->contents,
 						 table,
-						 view->has_unseen ? BLOOMX_UNSEEN_RUNS_TOO : BLOOMX_VISIBLE_RUNS,
+						 is_for_claims ? BLOOMX_ALL_UNSEEN_RUNS : BLOOMX_SOME_UNSEEN_RUNS,
 						 handle->description.is_guarded, handle->description.memory);
 }
 
@@ -147,7 +166,9 @@ read_into(BloomxHandle *handle, BloomxView *view, BloomxTable *table, Snapshot s
 	view->knows_writes =
 		handle->description.is_guarded && currency == BLOOMX_FOR_SNAPSHOT;
 	view->is_settled = view->knows_writes && head->has_metadata && !head->is_copied &&
-					   !head->is_changing && head->unseen_writers == NIL;
+					   head->is_free && head->unseen_writers == NIL &&
+					   !(view->contents.borrows && head->log.is_losing_run);
+	view->goes_by_marks &= view->is_settled && !head->log.has_more_unseen;
 	view->command = equivalent_command(view, command);
 	if (head->log.unseen != NIL)
 		view->read_at = ReadNextFullTransactionId();
@@ -170,6 +191,28 @@ bloomx_read_view(BloomxHandle *handle, BloomxView *view, Snapshot snapshot)
 }
 
 /*
+ * Lets the snapshot view serve a later snapshot without being read again.  That was taken
+ * before the counts are compared, and writers count and mark before they commit.
+ */
+static bool
+follow_snapshot(BloomxHandle *handle, BloomxView *view, Snapshot snapshot)
+{
+	if (!view->goes_by_marks || !marks_suffice(handle, view))
+		return false;
+	if (bloomx_is_same_snapshot(&view->snapshot_id, snapshot))
+		return true;
+	if (!bloomx_sees_as_much(snapshot, &view->snapshot_id))
+		return false;
+	view->is_behind |= has_changed(handle, view, BLOOMX_NEW_RUN) ||
+					   view->contents.head.log.unseen != NIL;
+	view->keys_behind = 0;
+	view->is_valid = false;
+	bloomx_identify_snapshot(&view->snapshot_id, snapshot, handle->description.memory);
+	view->is_valid = true;
+	return true;
+}
+
+/*
  * The table as the snapshot sees it, which must be active or registered while the view is
  * used.  The handle must have been opened for this call.
  */
@@ -179,12 +222,13 @@ bloomx_snapshot_view(BloomxHandle *handle, Snapshot snapshot)
 	BloomxView *view = &handle->snapshot_view;
 
 	if (unlikely(!holds_for(handle, view, snapshot->curcid) ||
-				 !bloomx_is_same_snapshot(&view->snapshot_id, snapshot)))
+				 ((view->is_behind ||
+				   !bloomx_is_same_snapshot(&view->snapshot_id, snapshot)) &&
+				  !follow_snapshot(handle, view, snapshot))))
 	{
 		if (handle->read_newer_rows_in != InvalidSubTransactionId &&
 			handle->emptied_in == InvalidSubTransactionId)
 			bloomx_report_concurrent_change(handle->relid);
-		view->has_unseen = IsolationIsSerializable();
 		bloomx_read_view(handle, view, snapshot);
 	}
 	if (handle->pending && !bloomx_pending_can_answer(handle->pending, snapshot->curcid))
@@ -210,8 +254,7 @@ bloomx_latest_view(BloomxHandle *handle)
 	BloomxView *view = &handle->latest_view;
 
 	if (unlikely(!holds_for(handle, view, GetCurrentCommandId(false)) ||
-				 view->changes[BLOOMX_BULK_CHANGE] !=
-					 bloomx_changes_to(handle->relid, BLOOMX_BULK_CHANGE) ||
+				 !marks_suffice(handle, view) ||
 				 (!view->is_settled &&
 				  !bloomx_is_same_snapshot(&view->snapshot_id, GetActiveSnapshot()))))
 		bloomx_read_view(handle, view, GetActiveSnapshot());
@@ -232,22 +275,46 @@ bloomx_move_snapshot_view(BloomxHandle *handle, CommandId command)
 	return view->snapshot;
 }
 
-/* The runs, written by now, that the snapshot view does not see.  It may be read again. */
-List *
-bloomx_unseen_runs(BloomxHandle *handle)
+/*
+ * Shows the visitor the runs, written by now, that the snapshot view does not see.  It
+ * may be read again.
+ */
+void
+bloomx_visit_unseen_runs(BloomxHandle *handle, BloomxUnseenVisitor visitor, void *arg)
 {
 	BloomxView *view = &handle->snapshot_view;
+	const BloomxLog *log = &view->contents.head.log;
+	BloomxTable table;
 
-	if (!view->has_unseen ||
-		view->changes[BLOOMX_NEW_RUN] !=
-			bloomx_changes_to(handle->relid, BLOOMX_NEW_RUN) ||
-		view->changes[BLOOMX_BULK_CHANGE] !=
-			bloomx_changes_to(handle->relid, BLOOMX_BULK_CHANGE))
-	{
-		view->has_unseen = true;
+	if (view->is_behind || has_changed(handle, view, BLOOMX_NEW_RUN) ||
+		has_changed(handle, view, BLOOMX_BULK_CHANGE))
 		bloomx_read_view(handle, view, view->snapshot);
-	}
-	return view->contents.head.log.unseen;
+	foreach_ptr (const BloomxUnseenRun, run, log->has_more_unseen ? NIL : log->unseen)
+		visitor(run, arg);
+	if (!log->has_more_unseen)
+		return;
+	bloomx_table_open(&table, handle->relid, AccessShareLock, view->snapshot);
+	bloomx_scan_unseen_runs(&table, visitor, arg);
+	bloomx_table_close(&table);
+}
+
+/* A key that is held may have been written and committed, and be about to get its mark. */
+static bool
+are_unchanged(const BloomxHandle *handle, BloomxView *view, const uint64_t *hashes,
+			  size_t count)
+{
+	bool is_unseen[MAX_KEYS_BEHIND];
+
+	if ((view->keys_behind += count) > MAX_KEYS_BEHIND)
+		return false;
+	for (size_t i = 0; i < count; i++)
+		if (bloomx_try_key(&(BloomxAttempt){.relid = handle->relid,
+											.hash = hashes[i],
+											.change_number = view->change_number}) !=
+			BLOOMX_KEY_FREE)
+			return false;
+	bloomx_find_unseen(&view->contents, hashes, count, is_unseen);
+	return memchr(is_unseen, true, count) == NULL;
 }
 
 /*
@@ -259,6 +326,8 @@ bool
 bloomx_prepare_keys(BloomxHandle *handle, BloomxView *view, const uint64_t *hashes,
 					size_t count)
 {
+	if (unlikely(view->is_behind) && !are_unchanged(handle, view, hashes, count))
+		bloomx_read_view(handle, view, view->snapshot);
 	if (likely(bloomx_has_segments(&view->contents, hashes, count)))
 		return true;
 

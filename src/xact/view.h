@@ -12,7 +12,8 @@ extern BloomxView *bloomx_snapshot_view(BloomxHandle *handle, Snapshot snapshot)
 extern BloomxView *bloomx_latest_view(BloomxHandle *handle);
 extern void bloomx_read_view(BloomxHandle *handle, BloomxView *view, Snapshot snapshot);
 extern Snapshot bloomx_move_snapshot_view(BloomxHandle *handle, CommandId command);
-extern List *bloomx_unseen_runs(BloomxHandle *handle);
+extern void bloomx_visit_unseen_runs(BloomxHandle *handle, BloomxUnseenVisitor visitor,
+									 void *arg);
 extern bool bloomx_prepare_keys(BloomxHandle *handle, BloomxView *view,
 								const uint64_t *hashes, size_t count);
 extern void bloomx_add_view_counts(BloomxHandle *handle, BloomxView *view,

@@ -52,3 +52,7 @@ CREATE VIEW medians AS
 SELECT keys, work, ltrim(subject, '*') AS subject, unit, percentile_cont(0.5) WITHIN GROUP (ORDER BY value) AS value,
        subject LIKE '*%' AS is_baseline, min(position) AS position
 FROM results GROUP BY keys, work, results.subject, unit;
+
+-- The processor time that this connection has used, to within a tick of the clock.
+CREATE FUNCTION cpu_ms() RETURNS float8 LANGUAGE sql
+RETURN split_part(pg_read_file('/proc/self/schedstat'), ' ', 1)::float8 / 1e6;

@@ -19,6 +19,7 @@
 #include "utils/syscache.h"
 
 #include "catalog.h"
+#include "statement.h"
 
 /* Copies of the rows with that OID in that column.  Index and snapshot are optional. */
 List *
@@ -102,13 +103,35 @@ bloomx_symbol_of(Oid function)
 	return symbol;
 }
 
-/* Is this the SQL function, of any key type, that the C symbol implements? */
+/*
+ * Is this the SQL function, of any key type, that the C symbol implements?  That must be
+ * a literal.
+ */
 bool
 bloomx_function_is(Oid function, const char *symbol)
 {
+	/* Thousands of partitions have triggers with the same few functions. */
+	static struct
+	{
+		Oid function;
+		const char *symbol;
+		uint64 invalidations;
+	} matches[8];
+	uint64 invalidations = bloomx_invalidations;
+	int place = (int) (function % lengthof(matches));
+
+	if (matches[place].function == function &&
+		matches[place].invalidations == invalidations)
+		return strcmp(matches[place].symbol, symbol) == 0;
+
 	const char *own = bloomx_symbol_of(function);
 
-	return own && strcmp(own, symbol) == 0;
+	if (own == NULL || strcmp(own, symbol) != 0)
+		return false;
+	matches[place].function = function;
+	matches[place].symbol = symbol;
+	matches[place].invalidations = invalidations;
+	return true;
 }
 
 /* The OID of bloomx's function with that name and those arguments, or InvalidOid. */

@@ -5,9 +5,11 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "catalog/partition.h"
 #include "miscadmin.h"
 #include "storage/lmgr.h"
 #include "utils/inval.h"
+#include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
 #include "calls/calls.h"
@@ -118,24 +120,25 @@ is_changed_by_us(const BloomxTracker *tracker)
 }
 
 /*
- * The trackers, among a table and its partitions, whose rows can and must be read.
+ * The trackers, among a table and its partitions, whose rows can and must be read.  It
+ * adds the tables whose triggers do not all fire to `incomplete`.
  *
  * A trigger that we have disabled revokes its stamp.  It keeps its version if we stamped
  * it too.  And a probe that takes no lock on the table could see our commit, with rows
  * that got past the trigger, before our invalidation reaches it.
  */
 static List *
-find_behind(const BloomxTracker *source, Oid table, List *stamps, bool *all_fire)
+find_behind(const BloomxTracker *source, Oid table, List *stamps, List **incomplete)
 {
 	List *behind = NIL;
 
-	*all_fire = true;
 	foreach_oid (member, bloomx_tables_of(table))
 	{
 		BloomxTracker *tracker = bloomx_tracker_for(member, source->filter);
 		BloomxStamp stamp = bloomx_stamp_of(stamps, member);
 
-		*all_fire &= tracker && tracker->is_complete;
+		if (tracker == NULL || !tracker->is_complete)
+			*incomplete = lappend_oid(*incomplete, member);
 		if (tracker && !tracker->is_complete && is_changed_by_us(tracker))
 			bloomx_revoke_stamp(tracker, stamp);
 		if (tracker && tracker->is_complete &&
@@ -153,61 +156,92 @@ find_behind(const BloomxTracker *source, Oid table, List *stamps, bool *all_fire
 static List *
 find_all_behind(const BloomxTracker *source, bool *all_fire)
 {
+	/*
+	 * A program enables the partitions' triggers one by one.  A table that is picked at
+	 * random from those that lack them goes on doing so for half of the commands to come.
+	 */
+	static Oid lacking;
+
 	for (;;)
 	{
 		CHECK_FOR_INTERRUPTS();
 		AcceptInvalidationMessages();
 
-		List *tables = bloomx_tables_of(source->table);
+		const BloomxTracker *known = bloomx_tracker_for(lacking, source->filter);
+
+		*all_fire = !(known && !known->is_complete &&
+					  list_member_oid(get_partition_ancestors(lacking), source->table));
+		if (!*all_fire)
+			return NIL;
+
+		List *tables = bloomx_tables_of(source->table), *incomplete = NIL;
 		List *behind =
 			find_behind(source, source->table,
-						bloomx_latest_stamps(source->filter, InvalidOid), all_fire);
+						bloomx_latest_stamps(source->filter, InvalidOid), &incomplete);
 
+		*all_fire = incomplete == NIL;
+		if (!*all_fire)
+			lacking =
+				list_nth_oid(incomplete, (int) (bloomx_mix(list_length(incomplete)) %
+												list_length(incomplete)));
 		if (*all_fire || equal(tables, bloomx_tables_of(source->table)))
 			return behind;
 	}
 }
 
 static bool
-are_new_and_empty(List *trackers, List *stamps)
+are_new(List *trackers, List *stamps)
+{
+	foreach_ptr (BloomxTracker, tracker, trackers)
+		if (bloomx_stamp_of(stamps, tracker->table).exists)
+			return false;
+	return true;
+}
+
+static bool
+are_empty(List *trackers)
 {
 	Snapshot latest = bloomx_latest_snapshot();
 	bool all_are = true;
 
 	foreach_ptr (BloomxTracker, tracker, trackers)
-		all_are &= !bloomx_stamp_of(stamps, tracker->table).exists &&
-				   !bloomx_has_rows(tracker->table, latest);
+		all_are &= !bloomx_has_rows(tracker->table, latest);
 	UnregisterSnapshot(latest);
 	return all_are;
 }
 
-/* Reads whichever of a table and its partitions the filter may be wrong about. */
+/*
+ * Reads whichever of a table and its partitions the filter may be wrong about.  The rows
+ * of one that has just been attached are refused if a unique filter is stale.
+ */
 void
-bloomx_catch_up(Oid table, Oid filter)
+bloomx_catch_up(Oid table, Oid filter, bool is_attached)
 {
 	/* The command that calls us may not have made its own changes visible yet. */
 	CommandCounterIncrement();
 
 	const BloomxTracker *source = bloomx_source_tracker(filter);
-	bool all_fire;
 
 	if (source == NULL || source->lists_columns)
 		return;
 
-	List *stamps = bloomx_latest_stamps(filter, InvalidOid);
-
 	/* Without stamps, the first one would make every other table count as missed. */
-	if (stamps == NIL)
+	if (!bloomx_has_stamps(filter))
 		table = source->table;
 	bloomx_install_truncate_triggers(table, filter);
 
-	List *behind = find_behind(source, table, stamps, &all_fire);
+	List *stamps = bloomx_latest_stamps(filter, get_rel_relkind(table) == RELKIND_RELATION
+													? table
+													: InvalidOid);
+	List *incomplete = NIL, *behind = find_behind(source, table, stamps, &incomplete);
+	bool all_fire = incomplete == NIL;
 
 	/*
 	 * Keys can be checked only against all the others, so the last table takes the rest
 	 * along.
 	 */
-	if (bloomx_is_unique(filter) && !(all_fire && are_new_and_empty(behind, stamps)))
+	if (bloomx_is_unique(filter) &&
+		!(all_fire && are_new(behind, stamps) && (is_attached || are_empty(behind))))
 	{
 		bloomx_lock(filter, BLOOMX_LOCK_TRIGGERS, ExclusiveLock);
 		behind = all_fire ? find_all_behind(source, &all_fire) : NIL;

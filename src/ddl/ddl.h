@@ -11,7 +11,7 @@
 
 /* catch_up.c */
 extern void bloomx_read_partitions(Oid filter, List *trackers);
-extern void bloomx_catch_up(Oid table, Oid filter);
+extern void bloomx_catch_up(Oid table, Oid filter, bool is_attached);
 extern void bloomx_release_partition(Oid table, Oid filter);
 
 /* guard.c */

@@ -41,7 +41,7 @@ static void
 catch_up(Oid table)
 {
 	foreach_ptr (BloomxTracker, tracker, bloomx_trackers_on(table))
-		bloomx_catch_up(table, tracker->filter);
+		bloomx_catch_up(table, tracker->filter, false);
 }
 
 /* A plain ENABLE TRIGGER would leave out logical replication.  A restore ends with one. */
@@ -56,7 +56,7 @@ follow_enabling(Oid table)
 		if (!tracker->is_inherited)
 			bloomx_tie_statement_triggers(tracker);
 		bloomx_enable_tracker(table, tracker->filter, BLOOMX_ENABLE_IF_ENABLED);
-		bloomx_catch_up(table, tracker->filter);
+		bloomx_catch_up(table, tracker->filter, false);
 	}
 }
 
@@ -111,12 +111,16 @@ follow_rewrite(Oid table)
 static void
 follow_attachment(Oid table)
 {
-	catch_up(table);
 	foreach_ptr (BloomxTracker, tracker, bloomx_trackers_on(table))
 	{
-		Oid filter = tracker->filter;
+		BloomxDescription *description = &bloomx_handle(tracker->filter)->description;
 
-		if (!bloomx_is_unique(filter))
+		bloomx_catch_up(table, tracker->filter, true);
+		if (!bloomx_is_unique(tracker->filter) ||
+			(bloomx_described(description)->is_current &&
+			 description->why_restoring == NULL &&
+			 bloomx_tracked_table(description, table)->listed_in ==
+				 description->judgements))
 			continue;
 
 		Snapshot latest = bloomx_latest_snapshot();
@@ -124,7 +128,7 @@ follow_attachment(Oid table)
 		foreach_oid (member, bloomx_tables_of(table))
 			if (bloomx_has_rows(member, latest))
 			{
-				bloomx_require_current(filter);
+				bloomx_require_current(tracker->filter);
 				break;
 			}
 		UnregisterSnapshot(latest);
@@ -197,7 +201,7 @@ follow_new_label(Oid type, bool is_rename)
 			continue;
 		LockRelationOid(tracker->table, lock);
 		find_all_inheritors(tracker->table, lock, NULL);
-		bloomx_catch_up(tracker->table, tracker->filter);
+		bloomx_catch_up(tracker->table, tracker->filter, false);
 	}
 }
 

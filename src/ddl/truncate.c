@@ -46,13 +46,15 @@ follow_truncation(BloomxTracker *tracker)
 	bool is_counted = handle->truncations > 0;
 	MemoryContext caller = MemoryContextSwitchTo(TopTransactionContext);
 
-	if (is_counted || !bloomx_always_fires(tracker->triggers[BLOOMX_BEFORE_TRUNCATE]) || !bloomx_always_fires(tracker->triggers[BLOOMX_ON_TRUNCATE]))
+	if (is_counted || !bloomx_always_fires(tracker->triggers[BLOOMX_BEFORE_TRUNCATE]) ||
+		!bloomx_always_fires(tracker->triggers[BLOOMX_ON_TRUNCATE]))
 		handle->truncated = lappend_oid(handle->truncated, tracker->table);
 	MemoryContextSwitchTo(caller);
 	if ((handle->truncations -= is_counted) > 0)
 		return;
 	foreach_oid (table, handle->truncated)
-		if ((tracker = bloomx_tracker_for(table, handle->relid)) != NULL && tracker->is_complete)
+		if ((tracker = bloomx_tracker_for(table, handle->relid)) != NULL &&
+			tracker->is_complete)
 			trackers = lappend(trackers, tracker);
 	handle->truncated = NIL;
 	if (trackers != NIL)

@@ -41,7 +41,7 @@ upgrade_tracker(const BloomxTracker *tracker)
 		return;
 	bloomx_uninstall(tracker);
 	bloomx_install(tracker);
-	bloomx_catch_up(tracker->table, tracker->filter);
+	bloomx_catch_up(tracker->table, tracker->filter, false);
 }
 
 /*
@@ -92,6 +92,6 @@ bloomx_upgrade_table(PG_FUNCTION_ARGS)
 	if (tracker && tracker->key_version != 0 &&
 		bloomx_stamp_of(bloomx_latest_stamps(filter, tracker->table), tracker->table)
 			.is_local)
-		bloomx_catch_up(tracker->table, filter);
+		bloomx_catch_up(tracker->table, filter, false);
 	PG_RETURN_VOID();
 }

@@ -202,9 +202,8 @@ bloomx_update_description(BloomxDescription *description)
 	PG_END_TRY();
 }
 
-/* The result lasts until the description is next updated. */
-BloomxTrackedTable *
-bloomx_tracked_table(BloomxDescription *description, Oid relid)
+static BloomxTrackedTable *
+enter_table(BloomxDescription *description, Oid relid)
 {
 	bool is_known;
 
@@ -221,9 +220,48 @@ bloomx_tracked_table(BloomxDescription *description, Oid relid)
 
 	if (!is_known)
 		*table = (BloomxTrackedTable){.table = relid};
+	return table;
+}
 
-	/* One that has no tracker is never trusted, and neither is one that an error left so. */
-	if (table->is_outdated || !OidIsValid(table->tracker.filter))
+/* One that has no tracker is never trusted, and neither is one that an error left so. */
+static inline bool
+must_be_read(const BloomxTrackedTable *table)
+{
+	return table->is_outdated || !OidIsValid(table->tracker.filter);
+}
+
+/* The result lasts until the description is next updated. */
+BloomxTrackedTable *
+bloomx_tracked_table(BloomxDescription *description, Oid relid)
+{
+	BloomxTrackedTable *table = enter_table(description, relid);
+
+	if (must_be_read(table))
+		update_table(description, table);
+	return table;
+}
+
+/*
+ * The same for the table of a stamp, which is faster if that matches.  It ends any
+ * verdict.
+ */
+BloomxTrackedTable *
+bloomx_stamped_table(BloomxDescription *description, const BloomxStamp *stamp)
+{
+	BloomxTrackedTable *table = enter_table(description, stamp->table);
+
+	if (must_be_read(table) && stamp->exists && stamp->table != description->source)
+	{
+		*table = (BloomxTrackedTable){.table = stamp->table};
+
+		BloomxTracker tracker =
+			bloomx_presumed_tracker(stamp->table, description->filter, description->mode,
+									description->key_version);
+
+		if (bloomx_stamp_state(*stamp, &tracker) == BLOOMX_CURRENT)
+			table->tracker = tracker;
+	}
+	if (must_be_read(table))
 		update_table(description, table);
 	return table;
 }

@@ -66,6 +66,9 @@ extern void bloomx_update_description(BloomxDescription *description);
 extern BloomxTrackedTable *bloomx_tracked_table(BloomxDescription *description,
 												Oid table);
 
+extern BloomxTrackedTable *bloomx_stamped_table(BloomxDescription *description,
+												const BloomxStamp *stamp);
+
 /* staleness.c */
 typedef enum BloomxCurrency
 {

@@ -15,6 +15,7 @@
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 
+#include "contexts.h"
 #include "track/description.h"
 
 /* The catalog is not read at one instant, so DDL that commits meanwhile can mislead. */
@@ -73,9 +74,15 @@ judge_tables(Judgement *judgement, BloomxDescription *description)
 	judgement->stamps = bloomx_read_stamps(&filter, InvalidOid);
 	judgement->tables = bloomx_tables_of(description->source);
 	description->judgements++;
+
+	MemoryContext caller = MemoryContextSwitchTo(bloomx_new_memory("judgement"));
+
 	foreach_oid (member, judgement->tables)
 	{
-		BloomxTrackedTable *table = bloomx_tracked_table(description, member);
+		MemoryContextReset(CurrentMemoryContext);
+
+		BloomxStamp stamp = bloomx_stamp_of(judgement->stamps, member);
+		BloomxTrackedTable *table = bloomx_stamped_table(description, &stamp);
 
 		table->listed_in = description->judgements;
 		if (judge_table(judgement, description, table, filter.snapshot) == NULL)
@@ -89,6 +96,9 @@ judge_tables(Judgement *judgement, BloomxDescription *description)
 		if (judgement->why_stale)
 			break;
 	}
+	if (judgement->why_stale)
+		judgement->why_stale = MemoryContextStrdup(caller, judgement->why_stale);
+	MemoryContextDelete(MemoryContextSwitchTo(caller));
 	bloomx_table_close(&filter);
 }
 
@@ -239,6 +249,23 @@ check_tracked(BloomxDescription *description, const Judgement *judgement,
 }
 
 /*
+ * Sets the live partitions if the kept verdict holds for the table's snapshot.  One from
+ * before the filter was truncated sees our own markers, and no metadata.
+ */
+static bool
+take_verdict(const BloomxDescription *description, const BloomxTable *table,
+			 BloomxContents *contents)
+{
+	if (!description->is_current || !contents->head.has_metadata ||
+		contents->head.stamps_version != description->stamps_version ||
+		(description->live.set != NULL &&
+		 !bloomx_sees_as_much(table->snapshot, &description->judged_by)))
+		return false;
+	bloomx_copy_liveness(&contents->live, &description->live, description->memory);
+	return true;
+}
+
+/*
  * Says whether contents that have just been read are right for the table's snapshot, and
  * sets their live partitions.  It is an error if the filter is stale now.
  */
@@ -260,18 +287,8 @@ bloomx_check_current(BloomxDescription *description, const BloomxTable *table,
 			description->stamps_version;
 	}
 
-	/*
-	 * A snapshot from before the filter was truncated sees our own markers, and no
-	 * metadata.
-	 */
-	if (description->is_current && head->has_metadata &&
-		head->stamps_version == description->stamps_version &&
-		(description->live.set == NULL ||
-		 bloomx_sees_as_much(table->snapshot, &description->judged_by)))
-	{
-		bloomx_copy_liveness(&contents->live, &description->live, description->memory);
+	if (take_verdict(description, table, contents))
 		return BLOOMX_FOR_SNAPSHOT;
-	}
 
 	Judgement judgement =
 		description->mode != BLOOMX_STANDS_ALONE ? judge(description) : (Judgement){0};
@@ -279,7 +296,9 @@ bloomx_check_current(BloomxDescription *description, const BloomxTable *table,
 	if (judgement.why_stale)
 		bloomx_report_stale(description->filter, judgement.why_stale);
 	if (description->mode != BLOOMX_STANDS_ALONE)
-		return check_tracked(description, &judgement, *table, contents, is_latest);
+		return take_verdict(description, table, contents)
+				   ? BLOOMX_FOR_SNAPSHOT
+				   : check_tracked(description, &judgement, *table, contents, is_latest);
 	bloomx_copy_liveness(&contents->live, &(BloomxLiveness){0}, NULL);
 	if (head->stamps_version == 0 || is_latest)
 		return BLOOMX_FOR_SNAPSHOT;

@@ -106,6 +106,24 @@ bloomx_latest_stamps(Oid filter, Oid only_table)
 	return stamps;
 }
 
+/* Has the filter any stamp at all? */
+bool
+bloomx_has_stamps(Oid filter)
+{
+	BloomxTable table;
+	BloomxScan scan;
+	BloomxRow row;
+
+	bloomx_table_open(&table, filter, AccessShareLock, NULL);
+	begin_scan(&scan, &table, InvalidOid);
+
+	bool has_stamps = next_row(&scan, &row, InvalidOid);
+
+	bloomx_scan_end(&scan);
+	bloomx_table_close(&table);
+	return has_stamps;
+}
+
 BloomxStamp
 bloomx_stamp_of(List *stamps, Oid table)
 {
@@ -141,22 +159,27 @@ BloomxLiveness
 bloomx_numbers_of(List *stamps, List *tables)
 {
 	BloomxLiveSet *set = palloc(sizeof(BloomxLiveSet));
-	uint64_t *numbers = palloc(list_length(tables) * sizeof(uint64));
-	Oid *numbered = palloc(list_length(tables) * sizeof(Oid));
+	uint64_t *numbers = palloc(2 * sizeof(uint64) * list_length(tables)),
+			 *unsorted = numbers + list_length(tables);
+	Oid *numbered = palloc(2 * sizeof(Oid) * list_length(tables)),
+		*stamped = numbered + list_length(tables);
 	size_t count = 0;
 	uint64 sum = 0;
 
 	foreach_oid (table, tables)
-		if (bloomx_stamp_of(stamps, table).exists)
-			sum += numbers[count++] = bloomx_stamp_of(stamps, table).number;
-	*set = (BloomxLiveSet){bloomx_sort_unique(numbers, count), numbers};
-	foreach_oid (table, tables)
 	{
 		BloomxStamp stamp = bloomx_stamp_of(stamps, table);
 
+		stamped[count] = table;
 		if (stamp.exists)
-			numbered[bloomx_lower_bound(numbers, set->size, stamp.number)] = stamp.table;
+			sum += unsorted[count++] = stamp.number;
 	}
+	*set = (BloomxLiveSet){bloomx_sort_unique(memcpy(numbers, unsorted,
+													 count * sizeof(uint64)),
+											  count),
+						   numbers};
+	for (size_t i = 0; i < count; i++)
+		numbered[bloomx_lower_bound(numbers, set->size, unsorted[i])] = stamped[i];
 	return (BloomxLiveness){set, sum | 1, numbered};
 }
 

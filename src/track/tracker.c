@@ -8,6 +8,7 @@
 #include "catalog/pg_depend.h"
 #include "catalog/pg_trigger.h"
 #include "commands/trigger.h"
+#include "nodes/makefuncs.h"
 #include "rewrite/rewriteManip.h"
 #include "utils/builtins.h"
 #include "utils/fmgroids.h"
@@ -201,6 +202,31 @@ bloomx_trackers_on(Oid table)
 	foreach_ptr (BloomxTracker, tracker, trackers)
 		summarize(tracker);
 	return trackers;
+}
+
+/*
+ * A partition's tracker on the assumption that it has the mode and the key of its source,
+ * which spares most of the reading.  It holds only if a stamp has its version.  It has no
+ * key and no triggers.
+ */
+BloomxTracker
+bloomx_presumed_tracker(Oid partition, Oid filter, BloomxMode mode, uint64 key_version)
+{
+	BloomxTracker tracker = {.table = partition,
+							 .filter = filter,
+							 .mode = mode,
+							 .key = (Node *) makeBoolConst(true, false),
+							 .key_version = key_version};
+
+	foreach_ptr (HeapTupleData, row, triggers_on(partition))
+		if (form_of(row)->tgconstrrelid == filter && is_row_trigger(form_of(row)))
+			take_row_trigger(&tracker, row);
+		else
+			take_truncate_trigger(list_make1(&tracker), row);
+	summarize(&tracker);
+	tracker.key = NULL;
+	memset(tracker.triggers, 0, sizeof(tracker.triggers));
+	return tracker;
 }
 
 /* The trackers of all sources in the database, without those of their partitions. */

@@ -56,6 +56,8 @@ typedef struct BloomxTracker
 /* tracker.c */
 extern List *bloomx_trackers_on(Oid table);
 extern BloomxTracker *bloomx_tracker_for(Oid table, Oid filter);
+extern BloomxTracker bloomx_presumed_tracker(Oid partition, Oid filter, BloomxMode mode,
+											 uint64 key_version);
 extern List *bloomx_statement_triggers(Oid table);
 extern BloomxTrigger *bloomx_guard_of(Oid filter);
 extern List *bloomx_all_trackers(void);
@@ -143,6 +145,7 @@ typedef enum BloomxStampState
 /* stamps.c */
 extern List *bloomx_read_stamps(const BloomxTable *filter, Oid only_table);
 extern List *bloomx_latest_stamps(Oid filter, Oid only_table);
+extern bool bloomx_has_stamps(Oid filter);
 extern BloomxStamp bloomx_stamp_of(List *stamps, Oid table);
 extern BloomxStampState bloomx_stamp_state(BloomxStamp stamp,
 										   const BloomxTracker *tracker);

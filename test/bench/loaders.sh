@@ -5,7 +5,7 @@
 unique_table() { sql -c "CREATE TABLE $1 (k bigint) WITH (autovacuum_enabled = off)" -c "SELECT bloom_unique('$1', 'k')" >/dev/null; }
 
 # keys_from FIRST COUNT: prints a query for so many keys, in no order.
-keys_from() { echo "SELECT hashint8extended(i, i >> 32) AS k FROM (SELECT generate_series($1::bigint, $1::bigint + $2 - 1)) AS s (i)"; }
+keys_from() { echo "SELECT scattered(i) AS k FROM (SELECT generate_series($1::bigint, $1::bigint + $2 - 1)) AS s (i)"; }
 
 # load_at_once WORK CLIENTS STATEMENT: they share $KEYS rows, which stand for @keys.  The figure is the server's CPU time.
 load_at_once() {

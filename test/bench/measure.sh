@@ -17,6 +17,12 @@ repeat() {
     done
 }
 
+# use_settings [LINE...]: restarts the server with those settings in place of the benchmark's.
+use_settings() {
+    printf '%s\n' "$@" >"$WORK/data/postgresql.auto.conf"
+    restart_server
+}
+
 # record WORK SUBJECT UNIT VALUE
 record() {
     printf '%-43s %-46s %12.3f %s\n' "$1" "${2#\*}" "$4" "$3"

@@ -32,11 +32,9 @@ loads() {
 # in_both_servers COMMAND...: with the benchmark's settings, under which the side table is cached, and with the server's defaults.
 in_both_servers() {
     "$@" ''
-    printf '%s\n' 'shared_buffers = 128MB' 'max_wal_size = 1GB' 'full_page_writes = on' >"$WORK/data/postgresql.auto.conf"
-    restart_server
+    use_settings 'shared_buffers = 128MB' 'max_wal_size = 1GB' 'full_page_writes = on'
     "$@" ', default settings'
-    : >"$WORK/data/postgresql.auto.conf"
-    restart_server
+    use_settings
 }
 
 with_side_table() {

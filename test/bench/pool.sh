@@ -105,8 +105,8 @@ memory_over_commits() {
     record "$work" 'at the end' MB "${sizes#*$'\n'}"
 }
 
-bench_rows() {
-    local KEYS=1000000 work='One-row transaction beside a million keys'
+bench_held() {
+    local KEYS=1000000
     local row="SELECT new_key FROM batch_key(:first::bigint, $KEYS) AS new_key"
     local indexed="INSERT INTO small_indexed $row ON CONFLICT DO NOTHING"
     local filtered="INSERT INTO small $row WHERE bloom_remember('small_key_bloom', new_key)"
@@ -114,10 +114,6 @@ bench_rows() {
     sql -c "CREATE TABLE small AS SELECT url(generate_series(1, $KEYS)) AS key" -c 'CREATE TABLE small_indexed AS TABLE small' \
         -c 'ALTER TABLE small_indexed ADD PRIMARY KEY (key)' -c "SELECT bloom_track('small', 'key')" \
         -c 'VACUUM (FREEZE, ANALYZE) small, small_indexed' >/dev/null
-    for _ in $(seq "$REPEATS"); do
-        transactions "$work" '*primary key' "$indexed" -c 4 -T 3
-        transactions "$work" 'bloom_remember' "$filtered" -c 4 -T 3
-    done
     open_connection 'BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1'
     transactions 'One-row transaction under an old snapshot' '*primary key' "$indexed" -c 4 -T 6
     held_stream 'bloom_remember' "$filtered"

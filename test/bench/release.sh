@@ -11,16 +11,23 @@ switch_to() {
     sql -c 'CREATE EXTENSION bloomx'
 }
 
-# measure_both PART: the earlier commit's figures go into a table of their own.
+# The earlier commit's figures go into a table of their own.
+measure_earlier() {
+    echo "Under $AGAINST:"
+    switch_to "$EARLIER_BINDIR"
+    INTO=earlier_results "bench_$1"
+}
+
+# measure_both PART: the one that goes second finds a used machine, so the order alternates.
 measure_both() {
     local turn
 
     for ((turn = 0; turn < ${TURNS:-1}; turn++)); do
-        echo "Under $AGAINST:"
-        switch_to "$EARLIER_BINDIR"
-        INTO=earlier_results "bench_$1"
+        ((turn % 2 == 1)) || measure_earlier "$1"
         echo "Under this source:"
         switch_to "$BINDIR"
         "bench_$1"
+        ((turn % 2 == 0)) || measure_earlier "$1"
     done
+    switch_to "$BINDIR"
 }

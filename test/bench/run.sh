@@ -4,7 +4,12 @@
 #   value    one filter row of ROWS keys, as Bloom bits and as whole hashes
 #   table    a filter table of ROWS keys, in batches and in streams
 #   pool     many connections on that filter table, and too little shared memory
-#   rows     one-row transactions beside a million keys, and OLD_COMMITS under an old snapshot, by default a million
+#   held     one-row transactions over OLD_COMMITS under an old snapshot, by default a million
+#   streams  transactions of 1 to 1,000 rows from 1 to 64 clients beside a primary key, at a million keys and at ROWS
+#   batches  transactions of 1,000 rows and the job of a million without the disk, beside storing the same rows
+#   loaders  many loaders at once, open and prepared transactions, old snapshots, and the memory of large transactions
+#   commands inserts and commands on a table of up to 5,000 partitions, beside an index
+#   sizes    a filter's size after a first load, and in steady use
 #   floor    the same inserts with no dedup
 #   hash     the same work on a hash index
 #   btree64  the same work on a unique B-tree of 64-bit hashes
@@ -66,6 +71,12 @@ HERE=$(cd "$(dirname "$0")" && pwd)
 . "$HERE/pool.sh"
 # shellcheck source=test/bench/claims.sh
 . "$HERE/claims.sh"
+# shellcheck source=test/bench/streams.sh
+. "$HERE/streams.sh"
+# shellcheck source=test/bench/loaders.sh
+. "$HERE/loaders.sh"
+# shellcheck source=test/bench/partition_commands.sh
+. "$HERE/partition_commands.sh"
 # shellcheck source=test/bench/roaring.sh
 . "$HERE/roaring.sh"
 
@@ -76,7 +87,8 @@ bench_large() { sql -v keys="${LARGE_ROWS:-1000000000}" -f "$HERE/large.sql"; }
 KEYS=${ROWS:-9000000}
 [[ $KEYS =~ ^[1-9][0-9]{5,8}$ ]] || die "ROWS must be a whole number from 100000 to 999999999, not \"$KEYS\"."
 [ $# -gt 0 ] ||
-    set -- value table pool rows floor hash btree64 btree redis core edges writer partitions unbatched check deletes drops year repeated claims
+    set -- value table pool held streams batches loaders commands sizes floor hash btree64 btree redis core edges writer partitions \
+        unbatched check deletes drops year repeated claims
 for part in "$@"; do
     declare -F "bench_$part" >/dev/null || die "there is no benchmark \"$part\"; see test/bench/run.sh."
 done
@@ -90,7 +102,7 @@ set_up
 [ -z "${AGAINST:-}" ] || EARLIER_BINDIR=$(second_install "$AGAINST")/bin
 # wal_level only speeds up the set-up.  Without full-page writes, an index is as fast as it is long after a checkpoint.
 start_server "shared_buffers = ${SHARED_BUFFERS:-4GB}" "max_wal_size = 8GB" "full_page_writes = off" "max_connections = 120" \
-    "max_locks_per_transaction = 512" \
+    "max_locks_per_transaction = 512" "max_prepared_transactions = 10" \
     "wal_level = minimal" "max_wal_senders = 0" "max_parallel_workers_per_gather = 0" "client_min_messages = warning"
 sql -c 'CREATE EXTENSION bloomx' -c 'CREATE EXTENSION pg_prewarm' -f "$HERE/url.sql" -f "$HERE/setup.sql"
 

@@ -56,3 +56,6 @@ FROM results GROUP BY keys, work, results.subject, unit;
 -- The processor time that this connection has used, to within a tick of the clock.
 CREATE FUNCTION cpu_ms() RETURNS float8 LANGUAGE sql
 RETURN split_part(pg_read_file('/proc/self/schedstat'), ' ', 1)::float8 / 1e6;
+
+-- A different integer for each i, in no useful order.
+CREATE FUNCTION scattered(i bigint) RETURNS bigint LANGUAGE sql IMMUTABLE RETURN hashint8extended(i, i >> 32);

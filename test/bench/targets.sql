@@ -6,7 +6,6 @@
 \set probe 'Probe a million rows'
 \set job 'Dedup and insert a million rows'
 \set many '1,000-row transaction'
-\set one 'One-row transaction, 4 clients'
 \set bits 'bloom_contains, Bloom bits'
 \set held 'One-row transaction under an old snapshot'
 \set check 'Check and repair'
@@ -25,9 +24,6 @@ WITH targets (work, subject, kind, other, target) AS (VALUES
     (:'many', 'bloom_remember', 'speed', 'hash index', 2),
     (:'many', 'bloom_remember, tracked', 'speed', 'hash index', 2),
     (:'many', 'bloom_seen, tracked', 'speed', 'hash index', 2),
-    (:'one', 'bloom_remember', 'speed', 'hash index', 1),
-    (:'one', 'bloom_remember, tracked', 'speed', 'hash index', 1),
-    (:'one', 'bloom_seen, tracked', 'speed', 'hash index', 1),
     ('Build', 'bloom_agg, Bloom bits', 'ratio', 'count(key)', 1.5),
     ('Build', 'bloom_agg, whole hashes', 'ratio', 'count(key)', 2.5),
     ('Peak private memory of bloom_agg', 'whole hashes', 'ratio', 'twice the whole hashes, and work_mem', 1),
@@ -69,12 +65,9 @@ WITH targets (work, subject, kind, other, target) AS (VALUES
     (:'probe', 'bloom_seen', 'ratio', 'no dedup', 3),
     (:'probe', :'bits', 'ratio', 'no dedup', 2.2),
     ('Pool: probe 1,000 rows', '16 connections', 'speed', 'one connection', 1.2),
-    ('Pool: insert 1,000 rows', '16 connections', 'speed', 'one connection', 1.2),
     ('A hundred connections', 'each, beside the copy', 'value', NULL, 4),
     ('A hundred connections', 'all their dynamic shared memory', 'ratio', 'the filter', 1.5),
     ('Pages read after a fold', 'a million probes', 'ratio', 'the filter', 0.1),
-    (:'one', 'bloom_remember, tracked', 'speed', 'unique B-tree', 1),
-    ('One-row transaction beside a million keys', 'bloom_remember', 'ratio', 'primary key', 1),
     (:'held', 'bloom_remember, last tenth', 'ratio', 'primary key', 1.2),
     (:'held', 'bloom_remember, last tenth', 'ratio', 'bloom_remember, first tenth', 1.1),
     ('Memory over one-row commits under an old snapshot', 'at the end', 'ratio', 'after a tenth', 1.1),
@@ -100,7 +93,30 @@ WITH targets (work, subject, kind, other, target) AS (VALUES
     ('Many rows: insert', 'one key for all', 'ratio', 'a key for each', 1),
     ('Many rows: rebuild', 'one key for all', 'ratio', 'a key for each', 1),
     ('Many rows: delete', 'one key for all', 'ratio', 'a key for each', 1),
-    ('Many rows: a million probes of one key', 'one key for all', 'ratio', 'a key for each', 1.1)),
+    ('Many rows: a million probes of one key', 'one key for all', 'ratio', 'a key for each', 1.1),
+    ('1,000 rows without the disk, clients: 1', 'bloom_remember', 'ratio', 'no dedup', 1.8),
+    ('1,000 rows without the disk, clients: 16', 'bloom_remember', 'speed', 'one client', 1.4),
+    ('A million rows without the disk', 'bloom_remember', 'ratio', 'no dedup', 1.8),
+    ('Insert 2 million unique keys', 'beside 64 transactions that hold 5,000', 'ratio', 'alone', 1.5),
+    ('Beside an open load: one row', 'beside 10 million keys', 'ratio', 'alone', 3),
+    ('Beside an open load: 1,000 rows', 'beside 10 million keys', 'ratio', 'alone', 3),
+    ('A prepared transaction of one row', 'after 4,000', 'ratio', 'the first 1,000', 1.2),
+    ('An insert into 5,000 partitions: a connection''s first', 'bloom_unique', 'ratio', 'an index', 2),
+    ('An insert into 5,000 partitions: memory', 'bloom_unique', 'ratio', 'an index', 2),
+    ('An insert into 5,000 partitions: after ANALYZE of one', 'bloom_unique', 'value', NULL, 1),
+    ('An insert into 5,000 partitions: after CREATE FUNCTION', 'bloom_unique', 'value', NULL, 1),
+    ('Attach a partition to 5,000', 'bloom_unique', 'ratio', 'an index', 2),
+    ('Disable and enable a partition''s triggers', 'among 365', 'ratio', 'among 50', 1.5)
+    UNION ALL
+    SELECT work, subject, 'ratio', other, target
+    FROM medians, (VALUES ('^Beside \d+ million(, an old snapshot)?: (one row|a plain insert), clients: \d+$', 'primary key', 1.3),
+                          ('^Beside \d+ million: ten rows, clients: \d+$', 'primary key', 1),
+                          ('^Loaders', '1 at once', 2.5),
+                          ('^Truncate \d+ partitions', 'an index', 2)) AS families (pattern, other, target)
+    WHERE work ~ pattern AND NOT is_baseline
+    UNION ALL
+    SELECT work, subject, 'value', NULL, CASE WHEN subject ~ 'vacuums|^1500 times' THEN 8 ELSE 13 END
+    FROM medians WHERE work ~ '^Size for a key, '),
 others (work, subject, value) AS (
     SELECT work, subject, value FROM medians
     UNION ALL
@@ -110,6 +126,9 @@ others (work, subject, value) AS (
     UNION ALL
     SELECT work, 'one table, and the partitions alone', sum(value)
     FROM medians WHERE work = 'bloom_seen on a million rows: memory' AND subject <> '500 partitions' GROUP BY work
+    UNION ALL
+    SELECT '1,000 rows without the disk, clients: 16', 'one client', value
+    FROM medians WHERE (work, subject) = ('1,000 rows without the disk, clients: 1', 'bloom_remember')
     UNION ALL
     SELECT :'check' || ': memory', 'maintenance_work_mem', pg_size_bytes(current_setting('maintenance_work_mem')) / 1e6
     UNION ALL

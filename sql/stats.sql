@@ -16,7 +16,9 @@ TABLE counted;
 
 -- So do claims, repeats among them, and the work of a transaction that rolls back.
 SELECT bloom_stats_reset('ids');
-INSERT INTO t SELECT i / 2 FROM generate_series(180002, 260001) AS i WHERE bloom_remember('ids', i / 2);
+INSERT INTO t SELECT i / 2 FROM generate_series(180002, 220001) AS i WHERE bloom_remember('ids', i / 2);
+INSERT INTO t SELECT i / 2 FROM generate_series(220002, 240001) AS i WHERE bloom_remember('ids', i / 2);
+INSERT INTO t SELECT i / 2 FROM generate_series(240002, 260001) AS i WHERE bloom_remember('ids', i / 2);
 BEGIN;
 SELECT bloom_remember_each('ids', ARRAY[-1, -1, 1, NULL]);
 SELECT outcome('INSERT INTO t VALUES (1)');

@@ -81,11 +81,17 @@ FROM damages;
 CREATE TABLE large AS SELECT generate_series(1, 300000) AS id;
 SELECT bloom_track('large', 'id', name => 'large_plain') AS plain, bloom_create_table('large_alone') AS alone,
        bloom_load('large_alone', 'TABLE large');
-INSERT INTO large SELECT generate_series(300001, 317000);
-SELECT trues(bloom_remember_each('large_alone', ARRAY(SELECT generate_series(300001, 317000))));
+DO $$
+BEGIN
+    FOR low IN 300001..318000 BY 6000 LOOP
+        INSERT INTO large SELECT generate_series(low, low + 5999);
+        PERFORM bloom_remember_each('large_alone', ARRAY(SELECT generate_series(low, low + 5999)));
+        COMMIT;
+    END LOOP;
+END $$;
 SELECT name, trial('large_plain', statement) AS plain, trial('large_alone', statement) AS alone
-FROM (VALUES ('no base', 'entry = 0'), ('no run', 'entry > 0')) AS rows (name, condition),
-     format('DELETE FROM %%s WHERE segment = 3 AND %s', condition) AS statement;
+FROM (VALUES ('no base', 'entry & 4294967295 = 0'), ('no run', 'entry & 4294967295 > 0')) AS rows (name, condition),
+     format('DELETE FROM %%s WHERE segment = 13 AND %s', condition) AS statement;
 
 -- Counts are made wrong, with every checksum right, by putting the filters' earlier rows back.
 -- Meanwhile 5 keys have come, 3 have gone, 2 have gained a row, and 1 has lost one of its two.

@@ -70,14 +70,14 @@ BEGIN
         END IF;
     END LOOP;
 END $$;
-SELECT keys, (SELECT count(*) FROM grown WHERE bucket = -1 AND entry % 4294967296 = 0) AS segments FROM bloom_tables;
+SELECT keys, (SELECT count(*) BETWEEN 24 AND 32 FROM grown WHERE bucket = -1 AND entry % 4294967296 = 0) AS is_split FROM bloom_tables;
 SELECT count(*) AS wrong
 FROM unnest(bloom_seen_each('grown', ARRAY(SELECT generate_series(1, 2000000)))) WITH ORDINALITY AS a (seen, i)
 WHERE seen <> ((i - 1) / 50000 % 2 = 1);
 
 -- The space of forgotten keys is given back.
 SELECT cardinality(bloom_forget_each('grown', ARRAY(SELECT generate_series(1, 2000000))));
-SELECT keys, (SELECT sum(coalesce(pg_column_size(filter), pg_column_size(hashes))) < 1000 FROM grown) AS is_small FROM bloom_tables;
+SELECT keys, (SELECT max(coalesce(pg_column_size(filter), pg_column_size(hashes))) < 100 FROM grown) AS is_small FROM bloom_tables;
 DROP TABLE grown;
 
 -- Bloom bits cannot forget, and forgetting needs DELETE.

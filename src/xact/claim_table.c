@@ -16,6 +16,7 @@
 #include "access/xact.h"
 #include "catalog/pg_extension.h"
 #include "miscadmin.h"
+#include "port/pg_bitutils.h"
 #include "storage/lmgr.h"
 #include "storage/spin.h"
 
@@ -28,6 +29,12 @@
 /* A transaction tries to hold no more keys than this, about a quarter of the slots. */
 #define MAX_HELD ((size_t) 131072)
 #define MIN_HELD_PER_RUN ((size_t) 1024)
+
+/*
+ * A transaction can go idle with all that it holds.  So for each doubling of its keys, it
+ * leaves so many more slots of a group to those that hold fewer.
+ */
+#define SPARED_PER_DOUBLING 6
 
 /*
  * Such a state has 13 more bits of the key, a process number and an xid.  It sorts above
@@ -67,6 +74,9 @@ typedef struct Key
 
 /* How many keys this transaction holds, and how many of those are in the log as well. */
 static size_t held, held_and_written;
+
+/* Has it found a group in which it should leave room? */
+static bool is_crowding;
 
 static void
 initialize(void *zeroes)
@@ -199,6 +209,11 @@ try_in_group(BloomxAttempt *attempt, const Key *key, uint64 own_state)
 		key->bucket->displaced++;
 	}
 	held++;
+	is_crowding |=
+		key->group->held +
+			SPARED_PER_DOUBLING *
+				pg_leftmost_one_pos64((held - held_and_written) / MIN_HELD_PER_RUN | 1) >
+		BUCKETS * SLOTS;
 	return BLOOMX_KEY_TAKEN;
 }
 
@@ -286,14 +301,16 @@ void
 bloomx_note_keys_written(void)
 {
 	held_and_written = held;
+	is_crowding = false;
 }
 
 /* Is it time to write our changes?  Each subtransaction gets half of what is left. */
 bool
 bloomx_holds_too_many_keys(void)
 {
-	return held - held_and_written >
-		   Max((MAX_HELD - Min(held_and_written, MAX_HELD)) / 2, MIN_HELD_PER_RUN);
+	return is_crowding ||
+		   held - held_and_written >
+			   Max((MAX_HELD - Min(held_and_written, MAX_HELD)) / 2, MIN_HELD_PER_RUN);
 }
 
 /* Would a savepoint that is never released keep too many from being given up? */

@@ -117,8 +117,15 @@ bloomx_cross_check(BloomxHandle *handle, BloomxView *view, const uint64_t *hashe
 							*new = &check->fresh.description;
 	int64 *sums = palloc0(2 * count * sizeof(int64));
 
-	Assert((!check->is_stale && kept->mode == new->mode && kept->source == new->source &&
-			kept->is_unique == new->is_unique && kept->is_guarded == new->is_guarded &&
+	/*
+	 * A later row in a table without a stamp leaves the answers for an earlier snapshot
+	 * right.
+	 */
+	bool was_empty = kept->is_guarded && !view->knows_writes;
+
+	Assert(((!check->is_stale || was_empty) && kept->mode == new->mode &&
+			kept->source == new->source && kept->is_unique == new->is_unique &&
+			kept->is_guarded == new->is_guarded &&
 			kept->key_version ==
 				new->key_version &&equal(kept->field_types, new->field_types)) ||
 		   is_invalidation_due(handle, view));

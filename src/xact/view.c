@@ -168,7 +168,13 @@ read_into(BloomxHandle *handle, BloomxView *view, BloomxTable *table, Snapshot s
 	view->is_settled = view->knows_writes && head->has_metadata && !head->is_copied &&
 					   head->is_free && head->unseen_writers == NIL &&
 					   !(view->contents.borrows && head->log.is_losing_run);
-	view->goes_by_marks &= view->is_settled && !head->log.has_more_unseen;
+
+	/* An old snapshot may see a partition whose leaving we have already been told of. */
+	view->goes_by_marks &=
+		view->is_settled && !head->log.has_more_unseen &&
+		(view->contents.live.set == NULL ||
+		 (handle->description.is_current &&
+		  view->contents.live.version == handle->description.live.version));
 	view->command = equivalent_command(view, command);
 	if (head->log.unseen != NIL)
 		view->read_at = ReadNextFullTransactionId();

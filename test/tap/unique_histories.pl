@@ -3,7 +3,8 @@
 # Each step of a random history goes to both tables, which must agree on who waits for whom,
 # on each SQLSTATE and on all rows.  UNIQUE_SEED is the seed of the first history, and
 # UNIQUE_HISTORIES is their number.  Each later history has the next seed.  A history ends
-# early at one of the differences that docs/partitions.md lists.
+# early at one of the differences that docs/partitions.md lists.  The last third of them
+# run while the claim table is full.
 use strict;
 use warnings;
 use BloomTest qw(start_node sql);
@@ -418,17 +419,42 @@ sub is_needless_failure
 	return is_serializable($client) && $outcomes[1]{$client} eq '40001';
 }
 
+# The server wakes a prepared transaction's waiters before it forgets that one's conflicts.  So
+# after ROLLBACK PREPARED, a waiter on either side fails now and then for a conflict that is none.
+sub has_lost_race
+{
+	my ($client) = @_;
+	return
+		 is_serializable($client)
+	  && $was_waiting{$client}
+	  && $outcomes[0]{$client} eq '40001'
+	  && $log[-2] =~ /^\d: ROLLBACK PREPARED/;
+}
+
 # One client's different outcome can change those of the clients that wait for it.
 sub is_known_difference
 {
-	return any { is_early_duplicate($_) || is_late_failure($_) || is_needless_failure($_) }
+	return any { has_lost_race($_) || is_early_duplicate($_) || is_late_failure($_) || is_needless_failure($_) }
 	  grep { defined $outcomes[0]{$_} && $outcomes[0]{$_} ne $outcomes[1]{$_} } @CLIENTS;
 }
 
-my @differing;
+# Other transactions claim more keys than shared memory holds, and stay open.
+sub fill_claim_table
+{
+	my @holders = map { Upkeep::Connection->new($node, 'postgres') } 1 .. 12;
+
+	$control->column(q{SELECT bloom_load(bloom_create_table('crowd'), 'SELECT 0')});
+	$_->column(
+		"BEGIN; SELECT count(*) FROM generate_series(1, 60000) AS i WHERE bloom_remember('crowd', $_->{pid} * 1e5::bigint + i)"
+	) for @holders;
+	return @holders;
+}
+
+my (@differing, @holders);
 
 for my $seed ($FIRST_SEED .. $FIRST_SEED + $HISTORIES - 1)
 {
+	@holders = fill_claim_table() if $seed == $FIRST_SEED + int($HISTORIES * 2 / 3);
 	next if run_history($seed);
 	if (is_known_difference())
 	{

@@ -61,10 +61,19 @@ cmp_ok(cost_of($trigger_scans, $switching), '<', 60 * $PARTITIONS, q{switching e
 is(sql($node, 'SELECT state FROM bloom_tables'), 'current', 'and leaves the filter current');
 
 my $holder = connect_to($node);
+$session->column('INSERT INTO e VALUES (3, -3)');
 $holder->column('BEGIN; TABLE e');
+$session->column('BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT');
 $node->psql('postgres', q{SET lock_timeout = '100ms'; ALTER TABLE e DETACH PARTITION e3 CONCURRENTLY});
 $holder->column('COMMIT');
 is(sql($node, 'SELECT count(*) FROM pg_inherits WHERE inhdetachpending'), 1, 'a detach is pending');
+is(
+	join(q{ },
+		map { $session->column($_) } q{SELECT bloom_seen('e_k_bloom', -3); COMMIT},
+		q{SELECT bloom_seen('e_k_bloom', -3)}),
+	't f',
+	'which an old view does not hide'
+);
 $session->column($insert);
 cmp_ok(cost_of($trigger_scans, $insert), '<', 10, 'and an insert reads no triggers');
 

@@ -107,7 +107,6 @@ bench_batches() {
         for clients in 1 16; do
             stream_of "$work" '*no dedup' "${floor/INTO t/INTO floor}" $clients
             STREAM_SECONDS=${STREAM_SECONDS:-$((clients / 2 + 3))} stream_of "$work" bloom_remember "$(with_1000_rows "$REMEMBER")" $clients
-            sql -c 'TRUNCATE floor'
         done
     done
     for _ in $(seq "$REPEATS"); do

@@ -12,11 +12,9 @@
 
 #define POLL_STEP ((size_t) 65536)
 
-/* The turns between two steps of a probe in a batch, and room for all under way. */
-#define STEP_LAG ((size_t) 12)
-#define IN_FLIGHT 32
-
-_Static_assert(IN_FLIGHT > 2 * STEP_LAG, "a probe is kept for three of its steps");
+/* A batch is probed in sets of so many hashes, of which four are under way. */
+#define SET_SIZE ((size_t) 32)
+#define SETS_UNDER_WAY 4
 
 /* The largest slice.  Unless its keys were chosen, a group is under 2,400 bytes. */
 #define WINDOW_BYTES ((size_t) 4096)
@@ -290,60 +288,118 @@ guess_low_bits(const Probe *probe, const BloomxFilter *filter)
 	__builtin_prefetch(guess + GUESS_BYTES);
 }
 
+/* Some consecutive probes of a batch.  filters[i * stride] is the filter for hashes[i]. */
+typedef struct Set
+{
+	const BloomxFilter *const *filters;
+	const uint64_t *hashes;
+	size_t count;
+	Probe probes[SET_SIZE];
+} Set;
+
+/*
+ * A prefetch holds later instructions up until its page has been looked up.  Only
+ * prefetches that are close together overlap those waits, so they get a loop of their own.
+ */
+BLOOMX_INLINE void
+prefetch_all(const uint8_t *const *addresses, size_t count)
+{
+	for (size_t i = 0; i < count; i++)
+		__builtin_prefetch(addresses[i]);
+}
+
+BLOOMX_INLINE void
+ask_for_entries(const Set *set, size_t stride)
+{
+	const uint8_t *entries[SET_SIZE];
+
+	for (size_t i = 0; i < set->count; i++)
+		entries[i] = set->filters[i * stride]->bytes +
+					 entry_offset(set->filters[i * stride], set->hashes[i]);
+	prefetch_all(entries, set->count);
+}
+
+/* A hash outside the list's range is looked up in an empty group. */
+BLOOMX_INLINE void
+find_groups(Set *set, size_t stride)
+{
+	static const uint8_t nothing[FIELD_BYTES];
+	const uint8_t *marks[2 * SET_SIZE];
+
+	for (size_t i = 0; i < set->count; i++)
+	{
+		const BloomxFilter *filter = set->filters[i * stride];
+		uint64_t hash = set->hashes[i];
+		Probe *probe = &set->probes[i];
+
+		*probe =
+			is_in_range(filter, hash)
+				? find_group(filter, hash, filter->bytes + entry_offset(filter, hash))
+				: (Probe){.bytes = nothing};
+		marks[i] = probe->bytes + probe->marks / 8;
+		marks[set->count + i] =
+			probe->bytes + (probe->marks + probe->count + probe->buckets) / 8;
+	}
+	prefetch_all(marks, 2 * set->count);
+
+	/* A short set may have no other whose work would hide its last wait. */
+	for (size_t i = 0; set->count < SET_SIZE && i < set->count; i++)
+		guess_low_bits(&set->probes[i], set->filters[i * stride]);
+}
+
+BLOOMX_INLINE void
+find_buckets(Set *set, BloomxInstructions instructions)
+{
+	const uint8_t *lows[2 * SET_SIZE];
+
+	for (size_t i = 0; i < set->count; i++)
+	{
+		Probe *probe = &set->probes[i];
+
+		find_bucket(probe, NULL, instructions);
+		lows[i] = probe->bytes + probe->lows / 8;
+		lows[set->count + i] =
+			probe->bytes + sizeof(uint64_t) +
+			(probe->lows + (uint64_t) probe->count * probe->low_bits) / 8;
+	}
+	prefetch_all(lows, 2 * set->count);
+}
+
 /*
  * A probe waits for memory three times: for the entry, the marks and the low bits.
  * So it is made in four steps, each of which asks for what the next will need, and
- * every turn takes one step of four different probes.  filters[i * stride] is the
- * filter for hashes[i].
+ * every turn takes one step for each of four different sets.
  */
 BLOOMX_INLINE void
 probe_batch(const BloomxFilter *const *filters, size_t stride, const uint64_t *hashes,
 			size_t count, bool *found, BloomxInstructions instructions)
 {
-	/* A hash outside the list's range is looked up in an empty group. */
-	static const uint8_t nothing[FIELD_BYTES];
-	Probe probes[IN_FLIGHT];
-	size_t lag = count < STEP_LAG ? count : STEP_LAG;
+	Set sets[SETS_UNDER_WAY];
+	size_t set_count = (count + SET_SIZE - 1) / SET_SIZE;
 
-	for (size_t turn = 0; turn < count + 3 * lag; turn++)
+	/* The number of a set whose time has not come wraps around, to far above the last. */
+	for (size_t turn = 0; turn < set_count + SETS_UNDER_WAY - 1; turn++)
 	{
-		/* This wraps around, to far above `count`, for steps whose time has not come. */
-		size_t i = turn;
-
-		if (i < count)
-			__builtin_prefetch(filters[i * stride]->bytes +
-							   entry_offset(filters[i * stride], hashes[i]));
-		i -= lag;
-		if (i < count)
+		if (turn < set_count)
 		{
-			const BloomxFilter *filter = filters[i * stride];
-			Probe *probe = &probes[i % IN_FLIGHT];
+			Set *set = &sets[turn % SETS_UNDER_WAY];
+			size_t first = turn * SET_SIZE;
 
-			if (is_in_range(filter, hashes[i]))
-				*probe = find_group(filter, hashes[i],
-									filter->bytes + entry_offset(filter, hashes[i]));
-			else
-				*probe = (Probe){.bytes = nothing};
-			__builtin_prefetch(probe->bytes + probe->marks / 8);
-			__builtin_prefetch(probe->bytes +
-							   (probe->marks + probe->count + probe->buckets) / 8);
-			if (count < STEP_LAG)
-				guess_low_bits(probe, filter);
+			set->filters = filters + first * stride;
+			set->hashes = hashes + first;
+			set->count = count - first < SET_SIZE ? count - first : SET_SIZE;
+			ask_for_entries(set, stride);
 		}
-		i -= lag;
-		if (i < count)
-		{
-			Probe *probe = &probes[i % IN_FLIGHT];
+		if (turn - 1 < set_count)
+			find_groups(&sets[(turn - 1) % SETS_UNDER_WAY], stride);
+		if (turn - 2 < set_count)
+			find_buckets(&sets[(turn - 2) % SETS_UNDER_WAY], instructions);
 
-			find_bucket(probe, NULL, instructions);
-			__builtin_prefetch(probe->bytes + probe->lows / 8);
-			__builtin_prefetch(probe->bytes + sizeof(uint64_t) +
-							   (probe->lows + (uint64_t) probe->count * probe->low_bits) /
-								   8);
-		}
-		i -= lag;
-		if (i < count)
-			found[i] = find_hash(&probes[i % IN_FLIGHT], NULL, hashes[i]);
+		const Set *last = &sets[(turn - 3) % SETS_UNDER_WAY];
+
+		for (size_t i = 0; turn - 3 < set_count && i < last->count; i++)
+			found[(turn - 3) * SET_SIZE + i] =
+				find_hash(&last->probes[i], NULL, last->hashes[i]);
 	}
 }
 

@@ -35,6 +35,16 @@ bloomx_contains_pairs(const BloomxFilter *const *filters, const uint64_t *hashes
 
 	assert(count <= BLOOMX_MAX_PAIRS);
 
+	size_t alike = 0;
+
+	while (alike < count && filters[alike]->kind == filters[0]->kind)
+		alike++;
+	if (count > 0 && alike == count)
+	{
+		bloomx_methods(filters[0])->contains_pairs(filters, hashes, count, found);
+		return;
+	}
+
 	/* Each kind probes its own pairs together. */
 	for (BloomxKind kind = 0; kind < BLOOMX_KINDS; kind++)
 	{

@@ -208,14 +208,6 @@ has_prefilter(BloomxContents *contents, size_t probes)
 		   bloomx_prefilter_try(&contents->prefilter, probes, contents->memory->parent);
 }
 
-static inline void
-add_key(Undecided *keys, BloomxRoute route, size_t place, bool is_wanted)
-{
-	keys->routes[keys->count] = route;
-	keys->places[keys->count] = (uint16) place;
-	keys->count += is_wanted;
-}
-
 /* A BloomxTallyVisitor whose argument is a BloomxLiveSum. */
 void
 bloomx_add_if_live(BloomxTally tally, void *arg)
@@ -349,17 +341,28 @@ bloomx_add_stored_counts(BloomxContents *contents, const uint64_t *hashes, size_
 
 	bool uses_prefilter = has_prefilter(contents, count);
 	Undecided for_log, for_segments;
+	bool may_be_in_log[BLOOMX_PROBE_STEP];
 
-	for_log.count = for_segments.count = 0;
+	/*
+	 * Nothing in this loop depends on the prefilter's words, so their cache misses
+	 * overlap.
+	 */
 	for (size_t i = 0; i < count; i++)
 	{
-		BloomxRoute route = bloomx_route_of(&contents->head.layout, hashes[i]);
-
-		add_key(&for_log, route, i,
-				!uses_prefilter ||
-					bloomx_prefilter_may_have(&contents->prefilter, route));
-		add_key(&for_segments, route, i, true);
+		for_segments.routes[i] = bloomx_route_of(&contents->head.layout, hashes[i]);
+		for_segments.places[i] = (uint16) i;
+		may_be_in_log[i] =
+			!uses_prefilter ||
+			bloomx_prefilter_may_have(&contents->prefilter, for_segments.routes[i]);
 	}
+	for_segments.count = count;
+	for_log.count = 0;
+	for (size_t i = 0; i < count; i++)
+		if (may_be_in_log[i])
+		{
+			for_log.routes[for_log.count] = for_segments.routes[i];
+			for_log.places[for_log.count++] = (uint16) i;
+		}
 	ask_log(contents, &for_log, sums);
 	ask_segments(contents, &for_segments, precision, sums);
 }

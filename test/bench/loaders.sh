@@ -34,7 +34,7 @@ many_loaders() {
 
 two_million() {
     unique_table u
-    timed 'Insert 2 million unique keys' "$1" '' "INSERT INTO u $(keys_from 0 $KEYS)"
+    timed 'Insert 2 million unique keys' "$1" '' "INSERT INTO u $(keys_from 0 "$KEYS")"
     sql -c 'DROP TABLE u, u_k_bloom'
 }
 
@@ -61,7 +61,7 @@ beside_open_load() {
 
     unique_table u
     repeat small_inserts '*alone'
-    open_connection "BEGIN; INSERT INTO u $(keys_from 0 $KEYS)"
+    open_connection "BEGIN; INSERT INTO u $(keys_from 0 "$KEYS")"
     repeat small_inserts 'beside 10 million keys'
     close_connections
     sql -c 'DROP TABLE u, u_k_bloom'

@@ -375,31 +375,24 @@ probe_batch(const BloomxFilter *const *filters, size_t stride, const uint64_t *h
 			size_t count, bool *found, BloomxInstructions instructions)
 {
 	Set sets[SETS_UNDER_WAY];
-	size_t set_count = (count + SET_SIZE - 1) / SET_SIZE;
 
-	/* The number of a set whose time has not come wraps around, to far above the last. */
-	for (size_t turn = 0; turn < set_count + SETS_UNDER_WAY - 1; turn++)
+	/* The sets before the first and after the last are empty. */
+	for (int i = 0; i < SETS_UNDER_WAY; i++)
+		sets[i].count = 0;
+	for (size_t turn = 0, first = 0, done = 0; done < count; turn++)
 	{
-		if (turn < set_count)
-		{
-			Set *set = &sets[turn % SETS_UNDER_WAY];
-			size_t first = turn * SET_SIZE;
+		Set *newest = &sets[turn % SETS_UNDER_WAY];
+		const Set *oldest = &sets[(turn + 1) % SETS_UNDER_WAY];
 
-			set->filters = filters + first * stride;
-			set->hashes = hashes + first;
-			set->count = count - first < SET_SIZE ? count - first : SET_SIZE;
-			ask_for_entries(set, stride);
-		}
-		if (turn - 1 < set_count)
-			find_groups(&sets[(turn - 1) % SETS_UNDER_WAY], stride);
-		if (turn - 2 < set_count)
-			find_buckets(&sets[(turn - 2) % SETS_UNDER_WAY], instructions);
-
-		const Set *last = &sets[(turn - 3) % SETS_UNDER_WAY];
-
-		for (size_t i = 0; turn - 3 < set_count && i < last->count; i++)
-			found[(turn - 3) * SET_SIZE + i] =
-				find_hash(&last->probes[i], NULL, last->hashes[i]);
+		newest->filters = filters + first * stride;
+		newest->hashes = hashes + first;
+		newest->count = count - first < SET_SIZE ? count - first : SET_SIZE;
+		first += newest->count;
+		ask_for_entries(newest, stride);
+		find_groups(&sets[(turn + 3) % SETS_UNDER_WAY], stride);
+		find_buckets(&sets[(turn + 2) % SETS_UNDER_WAY], instructions);
+		for (size_t i = 0; i < oldest->count; i++)
+			found[done++] = find_hash(&oldest->probes[i], NULL, oldest->hashes[i]);
 	}
 }
 

@@ -32,14 +32,14 @@ struct BloomxUnseenGroup
 	BloomxPrefilter prefilter; /* only its words are used */
 };
 
-typedef struct BloomxUnseenGroup Group;
+typedef struct BloomxUnseenGroup RunGroup;
 
-static Group *
+static RunGroup *
 make_group(const BloomxListedRun **runs, int count, bool has_prefilter)
 {
-	Group *group = palloc(sizeof(Group));
+	RunGroup *group = palloc(sizeof(RunGroup));
 
-	*group = (Group){.runs = runs, .count = count, .key.database = MyDatabaseId};
+	*group = (RunGroup){.runs = runs, .count = count, .key.database = MyDatabaseId};
 	for (int i = 0; has_prefilter && i < count; i++)
 	{
 		group->hashes += runs[i]->hash_count;
@@ -78,7 +78,7 @@ bloomx_group_unseen(const BloomxListedRun *listed, int count)
 static void
 fill(uint8 *bytes, void *arg)
 {
-	Group *group = arg;
+	RunGroup *group = arg;
 	bool are_there = true;
 
 	group->prefilter.words = memset(bytes, 0, group->key.size);
@@ -90,7 +90,7 @@ fill(uint8 *bytes, void *arg)
 
 /* A transaction that has runs of its own sees other groups than the rest, and makes none. */
 static bool
-find_prefilter(Group *group, size_t probes, size_t *credit)
+find_prefilter(RunGroup *group, size_t probes, size_t *credit)
 {
 	BloomxPoolOutcome outcome = bloomx_pool_find(&group->key, &group->ref);
 
@@ -107,7 +107,7 @@ find_prefilter(Group *group, size_t probes, size_t *credit)
 
 /* Sets may_have[i] to false if no run of the group has hashes[i]. */
 static void
-ask_prefilter(Group *group, const BloomxLayout *layout, const uint64_t *hashes,
+ask_prefilter(RunGroup *group, const BloomxLayout *layout, const uint64_t *hashes,
 			  size_t count, bool *may_have, size_t *credit)
 {
 	memset(may_have, true, count);
@@ -125,7 +125,7 @@ ask_prefilter(Group *group, const BloomxLayout *layout, const uint64_t *hashes,
 }
 
 static void
-ask_group(BloomxContents *contents, Group *group, const uint64_t *hashes,
+ask_group(BloomxContents *contents, RunGroup *group, const uint64_t *hashes,
 		  const uint16 *places, size_t count, bool *found)
 {
 	uint64_t asked[BLOOMX_PROBE_STEP];
@@ -178,6 +178,6 @@ bloomx_find_unseen(BloomxContents *contents, const uint64_t *hashes, size_t coun
 			bloomx_prefilter_may_have(prefilter,
 									  bloomx_route_of(&contents->head.layout, hashes[i]));
 	}
-	foreach_ptr (Group, group, kept > 0 ? contents->unseen_groups : NIL)
+	foreach_ptr (RunGroup, group, kept > 0 ? contents->unseen_groups : NIL)
 		ask_group(contents, group, asked, places, kept, found);
 }

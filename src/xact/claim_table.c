@@ -53,12 +53,12 @@ typedef struct Bucket
 	uint64 floor;
 } Bucket;
 
-typedef struct Group
+typedef struct SlotGroup
 {
 	slock_t lock;
 	int held;
 	pg_attribute_aligned(64) Bucket buckets[BUCKETS];
-} Group;
+} SlotGroup;
 
 /*
  * Marks know a key by 47 bits, and holds by 57.  Two keys that share those only make one
@@ -66,7 +66,7 @@ typedef struct Group
  */
 typedef struct Key
 {
-	Group *group;
+	SlotGroup *group;
 	Bucket *bucket;
 	uint32 tag;
 	uint64 hold; /* the leading bits of its state while it is held */
@@ -82,13 +82,13 @@ static void
 initialize(void *zeroes)
 {
 	for (int i = 0; i < GROUPS; i++)
-		SpinLockInit(&((Group *) zeroes)[i].lock);
+		SpinLockInit(&((SlotGroup *) zeroes)[i].lock);
 }
 
-BloomxSharedPart bloomx_claim_table_part = {.size = GROUPS * sizeof(Group),
+BloomxSharedPart bloomx_claim_table_part = {.size = GROUPS * sizeof(SlotGroup),
 											.initialize = initialize};
 
-static inline Group *
+static inline SlotGroup *
 groups(void)
 {
 	return bloomx_shared(&bloomx_claim_table_part);
@@ -98,7 +98,7 @@ static inline Key
 key_of(Oid relid, uint64 hash)
 {
 	uint64 bits = hash ^ bloomx_mix((uint64) MyDatabaseId << 32 | relid);
-	Group *group = groups() + bits % GROUPS;
+	SlotGroup *group = groups() + bits % GROUPS;
 
 	return (Key){group, &group->buckets[bits / GROUPS % BUCKETS], (uint32) (bits >> 32),
 				 HELD | bits / GROUPS << KEY_SHIFT};

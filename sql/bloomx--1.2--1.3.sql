@@ -24,6 +24,18 @@ CREATE EVENT TRIGGER bloom_track_ddl ON ddl_command_end
 ALTER EVENT TRIGGER bloom_track_ddl ENABLE ALWAYS;
 COMMENT ON EVENT TRIGGER bloom_track_ddl IS 'keeps filter tables in step when a tracked table is altered';
 
+-- The view gets its new columns at the end, so that views on it stay as they are.
+
+ALTER FUNCTION bloom_table_stats(regclass) RENAME TO bloom_old_table_stats;
+CREATE FUNCTION bloom_table_stats(
+    filter regclass, OUT probes bigint, OUT found bigint, OUT remembered bigint, OUT skipped bigint, OUT unique_violations bigint,
+    OUT waits bigint, OUT folds bigint, OUT probes_from_copy bigint, OUT probes_in_place bigint, OUT since timestamptz,
+    OUT pruned bigint, OUT fallbacks bigint)
+    AS 'MODULE_PATHNAME', 'bloomx_sql_table_stats' LANGUAGE c STRICT;
+COMMENT ON FUNCTION bloom_table_stats(regclass) IS 'implementation of the view bloom_stats';
+CREATE OR REPLACE VIEW bloom_stats AS SELECT filter, stats.* FROM bloom_tables, bloom_table_stats(filter) AS stats;
+DROP FUNCTION bloom_old_table_stats(regclass);
+
 -- A source is read again if a function in its key has settings of its own.
 
 CREATE FUNCTION bloom_upgrade_table(oid) RETURNS void

@@ -5,6 +5,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "miscadmin.h"
 #include "utils/guc.h"
 #include "utils/inval.h"
 #include "utils/syscache.h"
@@ -12,6 +13,7 @@
 #include "core/layer.h"
 #include "ddl/ddl.h"
 #include "plan/calls.h"
+#include "prune/prune.h"
 #include "upkeep/upkeep.h"
 
 BLOOMX_MODULE_MAGIC;
@@ -81,12 +83,14 @@ extern PGDLLEXPORT void _PG_init(void);
 void
 _PG_init(void)
 {
+	bloomx_is_preloaded = !IsNormalProcessingMode();
 	bloomx_choose_kernels();
 	bloomx_shared_memory_init(shared_parts);
 	bloomx_cache_init();
 	bloomx_spool_init();
 	bloomx_load_init();
 	bloomx_plan_init();
+	bloomx_prune_init();
 	bloomx_commit_init();
 	RegisterXactCallback(at_transaction_event, NULL);
 	RegisterSubXactCallback(at_subtransaction_event, NULL);

@@ -198,3 +198,15 @@ bloomx_any_row(Relation table, Snapshot snapshot, BloomxRowTest test, void *arg)
 	table_endscan(scan);
 	return found;
 }
+
+/* A column of variable length as a string, or NULL.  Of arguments it gives the first. */
+char *
+bloomx_column_text(Oid catalog_id, HeapTuple row, AttrNumber column)
+{
+	Relation catalog = table_open(catalog_id, AccessShareLock);
+	bool is_null;
+	Datum value = heap_getattr(row, column, RelationGetDescr(catalog), &is_null);
+
+	table_close(catalog, AccessShareLock);
+	return is_null ? NULL : TextDatumGetCString(value);
+}

@@ -25,6 +25,7 @@ extern bool bloomx_any_row(Relation table, Snapshot snapshot, BloomxRowTest test
 						   void *arg);
 extern List *bloomx_catalog_rows(Oid catalog, Oid index, AttrNumber column, Oid value,
 								 Snapshot snapshot);
+extern char *bloomx_column_text(Oid catalog_id, HeapTuple row, AttrNumber column);
 extern bool bloomx_table_exists(Oid relid);
 extern FormData_pg_class bloomx_class_row(Oid relid);
 extern bool bloomx_is_changed_by_us(int cache, Oid object);

@@ -13,19 +13,6 @@
 
 #if PG_VERSION_NUM >= 160000
 #include "varatt.h"
-#define bloomx_map_columns(from, to) build_attrmap_by_name(from, to, false)
-#define bloomx_redirect_checked_table(query, entry, table)                               \
-	(linitial_node(RTEPermissionInfo, (query)->rteperminfos)->relid = (entry)->relid =   \
-		 (table))
-
-/* The planner needs that table's permissions, and the executor allows none that are empty. */
-#define bloomx_drop_first_permissions(plan)                                              \
-	do                                                                                   \
-	{                                                                                    \
-		(plan)->permInfos = list_delete_first((plan)->permInfos);                        \
-		foreach_node (RangeTblEntry, listed, (plan)->rtable)                             \
-			listed->perminfoindex -= listed->perminfoindex > 0;                          \
-	} while (0)
 #define bloomx_take_permissions(query, parser)                                           \
 	((query)->rteperminfos = (parser)->p_rteperminfos)
 #define bloomx_mark_nullable(var, join) ((var)->varnullingrels = bms_make_singleton(join))
@@ -37,10 +24,6 @@
 #else
 #define bloomx_take_permissions(query, parser) ((void) 0)
 #define bloomx_mark_nullable(var, join) ((void) 0)
-#define bloomx_drop_first_permissions(plan) ((void) 0)
-#define bloomx_map_columns(from, to) build_attrmap_by_name(from, to)
-#define bloomx_redirect_checked_table(query, entry, table)                               \
-	((entry)->requiredPerms = 0, (entry)->relid = (table))
 
 /* Before 16 every input error is a hard one. */
 #define errsave(context, ...)                                                            \
@@ -117,8 +100,9 @@
 #include "catalog/syscache_ids.h"
 typedef SysCacheIdentifier BloomxCacheId;
 
-#define bloomx_plan_query(query, text, parameters)                                       \
-	pg_plan_query(query, text, 0, parameters, NULL)
+#define bloomx_plan_query(query, text, options, parameters) pg_plan_query(query, text, options, parameters, NULL)
+#define BLOOMX_PLANNER_PARAMETERS Query *query, const char *text, int cursor_options, ParamListInfo parameters, ExplainState *explain
+#define BLOOMX_PLANNER_ARGUMENTS query, text, cursor_options, parameters, explain
 #define BLOOMX_SEGMENT_INIT_PARAMETERS void *memory, void *arg
 #define bloomx_named_segment(name, size, fill)                                           \
 	GetNamedDSMSegment(name, size, fill, &(bool){false}, NULL)
@@ -152,8 +136,9 @@ typedef SysCacheIdentifier BloomxCacheId;
 #else
 typedef int BloomxCacheId;
 
-#define bloomx_plan_query(query, text, parameters)                                       \
-	pg_plan_query(query, text, 0, parameters)
+#define bloomx_plan_query pg_plan_query
+#define BLOOMX_PLANNER_PARAMETERS Query *query, const char *text, int cursor_options, ParamListInfo parameters
+#define BLOOMX_PLANNER_ARGUMENTS query, text, cursor_options, parameters
 #define BLOOMX_SEGMENT_INIT_PARAMETERS void *memory /* NOLINT: it is no expression */
 #if PG_VERSION_NUM >= 170000
 #define bloomx_named_segment(name, size, fill)                                           \

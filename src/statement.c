@@ -12,6 +12,7 @@
 #include "statement.h"
 
 uint64 bloomx_invalidations = 1;
+bool bloomx_is_preloaded;
 static uint64 number = 1, client_number = 1;
 
 /*
@@ -106,6 +107,14 @@ bloomx_is_same_snapshot(const BloomxSnapshotId *id, Snapshot snapshot)
 	return id->xmax == other.xmax && id->count == other.count &&
 		   (id->count == 0 ||
 			memcmp(id->running, other.running, id->count * sizeof(TransactionId)) == 0);
+}
+
+bool
+bloomx_snapshots_agree(Snapshot a, Snapshot b)
+{
+	BloomxSnapshotId id = id_of(a);
+
+	return bloomx_is_same_snapshot(&id, b);
 }
 
 /* Does the snapshot see every transaction that the identified one saw? */

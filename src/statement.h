@@ -18,6 +18,9 @@ typedef struct BloomxSnapshotId
 /* Rises with each invalidation of a relation, a function or an enum. */
 extern uint64 bloomx_invalidations;
 
+/* Has the library been there since before the first statement of the connection? */
+extern bool bloomx_is_preloaded;
+
 extern uint64 bloomx_statement(void);
 extern uint64 bloomx_client_statement(void);
 extern void bloomx_end_statement(void);
@@ -26,6 +29,7 @@ extern Snapshot bloomx_latest_snapshot(void);
 extern void bloomx_identify_snapshot(BloomxSnapshotId *id, Snapshot snapshot,
 									 MemoryContext memory);
 extern bool bloomx_is_same_snapshot(const BloomxSnapshotId *id, Snapshot snapshot);
+extern bool bloomx_snapshots_agree(Snapshot a, Snapshot b);
 extern bool bloomx_sees_as_much(Snapshot snapshot, const BloomxSnapshotId *id);
 
 #endif

@@ -7,7 +7,7 @@
 # exception is bloomx.c, which sets all the others up and has no header.
 set -euo pipefail
 
-FOLDERS=(core keys value cache build monitor storage track xact upkeep calls admin ddl plan)
+FOLDERS=(core keys value cache build monitor storage track xact upkeep calls admin ddl plan prune)
 
 declare -A rank_of=([.]=0)
 status=0

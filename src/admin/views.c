@@ -35,6 +35,9 @@ enum
 	OUT_BYTES_WITH_STATE
 };
 
+/* The column of bloom_stats that is no counter. */
+#define STATS_SINCE BLOOMX_COUNT_PRUNED
+
 typedef struct Info
 {
 	Datum values[OUT_COLUMNS];
@@ -230,9 +233,9 @@ bloomx_sql_table_stats(PG_FUNCTION_ARGS)
 	BloomxStats stats = bloomx_stats_read(filter, false);
 
 	for (int i = 0; i < BLOOMX_COUNTERS; i++)
-		values[i] = Int64GetDatum(stats.counts[i]);
-	values[BLOOMX_COUNTERS] = TimestampTzGetDatum(stats.since);
-	nulls[BLOOMX_COUNTERS] = stats.since == 0;
+		values[i + (i >= STATS_SINCE)] = Int64GetDatum(stats.counts[i]);
+	values[STATS_SINCE] = TimestampTzGetDatum(stats.since);
+	nulls[STATS_SINCE] = stats.since == 0;
 	return bloomx_row_result(fcinfo, values, nulls);
 }
 

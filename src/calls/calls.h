@@ -41,6 +41,14 @@ extern void bloomx_report_duplicate(const BloomxTracker *tracker, const Datum *k
 extern void bloomx_report_duplicate_in(List *trackers, Snapshot snapshot, uint64 seed,
 									   uint64 hash) __attribute__((noreturn));
 
+/* The start of a statement whose plan reuses the results of volatile functions, or 0. */
+extern TimestampTz bloomx_memoized_statement;
+
+/* mismatch.c */
+extern void bloomx_check_not_memoized(void);
+extern void bloomx_check_claim_target(const BloomxDescription *filter, Oid target);
+extern void bloomx_report_unclaimed(Oid table, Oid filter) __attribute__((noreturn));
+
 /* row_triggers.c */
 extern void bloomx_report_trigger_misuse(void) __attribute__((noreturn));
 

@@ -174,6 +174,7 @@ prepare_claims(BloomxHandle *handle, BloomxAction action, BloomxKeyType key_type
 	const BloomxDescription *description = &handle->description;
 
 	check_can_write(action);
+	bloomx_check_not_memoized();
 	if (description->why_restoring)
 		bloomx_report_stale(handle->relid, description->why_restoring);
 	lock_for_changes(handle, key_type, true);
@@ -202,6 +203,11 @@ bloomx_begin_claims(const BloomxClaimant *claimant, BloomxKeyType key_type)
 	bloomx_open_handle(handle, rights_for(claimant->action), true);
 	if (unlikely(!(handle->access.prepared_for & 1 << claimant->action)))
 		prepare_claims(handle, claimant->action, key_type);
+
+	Oid target = claimant->scope != 0 && claimant->action == BLOOMX_REMEMBER && handle->description.mode != BLOOMX_STANDS_ALONE ? bloomx_note_scope_filter(claimant->scope, handle->relid) : InvalidOid;
+
+	if (unlikely(OidIsValid(target)))
+		bloomx_check_claim_target(&handle->description, target);
 	require_key_type(handle, key_type);
 	if (likely(handle->description.is_guarded))
 		return;

@@ -46,13 +46,8 @@ static bool
 feeds(Oid table, Oid filter)
 {
 	Relation relation = table_open(table, NoLock);
-	bool found = false;
+	bool found = list_member_oid(bloomx_filters_fed_by(relation), filter);
 
-	for (int i = 0; !found && relation->trigdesc && i < relation->trigdesc->numtriggers;
-		 i++)
-		found = relation->trigdesc->triggers[i].tgconstrrelid == filter &&
-				bloomx_function_is(relation->trigdesc->triggers[i].tgfoid,
-								   "bloomx_track_row");
 	table_close(relation, NoLock);
 	return found;
 }
@@ -202,6 +197,8 @@ count_change(FunctionCallInfo fcinfo, const Condition *condition, BloomxHandle *
 
 	uint64 hash = has_new ? condition->kind->hash(PG_GETARG_DATUM(2), seed) : 0;
 
+	if (has_new && PG_NARGS() == 3 && bloomx_requires_claims(condition->filter, row.command) && !bloomx_has_claimed(handle, hash))
+		bloomx_report_unclaimed(condition->table, condition->filter);
 	if (has_new && !bloomx_count_row(&row, hash, condition->is_unique))
 		bloomx_report_duplicate(bloomx_tracker_for(condition->table, condition->filter),
 								&PG_GETARG_DATUM(2), hash);

@@ -10,7 +10,7 @@
 
 #include "shared_memory.h"
 
-/* In the order of the view's columns. */
+/* In the order of the view's columns, where the time of the first count follows IN_PLACE. */
 typedef enum BloomxCounter
 {
 	BLOOMX_COUNT_PROBES,
@@ -22,6 +22,8 @@ typedef enum BloomxCounter
 	BLOOMX_COUNT_FOLDS,
 	BLOOMX_COUNT_FROM_COPY,
 	BLOOMX_COUNT_IN_PLACE,
+	BLOOMX_COUNT_PRUNED,
+	BLOOMX_COUNT_FALLBACKS,
 	BLOOMX_COUNTERS
 } BloomxCounter;
 

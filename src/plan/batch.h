@@ -8,6 +8,7 @@
  *
  * - batch_plan.c decides where one goes.  custom_exprs has the condition if it can be
  *	 batched, and the plan's own conditions are tested after that, row by row.
+ *   For ON CONFLICT it has the filter and the key instead; see skip.c.
  * - batch_exec.c runs it.
  * - read_ahead.c decides, for each run of the executor, whether it may read ahead.
  */
@@ -41,10 +42,22 @@ typedef struct BloomxLiftedCondition
 {
 	Node *claim;
 	List *constants; /* to be tested once, before any row is read */
+	List *options; /* for the node's custom_private */
 	List *others;    /* to be tested before the claim */
 } BloomxLiftedCondition;
 
+/* The members of the node's custom_private, which is a list of OIDs or NIL. */
+enum
+{
+	BLOOMX_NODE_TARGET, /* a table that gets every row that passes the claim, or InvalidOid */
+	BLOOMX_NODE_MAY_READ_AHEAD
+};
+
+/* skip.c */
+extern void bloomx_skip_taken_keys(PlannerInfo *root, RelOptInfo *final);
+
 /* batch_plan.c */
+extern Path *bloomx_skip_path(PlannerInfo *root, Path *child, Oid filter, Node *key, bool may_read_ahead);
 extern Path *bloomx_claim_path(PlannerInfo *root, RelOptInfo *rel, Path *child,
 							   const BloomxLiftedCondition *lifted);
 extern void bloomx_batch_plan_init(void);

@@ -69,6 +69,9 @@ typedef struct NodeState
 	int column_count;
 	int *columns; /* of the child's, those that are kept, counted from 0 */
 
+	Oid target; /* that gets every row that passes, if that is known */
+	bool may_read_ahead;
+	bool is_routed; /* to partitions, by an INSERT that skips */
 	bool has_returned;
 	MemoryContext memory;                   /* of the batch; NULL between scans */
 	Batch *batch;                           /* or NULL */
@@ -91,17 +94,17 @@ table_of(const NodeState *node)
 static inline void
 open_scope(NodeState *node)
 {
-	if (node->scope == 0)
-		node->scope = bloomx_open_scope(node->base.scan.ss.ps.state->es_query_cxt);
+	if (node->scope != 0)
+		return;
+	node->scope = bloomx_open_scope(node->base.scan.ss.ps.state->es_query_cxt);
+	bloomx_set_scope_target(node->scope, node->target);
 }
 
 static inline BloomxClaimant
 claimant_of(const NodeState *node)
 {
 	return (BloomxClaimant){.handle = table_of(node),
-							.action = node->probe.kind == BLOOMX_CALL_REMEMBER
-										  ? BLOOMX_REMEMBER
-										  : BLOOMX_FORGET,
+							.action = node->probe.kind == BLOOMX_CALL_REMEMBER ? BLOOMX_REMEMBER : node->probe.kind == BLOOMX_CALL_SKIP ? BLOOMX_RESERVE : BLOOMX_FORGET,
 							.scope = node->scope};
 }
 
@@ -130,6 +133,15 @@ probe_keys(NodeState *node)
 	}
 }
 
+static inline void
+begin_claims(const NodeState *node, const BloomxClaimant *claimant)
+{
+	if (claimant->action == BLOOMX_RESERVE)
+		bloomx_begin_changes(claimant->handle, node->kind->key_type);
+	else
+		bloomx_begin_claims(claimant, node->kind->key_type);
+}
+
 /* Makes the checks that the function makes before it looks at a key. */
 static void
 begin_keys(NodeState *node)
@@ -139,18 +151,20 @@ begin_keys(NodeState *node)
 		node->kind = bloomx_key_argument(node->call, node->probe.key_argno);
 		return;
 	}
-	node->kind = bloomx_call_site(node->call)->kind;
+	if (node->probe.kind != BLOOMX_CALL_SKIP)
+		node->kind = bloomx_call_site(node->call)->kind;
 	if (node->probe.kind == BLOOMX_CALL_SEEN)
 	{
 		node->seed = bloomx_seed_of(table_of(node),
 									bloomx_begin_probes(table_of(node), ACL_SELECT));
 		return;
 	}
-	open_scope(node);
+	if (node->probe.kind != BLOOMX_CALL_SKIP)
+		open_scope(node);
 
 	BloomxClaimant claimant = claimant_of(node);
 
-	bloomx_begin_claims(&claimant, node->kind->key_type);
+	begin_claims(node, &claimant);
 	node->seed = claimant.handle->description.layout.seed;
 }
 
@@ -187,13 +201,13 @@ take_key(NodeState *node, ExprContext *context)
 	key->value = ExecEvalExpr(node->key_expression, context, &key->isnull);
 	if (unlikely(filter->isnull || key->isnull) ||
 		(node->filter_varies && !adopt_filter(node, filter->value)))
-		return DatumGetBool(FunctionCallInvoke(node->call)) ? ANSWERED_TRUE
+		return node->probe.kind == BLOOMX_CALL_SKIP || DatumGetBool(FunctionCallInvoke(node->call)) ? ANSWERED_TRUE
 															: ANSWERED_FALSE;
 	if (unlikely(batch->keys == 0))
 		begin_keys(node);
 	batch->hashes[batch->keys] =
 		node->probe.kind == BLOOMX_CALL_CONTAINS
-			? node->kind->hash(key->value, BLOOMX_VALUE_SEED)
+			? node->kind->hash(key->value, BLOOMX_VALUE_SEED) : node->probe.kind == BLOOMX_CALL_SKIP ? node->kind->hash(key->value, node->seed)
 			: bloomx_hash_key_for(node->call->flinfo->fn_extra,
 								  DatumGetObjectId(node->filter), node->seed, key->value);
 	return (int16) batch->keys++;
@@ -245,7 +259,7 @@ read_batch(NodeState *node)
 	PlanState *self = &node->base.scan.ss.ps;
 	ExprContext *context = self->ps_ExprContext;
 	MemoryContext caller = CurrentMemoryContext;
-	int limit = node->base.read_ahead >=
+	int limit = node->may_read_ahead && node->base.read_ahead >=
 						(node->has_returned ? BLOOMX_AFTER_FIRST_ROW : BLOOMX_ALWAYS)
 					? BATCH_ROWS
 					: 1;
@@ -281,6 +295,23 @@ read_batch(NodeState *node)
 	InstrCountTuples2(self, batch->rows > 0);
 }
 
+/*
+ * The planner has looked at the triggers of a plain table, but those of partitions are known
+ * only once a view has been read.  Until then no row is read ahead.
+ */
+static inline bool
+sees_final_key(NodeState *node, BloomxHandle *handle)
+{
+	const CustomScan *plan = (const CustomScan *) node->base.scan.ss.ps.plan;
+
+	bloomx_latest_view(handle);
+
+	bool is_final = !(node->is_routed && handle->description.may_change_keys);
+
+	node->may_read_ahead = is_final && list_nth_oid(plan->custom_private, BLOOMX_NODE_MAY_READ_AHEAD);
+	return is_final;
+}
+
 static bool
 claim(NodeState *node, int place)
 {
@@ -292,15 +323,16 @@ claim(NodeState *node, int place)
 	MemoryContext caller = MemoryContextSwitchTo(context->ecxt_per_tuple_memory);
 	BloomxClaimant claimant = claimant_of(node);
 
-	bloomx_begin_claims(&claimant, node->kind->key_type);
+	begin_claims(node, &claimant);
 
 	/* A trigger of an earlier row may have truncated the filter. */
 	if (unlikely(claimant.handle->description.layout.seed != node->seed))
 		bloomx_report_concurrent_change(claimant.handle->relid);
 
-	bool changed;
+	bool changed = true;
 
-	bloomx_claim_keys(&claimant, &batch->claims, place, 1, &changed);
+	if (claimant.action != BLOOMX_RESERVE || sees_final_key(node, claimant.handle))
+		bloomx_claim_keys(&claimant, &batch->claims, place, 1, &changed);
 	MemoryContextSwitchTo(caller);
 	return changed;
 }
@@ -444,11 +476,9 @@ choose_columns(NodeState *node, const Plan *plan)
 	memset(slot->tts_isnull, true, slot->tts_tupleDescriptor->natts);
 }
 
-/* The arguments are worked out on the child's slot, which can be of any kind. */
 static void
 prepare_call(NodeState *node)
 {
-	PlanState *self = &node->base.scan.ss.ps;
 	FmgrInfo *function = palloc(sizeof(FmgrInfo));
 	AclResult right = bloomx_function_aclcheck(node->probe.function, GetUserId());
 
@@ -457,14 +487,33 @@ prepare_call(NodeState *node)
 	InvokeFunctionExecuteHook(node->probe.function);
 	fmgr_info(node->probe.function, function);
 	fmgr_info_set_expr(node->probe.call, function);
-	node->call = palloc0(SizeForFunctionCallInfo(2));
 	InitFunctionCallInfoData(*node->call, function, 2,
 							 exprInputCollation(node->probe.call), NULL, NULL);
+}
+
+/* The arguments are worked out on the child's slot, which can be of any kind. */
+static void
+prepare_arguments(NodeState *node)
+{
+	PlanState *self = &node->base.scan.ss.ps;
+
 	self->scanopsfixed = false;
 	node->filter_expression = ExecInitExpr((Expr *) node->probe.filter, self);
 	node->key_expression = ExecInitExpr((Expr *) node->probe.key, self);
 	node->filter_varies = contain_var_clause(node->probe.filter);
 	Assert(!node->filter_varies || node->probe.kind == BLOOMX_CALL_CONTAINS);
+}
+
+static void
+prepare_skipping(NodeState *node, const CustomScan *plan, EState *estate)
+{
+	const Var *column = (Var *) linitial_node(TargetEntry, plan->custom_scan_tlist)->expr;
+
+	node->probe = (BloomxProbe){.kind = BLOOMX_CALL_SKIP, .wanted = true, .filter = linitial(plan->custom_exprs), .key = lsecond(plan->custom_exprs), .key_argno = 1};
+	node->kind = bloomx_kind_of(node->probe.key);
+	node->is_routed = exec_rt_fetch(column->varno, estate)->relkind == RELKIND_PARTITIONED_TABLE;
+	prepare_arguments(node);
+	bloomx_register_batch_node(&node->base);
 }
 
 static void
@@ -476,8 +525,16 @@ begin_node(CustomScanState *state, EState *estate, int flags)
 		ExecInitNode(outerPlan(plan), estate, flags);
 
 	choose_columns(node, &plan->scan.plan);
+	node->target = plan->custom_private != NIL ? list_nth_oid(plan->custom_private, BLOOMX_NODE_TARGET) : InvalidOid;
 	if (plan->custom_exprs == NIL)
 		return;
+	node->call = palloc0(SizeForFunctionCallInfo(2));
+	if (list_length(plan->custom_exprs) > 1)
+	{
+		prepare_skipping(node, plan, estate);
+		return;
+	}
+	node->may_read_ahead = true;
 	if (!bloomx_parse_condition(linitial(plan->custom_exprs), &node->probe))
 		elog(ERROR, "the condition of a batch is not a probe");
 	if (IsA(child, SeqScanState) || IsA(child, IndexScanState) ||
@@ -486,6 +543,7 @@ begin_node(CustomScanState *state, EState *estate, int flags)
 		IsA(child, SampleScanState))
 		state->ss.ss_currentRelation = ((ScanState *) child)->ss_currentRelation;
 	prepare_call(node);
+	prepare_arguments(node);
 	bloomx_register_batch_node(&node->base);
 }
 
@@ -515,14 +573,12 @@ explain_node(CustomScanState *state, List *ancestors, ExplainState *explain)
 
 	List *names = set_deparse_context_plan(explain->deparse_cxt, self->plan, ancestors);
 
-	ExplainPropertyText("Probe",
-						deparse_expression(linitial(
-											   ((CustomScan *) self->plan)->custom_exprs),
-										   names,
-										   explain->verbose ||
-											   list_length(explain->rtable) > 1,
-										   false),
-						explain);
+	const NodeState *node = (NodeState *) state;
+	char *probe = deparse_expression(llast(((CustomScan *) self->plan)->custom_exprs), names, explain->verbose || list_length(explain->rtable) > 1, false);
+
+	if (node->probe.kind == BLOOMX_CALL_SKIP)
+		ExplainPropertyText("Unique Filter", get_rel_name(DatumGetObjectId(castNode(Const, node->probe.filter)->constvalue)), explain);
+	ExplainPropertyText(node->probe.kind == BLOOMX_CALL_SKIP ? "Key" : "Probe", probe, explain);
 	if (!explain->analyze || self->instrument == NULL || self->instrument->nloops == 0)
 		return;
 	ExplainPropertyFloat("Batches", NULL,

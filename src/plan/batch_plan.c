@@ -8,6 +8,7 @@
 #include "commands/extension.h"
 #include "executor/executor.h"
 #include "foreign/fdwapi.h"
+#include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/cost.h"
 #include "optimizer/optimizer.h"
@@ -105,15 +106,42 @@ plan_claim(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets,
 		once->resconstantqual = lthird(path->custom_private);
 		child = &once->plan;
 	}
-	return &make_node(path, targets, child, linitial(path->custom_private),
-					  lsecond(path->custom_private))
-				->scan.plan;
+
+	CustomScan *node = make_node(path, targets, child, linitial(path->custom_private), lsecond(path->custom_private));
+
+	node->custom_private = lfourth(path->custom_private);
+	return &node->scan.plan;
+}
+
+/*
+ * The node calls the child's columns those of the target table.  Naming them by their
+ * expressions would make one column of two equal ones, even if they are volatile.
+ */
+static Plan *
+plan_skip(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets, List *clauses, List *children)
+{
+	CustomScan *node = make_node(path, NIL, linitial(children), linitial(path->custom_private), NIL);
+
+	foreach_node (TargetEntry, column, node->custom_scan_tlist)
+	{
+		TargetEntry *target = flatCopyTargetEntry(column);
+
+		/* The executor wants a constant for a dropped or a generated column. */
+		column->expr = (Expr *) makeVarFromTargetEntry(root->parse->resultRelation, column);
+		if (!IsA(target->expr, Const))
+			target->expr = column->expr;
+		node->scan.plan.targetlist = lappend(node->scan.plan.targetlist, target);
+	}
+	node->custom_private = lsecond(path->custom_private);
+	return &node->scan.plan;
 }
 
 static const CustomPathMethods probe_methods = {.CustomName = BLOOMX_NODE_NAME,
 												.PlanCustomPath = plan_probe};
 static const CustomPathMethods claim_methods = {.CustomName = BLOOMX_NODE_NAME,
 												.PlanCustomPath = plan_claim};
+
+static const CustomPathMethods skip_methods = {.CustomName = BLOOMX_NODE_NAME, .PlanCustomPath = plan_skip};
 
 /* The new path has the rows, the order and the costs of its child. */
 static Path *
@@ -242,14 +270,28 @@ bloomx_claim_path(PlannerInfo *root, RelOptInfo *rel, Path *child,
 				   !contain_volatile_functions((Node *) root->parse->jointree->fromlist);
 	Path *path =
 		make_path(rel, child, &claim_methods,
-				  list_make3(batches ? list_make1(lifted->claim) : NIL,
+				  list_make4(batches ? list_make1(lifted->claim) : NIL,
 							 batches ? NIL
 									 : lappend(list_copy(lifted->others), lifted->claim),
-							 lifted->constants));
+							 lifted->constants, lifted->options));
 
 	cost_qual_eval_node(&cost, lifted->claim, root);
 	path->rows = rel->rows;
 	path->total_cost += child->rows * cost.per_tuple;
+	path->parallel_safe = false;
+	return path;
+}
+
+/* The node for the rows of an INSERT, whose key is an expression on its target. */
+Path *
+bloomx_skip_path(PlannerInfo *root, Path *child, Oid filter, Node *key, bool may_read_ahead)
+{
+	Const *name = makeConst(REGCLASSOID, -1, InvalidOid, sizeof(Oid), ObjectIdGetDatum(filter), false, true);
+	Path *path = make_path(fetch_upper_rel(root, UPPERREL_FINAL, NULL), child, &skip_methods,
+		list_make2(list_make2(name, key), list_make2_oid(InvalidOid, enable_batching && may_read_ahead)));
+
+	castNode(CustomPath, path)->flags = 0;
+	path->pathtarget = child->pathtarget;
 	path->parallel_safe = false;
 	return path;
 }

@@ -14,7 +14,8 @@ typedef enum BloomxProbeKind
 	BLOOMX_CALL_CONTAINS, /* or either operator */
 	BLOOMX_CALL_SEEN,
 	BLOOMX_CALL_REMEMBER,
-	BLOOMX_CALL_FORGET
+	BLOOMX_CALL_FORGET,
+	BLOOMX_CALL_SKIP /* which is no function, but ON CONFLICT DO NOTHING */
 } BloomxProbeKind;
 
 /* A condition that is one call with a filter and a key, or the negation of one. */
@@ -32,7 +33,7 @@ typedef struct BloomxProbe
 static inline bool
 bloomx_is_claim(const BloomxProbe *probe)
 {
-	return probe->kind == BLOOMX_CALL_REMEMBER || probe->kind == BLOOMX_CALL_FORGET;
+	return probe->kind != BLOOMX_CALL_CONTAINS && probe->kind != BLOOMX_CALL_SEEN;
 }
 
 /* calls.c */

@@ -26,6 +26,7 @@ typedef struct BloomxLevel
 	bool yields_claimed_rows; /* so that discarding one would lose a key */
 	bool claims_ahead;        /* of the rows that it has returned */
 	bool has_windows;
+	List *claim_options; /* of a node whose bloom_remember each of its rows has passed, or NIL */
 
 	BloomxLink link;
 } BloomxLevel;
@@ -52,6 +53,7 @@ extern void bloomx_after_join_search(PlannerInfo *root, RelOptInfo *join);
 extern void bloomx_check_later_steps(PlannerInfo *root, RelOptInfo *final);
 
 /* memoize.c */
+extern void bloomx_note_memoized_statement(void);
 extern void bloomx_prevent_memoize(const PlannerInfo *root, RelOptInfo *rel,
 								   RangeTblEntry *entry);
 

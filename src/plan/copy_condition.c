@@ -6,6 +6,7 @@
 
 #include "access/table.h"
 #include "catalog/namespace.h"
+#include "catalog/namespace.h"
 #include "nodes/makefuncs.h"
 #include "optimizer/optimizer.h"
 #include "parser/parse_coerce.h"
@@ -15,7 +16,9 @@
 #include "parser/parser.h"
 #include "tcop/pquery.h"
 
+#include "plan/calls.h"
 #include "plan/conditions.h"
+#include "xact/pending.h"
 
 /* Our own simplification of the condition calls us again. */
 static bool is_simplifying;
@@ -57,12 +60,26 @@ simplify_condition(const CopyStmt *copy)
 		canonicalize_qual((Expr *) eval_const_expressions(NULL, condition), false));
 }
 
+/* Each row that is stored passes the claim, so its key is to be checked.  Only the first call counts. */
+static void
+open_scope_for(Oid target)
+{
+	static BloomxScope scope;
+
+	if (bloomx_scope_is_open(scope) || get_rel_relkind(target) == RELKIND_VIEW)
+		return;
+	scope = bloomx_open_scope(ActivePortal->portalContext);
+	bloomx_set_scope_target(scope, target);
+	bloomx_set_condition_scope(scope);
+}
+
 /* Call when a claim is simplified outside the planner, which COPY does before any row. */
 void
 bloomx_check_copy_condition(void)
 {
 	const PlannedStmt *statement =
 		ActivePortal && ActivePortal->stmts != NIL ? linitial(ActivePortal->stmts) : NULL;
+	BloomxProbe probe;
 	ListCell *cell;
 
 	if (is_simplifying || statement == NULL || statement->utilityStmt == NULL ||
@@ -96,4 +113,6 @@ bloomx_check_copy_condition(void)
 						"It would change the filter for rows that are then discarded."),
 					errhint(
 						"Write the other conditions of WHERE before it. Within an OR, write each of them as (condition) IS TRUE."));
+	if (parts != NIL && bloomx_parse_condition(llast(parts), &probe) && probe.kind == BLOOMX_CALL_REMEMBER && probe.wanted && ActiveSnapshotSet())
+		open_scope_for(RangeVarGetRelid(copy->relation, NoLock, false));
 }

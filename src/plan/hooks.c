@@ -64,7 +64,10 @@ after_upper_paths(PlannerInfo *root, UpperRelationKind stage, RelOptInfo *input,
 	if (previous_upper_hook)
 		previous_upper_hook(root, stage, input, output, extra);
 	if (stage == UPPERREL_FINAL)
+	{
 		bloomx_check_later_steps(root, output);
+		bloomx_skip_taken_keys(root, output);
+	}
 }
 
 void
@@ -80,6 +83,7 @@ bloomx_plan_init(void)
 	create_upper_paths_hook = after_upper_paths;
 	bloomx_batch_plan_init();
 	bloomx_read_ahead_init();
+	bloomx_note_memoized_statement();
 }
 
 PG_FUNCTION_INFO_V1(bloomx_probe_support);

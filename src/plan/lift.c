@@ -296,7 +296,7 @@ find_condition(PlannerInfo *root, Index gate, const JoinPath *join)
 void
 bloomx_after_join_search(PlannerInfo *root, RelOptInfo *join)
 {
-	const BloomxLevel *level = bloomx_find_level(root);
+	BloomxLevel *level = bloomx_find_level(root);
 
 	if (level == NULL || level->gate == 0 ||
 		!bms_is_member((int) level->gate, join->relids) || IS_DUMMY_REL(join))
@@ -309,6 +309,11 @@ bloomx_after_join_search(PlannerInfo *root, RelOptInfo *join)
 	RelOptInfo *rows = loop->outerjoinpath->parent;
 	bool sorts = may_sort_first(root);
 
+	BloomxProbe probe;
+
+	/* The query around this one fills the target in, once it is known to get every row. */
+	if (lifted.others == NIL && bloomx_parse_condition(lifted.claim, &probe) && probe.kind == BLOOMX_CALL_REMEMBER && probe.wanted)
+		level->claim_options = lifted.options = list_make2_oid(InvalidOid, true);
 	join->pathlist = join->partial_pathlist = NIL;
 	bloomx_drop_early_aggregation(join);
 	foreach_ptr (Path, path, rows->pathlist)

@@ -4,13 +4,17 @@
  */
 #include "postgres.h"
 
+#include "access/xact.h"
 #include "catalog/pg_proc.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
+#include "tcop/pquery.h"
+#include "utils/plancache.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/syscache.h"
 
+#include "calls/calls.h"
 #include "plan/conditions.h"
 #include "track/tracker.h"
 
@@ -79,4 +83,38 @@ bloomx_prevent_memoize(const PlannerInfo *root, RelOptInfo *rel, RangeTblEntry *
 		  (range_table_entry_walker(entry, calls_claiming_function, NULL, 0) ||
 		   names_tracked_table(root)))))
 		rel->reltarget->has_volatile_expr = VOLATILITY_VOLATILE;
+}
+
+static bool
+has_memoized_function(const Plan *plan, bool is_memoized)
+{
+	if (plan == NULL)
+		return false;
+	if (is_memoized && IsA(plan, FunctionScan) && contain_volatile_functions((Node *) ((const FunctionScan *) plan)->functions))
+		return true;
+	if (is_memoized && contain_volatile_functions((Node *) list_make2(plan->targetlist, plan->qual)))
+		return true;
+	is_memoized |= IsA(plan, Memoize);
+	foreach_ptr (const Plan, member, IsA(plan, Append) ? ((const Append *) plan)->appendplans : NIL)
+		if (has_memoized_function(member, is_memoized))
+			return true;
+	return has_memoized_function(IsA(plan, SubqueryScan) ? ((const SubqueryScan *) plan)->subplan : plan->lefttree, is_memoized) || has_memoized_function(plan->righttree, is_memoized);
+}
+
+/*
+ * Call when the library is loaded.  That can be in the middle of a statement, which was
+ * then planned without us.  If that reuses the results of a volatile function, its claims
+ * are refused.  Kept plans are made again.
+ */
+void
+bloomx_note_memoized_statement(void)
+{
+	if (bloomx_is_preloaded)
+		return;
+	ResetPlanCache();
+	foreach_node (PlannedStmt, statement, ActivePortal ? ActivePortal->stmts : NIL)
+		foreach_ptr (const Plan, plan, lappend(list_copy(statement->subplans), statement->planTree))
+			if (statement->commandType != CMD_SELECT || statement->hasModifyingCTE)
+				if (has_memoized_function(plan, false))
+					bloomx_memoized_statement = GetCurrentStatementStartTimestamp();
 }

@@ -93,6 +93,8 @@ read_filter(BloomxDescription *description)
 	description->is_distributed = bloomx_is_distributed(filter);
 	description->is_logged = bloomx_persistence_of(filter) == RELPERSISTENCE_PERMANENT;
 	description->key_type = key ? bloomx_kind_of(key)->key_type : BLOOMX_KEY_NONE;
+	description->key = key;
+	description->key_generation = source ? source->generation : 0;
 	description->key_version = source ? source->key_version : 0;
 	description->field_types = bloomx_field_types(key);
 	description->why_restoring = NULL;
@@ -155,7 +157,7 @@ update_table(BloomxDescription *description, BloomxTrackedTable *table)
 	/* A partitioned table is invalidated when a partition comes or goes. */
 	description->is_current &= new &&new->holds_rows &&new->version ==
 							   old.version &&new->is_complete ==
-							   old.is_complete &&new->is_unlogged == old.is_unlogged;
+							   old.is_complete && new->is_unlogged == old.is_unlogged && new->has_before_trigger == old.has_before_trigger;
 	MemoryContextDelete(MemoryContextSwitchTo(caller));
 }
 

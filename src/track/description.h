@@ -37,11 +37,13 @@ typedef struct BloomxDescription
 	bool is_distributed;
 	Oid source;             /* invalid if the filter has none */
 	BloomxKeyType key_type; /* of the source's key, if that is known */
+	Node *key; /* or NULL */
 	uint64 key_version;
+	uint64 key_generation;
 	List *field_types;     /* if the keys are bloom_key() of the source's fields */
 	char *why_unusable;    /* a reason to be stale that needs no look at the partitions */
 	char *why_restoring;   /* the same, for a missing trigger that counts nothing */
-	MemoryContext details; /* holds those three */
+	MemoryContext details; /* holds those, and the key */
 	HTAB *tables;
 
 	/* Writers set this.  Only its routes and its seed last, and only if it has a key type. */
@@ -54,6 +56,7 @@ typedef struct BloomxDescription
 	uint64 judgements;
 	bool is_current;
 	bool may_have_new_stamps;
+	bool may_change_keys; /* of rows that are inserted through the source */
 	uint64 stamps_version;
 	BloomxSnapshotId judged_by;
 	BloomxLiveness live;

@@ -61,6 +61,21 @@ bloomx_fields_of(Node *key)
 	return fields;
 }
 
+static Node *
+without_relabeling(Node *node)
+{
+	while (IsA(node, RelabelType))
+		node = (Node *) ((RelabelType *) node)->arg;
+	return node;
+}
+
+/* Is an expression of a query the field, apart from casts that change no value? */
+bool
+bloomx_is_field(Node *expression, Node *field)
+{
+	return equal(without_relabeling(expression), without_relabeling(field));
+}
+
 const BloomxKeyKind *
 bloomx_kind_of(Node *key)
 {

@@ -13,6 +13,7 @@
 #include "catalog/pg_enum.h"
 #include "catalog/pg_proc.h"
 #include "nodes/nodeFuncs.h"
+#include "optimizer/optimizer.h"
 #include "utils/builtins.h"
 #include "utils/catcache.h"
 #include "utils/fmgroids.h"
@@ -151,4 +152,40 @@ bloomx_key_version(Oid table, Node *key)
 	foreach_oid (type, bloomx_enums_in(key))
 		version.hash += hash_of_renamed_labels(type);
 	return version.hash;
+}
+
+/* Replaces each column's number by a hash of its name, which all partitions share. */
+static bool
+name_columns(Node *node, void *table)
+{
+	if (node && IsA(node, Var))
+	{
+		const char *name = get_attname(*(Oid *) table, ((Var *) node)->varattno, true);
+		uint64 hash = hash_of_text(name ? name : "");
+
+		((Var *) node)->varattno = ((Var *) node)->varattnosyn = 0;
+		((Var *) node)->varnosyn = (Index) hash;
+	}
+	return expression_tree_walker(node, name_columns, table);
+}
+
+/* A hash of the expressions of the key's generated columns, or 0 if it has none. */
+uint64
+bloomx_generation_of(Oid table, Node *key)
+{
+	uint64 hash = 0;
+
+	foreach_node (Var, column, pull_var_clause(key, 0))
+		foreach_ptr (HeapTupleData, row, is_generated(table, column->varattno)
+			? bloomx_catalog_rows(AttrDefaultRelationId, AttrDefaultIndexId, Anum_pg_attrdef_adrelid, table, NULL) : NIL)
+		{
+			if (((Form_pg_attrdef) GETSTRUCT(row))->adnum != column->varattno)
+				continue;
+
+			Node *expression = stringToNode(bloomx_column_text(AttrDefaultRelationId, row, Anum_pg_attrdef_adbin));
+
+			name_columns(expression, &table);
+			hash = bloomx_mix(hash + foreach_current_index(column) + hash_of_text(nodeToString(expression)));
+		}
+	return hash;
 }

@@ -29,6 +29,7 @@ typedef struct Judgement
 	List *stamps;
 	List *tables;
 	bool has_unstamped;
+	bool may_change_keys;
 } Judgement;
 
 static char *
@@ -44,6 +45,7 @@ judge_table(Judgement *judgement, const BloomxDescription *description,
 	if (bloomx_outlasts_table(tracker))
 		return psprintf("A crash would empty \"%s\", which is unlogged, and not the filter.",
 						get_rel_name(table->table));
+	judgement->may_change_keys |= tracker->has_before_trigger || tracker->generation != description->key_generation;
 	if (state == BLOOMX_CURRENT)
 		return NULL;
 	judgement->has_unstamped = true;
@@ -123,6 +125,7 @@ keep_verdict(BloomxDescription *description, const Judgement *judgement)
 	UnregisterSnapshot(latest);
 	bloomx_copy_liveness(&description->live, &live, description->memory);
 	bloomx_copy_liveness(&description->reserved, &all, description->memory);
+	description->may_change_keys = judgement->may_change_keys;
 	description->stamps_version = judgement->head.stamps_version;
 
 	/* A row that enters a table without a stamp changes nothing that we would notice. */

@@ -49,22 +49,10 @@ make_trigger(HeapTuple row)
 	return trigger;
 }
 
-/* A column of variable length as a string, or NULL.  Of arguments it gives the first. */
-static char *
-column_text(HeapTuple row, AttrNumber column)
-{
-	Relation catalog = table_open(TriggerRelationId, AccessShareLock);
-	bool is_null;
-	Datum value = heap_getattr(row, column, RelationGetDescr(catalog), &is_null);
-
-	table_close(catalog, AccessShareLock);
-	return is_null ? NULL : TextDatumGetCString(value);
-}
-
 static Node *
 key_in_condition(HeapTuple row)
 {
-	char *text = column_text(row, Anum_pg_trigger_tgqual);
+	char *text = bloomx_column_text(TriggerRelationId, row, Anum_pg_trigger_tgqual);
 	FuncExpr *call = text ? stringToNode(text) : NULL;
 
 	if (call == NULL || !IsA(call, FuncExpr) ||
@@ -106,11 +94,12 @@ take_row_trigger(BloomxTracker *tracker, HeapTuple row)
 		return;
 	tracker->p = DatumGetFloat8(
 		DirectFunctionCall1(float8in,
-							CStringGetDatum(column_text(row, Anum_pg_trigger_tgargs))));
+							CStringGetDatum(bloomx_column_text(TriggerRelationId, row, Anum_pg_trigger_tgargs))));
 	tracker->lists_columns = form->tgattr.dim1 > 0;
 	tracker->key =
 		tracker->lists_columns ? key_in_column_list(form) : key_in_condition(row);
 	tracker->key_version = bloomx_key_version(tracker->table, tracker->key);
+	tracker->generation = tracker->key_version != 0 ? bloomx_generation_of(tracker->table, tracker->key) : 0;
 }
 
 static BloomxTracker *
@@ -130,13 +119,28 @@ take_truncate_trigger(List *trackers, HeapTuple row)
 	BloomxTracker *tracker =
 		form->tgisinternal && form->tgnargs == 1 &&
 				bloomx_function_is(form->tgfoid, "bloomx_track_statement")
-			? find_tracker(trackers, atooid(column_text(row, Anum_pg_trigger_tgargs)))
+			? find_tracker(trackers, atooid(bloomx_column_text(TriggerRelationId, row, Anum_pg_trigger_tgargs)))
 			: NULL;
 
 	if (tracker)
 		tracker->triggers[TRIGGER_FOR_BEFORE(form->tgtype) ? BLOOMX_BEFORE_TRUNCATE
 														   : BLOOMX_ON_TRUNCATE] =
 			make_trigger(row);
+}
+
+static bool
+is_before_insert(Form_pg_trigger form)
+{
+	return TRIGGER_TYPE_MATCHES(form->tgtype, TRIGGER_TYPE_ROW, TRIGGER_TYPE_BEFORE, TRIGGER_TYPE_INSERT) && form->tgenabled != TRIGGER_DISABLED;
+}
+
+/* Takes a trigger that is no row trigger of these trackers. */
+static void
+take_other_trigger(List *trackers, HeapTuple row)
+{
+	take_truncate_trigger(trackers, row);
+	foreach_ptr (BloomxTracker, tracker, trackers)
+		tracker->has_before_trigger |= is_before_insert(form_of(row));
 }
 
 /* Stamps store the version, so the way in which it is worked out must not change. */
@@ -198,7 +202,7 @@ bloomx_trackers_on(Oid table)
 		take_row_trigger(find_tracker(trackers, form->tgconstrrelid), row);
 	}
 	foreach_ptr (HeapTupleData, row, rows)
-		take_truncate_trigger(trackers, row);
+		take_other_trigger(trackers, row);
 	foreach_ptr (BloomxTracker, tracker, trackers)
 		summarize(tracker);
 	return trackers;
@@ -222,7 +226,7 @@ bloomx_presumed_tracker(Oid partition, Oid filter, BloomxMode mode, uint64 key_v
 		if (form_of(row)->tgconstrrelid == filter && is_row_trigger(form_of(row)))
 			take_row_trigger(&tracker, row);
 		else
-			take_truncate_trigger(list_make1(&tracker), row);
+			take_other_trigger(list_make1(&tracker), row);
 	summarize(&tracker);
 	tracker.key = NULL;
 	memset(tracker.triggers, 0, sizeof(tracker.triggers));
@@ -256,6 +260,22 @@ BloomxTracker *
 bloomx_tracker_for(Oid table, Oid filter)
 {
 	return OidIsValid(table) ? find_tracker(bloomx_trackers_on(table), filter) : NULL;
+}
+
+/* The OIDs of the filters that an open table's triggers name.  It reads no catalog. */
+List *
+bloomx_filters_fed_by(Relation table)
+{
+	List *filters = NIL;
+
+	for (int i = 0; table->trigdesc && i < table->trigdesc->numtriggers; i++)
+	{
+		const Trigger *trigger = &table->trigdesc->triggers[i];
+
+		if (OidIsValid(trigger->tgconstrrelid) && bloomx_function_is(trigger->tgfoid, "bloomx_track_row"))
+			filters = list_append_unique_oid(filters, trigger->tgconstrrelid);
+	}
+	return filters;
 }
 
 static List *

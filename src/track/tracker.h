@@ -50,6 +50,8 @@ typedef struct BloomxTracker
 	Node *key;          /* on the table's columns; NULL if a needed trigger is gone */
 	uint64 key_version; /* when this was read */
 	bool has_rival;     /* a second trigger for one event names the filter */
+	bool has_before_trigger; /* for each inserted row, which could change its key */
+	uint64 generation; /* of the generated columns in the key, equal in tables that agree on it */
 	BloomxTrigger *triggers[BLOOMX_EVENTS]; /* each NULL if there is none */
 } BloomxTracker;
 
@@ -58,6 +60,7 @@ extern List *bloomx_trackers_on(Oid table);
 extern BloomxTracker *bloomx_tracker_for(Oid table, Oid filter);
 extern BloomxTracker bloomx_presumed_tracker(Oid partition, Oid filter, BloomxMode mode,
 											 uint64 key_version);
+extern List *bloomx_filters_fed_by(Relation table);
 extern List *bloomx_statement_triggers(Oid table);
 extern BloomxTrigger *bloomx_guard_of(Oid filter);
 extern List *bloomx_all_trackers(void);
@@ -80,6 +83,7 @@ typedef struct BloomxKeyReader
 extern Node *bloomx_column_field(Oid table, AttrNumber column);
 extern Node *bloomx_key_of_fields(List *fields, Oid extension_schema);
 extern List *bloomx_fields_of(Node *key);
+extern bool bloomx_is_field(Node *expression, Node *field);
 extern const BloomxKeyKind *bloomx_kind_of(Node *key);
 extern char *bloomx_describe_key(Oid table, Node *key);
 
@@ -91,6 +95,7 @@ extern bool bloomx_hash_row(const BloomxKeyReader *reader, TupleTableSlot *row,
 
 /* key_version.c */
 extern uint64 bloomx_key_version(Oid table, Node *key);
+extern uint64 bloomx_generation_of(Oid table, Node *key);
 extern List *bloomx_enums_in(Node *key);
 
 #define BLOOMX_FINALIZE_HINT                                                             \

@@ -152,6 +152,16 @@ has_own_claim(BloomxHandle *handle, uint64 hash)
 	return is_claimed;
 }
 
+/* Has the key a claim of ours that no row has used up? */
+bool
+bloomx_has_claimed(BloomxHandle *handle, uint64_t hash)
+{
+	if (bloomx_pending_ends_with_claim(bloomx_handle_pending(handle), hash))
+		return true;
+	bloomx_latest_view(handle);
+	return has_own_claim(handle, hash);
+}
+
 /*
  * Must we wait for another transaction that is changing the key?
  *
@@ -285,7 +295,7 @@ change_key(const BloomxClaimant *claimant, BloomxLookahead *ahead, size_t place,
 	/* On a tracked filter, the key lasts only if a row with it is stored. */
 	bool only_claims =
 		action == BLOOMX_REMEMBER && handle->description.mode != BLOOMX_STANDS_ALONE;
-	BloomxScope scope = !only_claims           ? 0
+	BloomxScope scope = !only_claims ? 0
 						: claimant->scope != 0 ? claimant->scope
 											   : bloomx_statement_scope();
 	int64 sum;
@@ -341,11 +351,11 @@ change_key(const BloomxClaimant *claimant, BloomxLookahead *ahead, size_t place,
 		bloomx_check_not_doomed(handle->relid);
 	if (attempt.takes && action == BLOOMX_FORGET)
 		forget(handle, attempt.hash, sum, amount > 0 ? amount : sum);
-	else if (attempt.takes && !only_claims)
+	else if (attempt.takes && !only_claims && action != BLOOMX_RESERVE)
 		bloomx_pending_add(handle->pending, attempt.hash, claimant->partition, 1,
 						   action == BLOOMX_INSERT_ROW ? claimant->command
 													   : GetCurrentCommandId(true));
-	if (action == BLOOMX_REMEMBER)
+	if (action == BLOOMX_REMEMBER || action == BLOOMX_RESERVE)
 		handle->counts[attempt.takes ? BLOOMX_COUNT_REMEMBERED : BLOOMX_COUNT_SKIPPED]++;
 	end_attempt(handle, &attempt);
 	return attempt.takes;

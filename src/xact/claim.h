@@ -11,7 +11,10 @@ typedef enum BloomxAction
 {
 	BLOOMX_REMEMBER,
 	BLOOMX_FORGET,
-	BLOOMX_INSERT_ROW /* into the source of a unique filter, which needs no rights */
+
+	/* These are for the source of a unique filter, and need no rights. */
+	BLOOMX_RESERVE, /* a key for the row that is about to be inserted */
+	BLOOMX_INSERT_ROW
 } BloomxAction;
 
 /* Who claims, and what for. */
@@ -46,6 +49,7 @@ extern void bloomx_claim_keys(const BloomxClaimant *claimant, BloomxLookahead *a
 							  size_t first, size_t count, bool *changed);
 extern bool bloomx_insert_unique(const BloomxClaimant *claimant, uint64_t hash);
 extern void bloomx_delete_unique(const BloomxClaimant *claimant, uint64_t hash);
+extern bool bloomx_has_claimed(BloomxHandle *handle, uint64_t hash);
 extern bool bloomx_is_in_leaving_partition(BloomxHandle *handle, uint64_t hash);
 
 /* log.c */

@@ -8,12 +8,19 @@
 #include "tcop/pquery.h"
 #include "utils/portal.h"
 
+#include "utils/snapmgr.h"
+
 #include "xact/pending.h"
 
 typedef struct OpenScope
 {
 	BloomxScope number;
 	Portal portal; /* that owns its memory, or NULL */
+
+	/* Set if each row that a command stores in that table has passed a claim of this scope. */
+	Oid target;
+	CommandId command;
+	Oid filter; /* of the last such claim */
 	BloomxLink link;
 } OpenScope;
 
@@ -44,8 +51,42 @@ bloomx_open_scope(MemoryContext memory)
 	return scope->number;
 }
 
+static inline OpenScope *
+find_scope(BloomxScope scope)
+{
+	dlist_iter iterator;
+
+	dlist_foreach (iterator, &open_scopes)
+		if (dlist_container(OpenScope, link.node, iterator.cur)->number == scope)
+			return dlist_container(OpenScope, link.node, iterator.cur);
+	return NULL;
+}
+
+/* Says that each row which the current command stores in the table passes a claim of the scope. */
+void
+bloomx_set_scope_target(BloomxScope scope, Oid target)
+{
+	OpenScope *open = find_scope(scope);
+
+	open->target = target;
+	open->command = GetActiveSnapshot()->curcid;
+}
+
+/* Notes a claim on a tracked filter.  Returns the scope's target if the filter is new to it. */
+Oid
+bloomx_note_scope_filter(BloomxScope scope, Oid filter)
+{
+	OpenScope *open = find_scope(scope);
+
+	if (likely(open == NULL || open->filter == filter))
+		return InvalidOid;
+	open->filter = filter;
+	return open->target;
+}
+
+/* Must each key that the command stores have been claimed in the filter? */
 bool
-bloomx_scope_is_open(BloomxScope scope)
+bloomx_requires_claims(Oid filter, CommandId command)
 {
 	dlist_iter iterator;
 
@@ -53,13 +94,21 @@ bloomx_scope_is_open(BloomxScope scope)
 	{
 		const OpenScope *open = dlist_container(OpenScope, link.node, iterator.cur);
 
-		/* A portal that has finished may be kept until the client has use for its name. */
-		if (open->number == scope)
-			return open->portal == NULL || open->portal->status == PORTAL_ACTIVE ||
-				   !open->portal->atEnd;
+		if (open->filter == filter && OidIsValid(open->target) && open->command == command)
+			return true;
 	}
-	return scope != 0 && scope == message_scope &&
-		   message_start == GetCurrentStatementStartTimestamp();
+	return false;
+}
+
+bool
+bloomx_scope_is_open(BloomxScope scope)
+{
+	const OpenScope *open = find_scope(scope);
+
+	/* A portal that has finished may be kept until the client has use for its name. */
+	if (open)
+		return open->portal == NULL || open->portal->status == PORTAL_ACTIVE || !open->portal->atEnd;
+	return scope != 0 && scope == message_scope && message_start == GetCurrentStatementStartTimestamp();
 }
 
 /*

@@ -15,6 +15,9 @@ extern BloomxScope bloomx_open_scope(MemoryContext memory);
 extern BloomxScope bloomx_set_condition_scope(BloomxScope scope);
 extern BloomxScope bloomx_condition_scope(void);
 extern BloomxScope bloomx_statement_scope(void);
+extern void bloomx_set_scope_target(BloomxScope scope, Oid target);
+extern Oid bloomx_note_scope_filter(BloomxScope scope, Oid filter);
+extern bool bloomx_requires_claims(Oid filter, CommandId command);
 extern bool bloomx_scope_is_open(BloomxScope scope);
 extern void bloomx_check_scope_not_held(BloomxScope scope);
 

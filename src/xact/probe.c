@@ -127,7 +127,18 @@ add_to_table(BloomxTally tally, void *arg)
 		lappend(counts->tallies, memcpy(palloc(sizeof(tally)), &tally, sizeof(tally)));
 }
 
-/* The tables in which such a view sees a key, by OID.  The filter must count rows. */
+/* Call before bloomx_tables_with_hash(), for keys of that type. */
+void
+bloomx_check_knows_tables(const BloomxHandle *handle, const BloomxView *view, BloomxKeyType key_type)
+{
+	if (handle->description.mode != BLOOMX_COUNTS_ROWS)
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("filter table \"%s\" does not know where its keys are", get_rel_name(handle->relid)),
+				errhint("Use a filter from bloom_unique(), or from bloom_track() without keep_deleted."));
+	bloomx_check_key_type(view->contents.head.layout.key_type, key_type);
+}
+
+/* The tables in which such a view sees a key, by OID. */
 List *
 bloomx_tables_with_hash(BloomxHandle *handle, BloomxView *view, uint64_t hash)
 {
@@ -146,8 +157,6 @@ bloomx_tables_with_hash(BloomxHandle *handle, BloomxView *view, uint64_t hash)
 	list_sort(tables, list_oid_cmp);
 	handle->counts[bloomx_probes_in_place > before ? BLOOMX_COUNT_IN_PLACE
 												   : BLOOMX_COUNT_FROM_COPY]++;
-	handle->counts[BLOOMX_COUNT_PROBES]++;
-	handle->counts[BLOOMX_COUNT_FOUND] += tables != NIL;
 	bloomx_cross_check(handle, view, &hash, 1);
 
 	/* The answer says that the key is in these tables, and also that it is in no other. */

@@ -1,0 +1,112 @@
+/*
+ * bounds.c
+ *	  A condition that holds for all rows of some partitions, and by which the planner prunes the others.
+ */
+#include "postgres.h"
+
+#include "access/table.h"
+#include "catalog/partition.h"
+#include "nodes/makefuncs.h"
+#include "parser/parsetree.h"
+#include "partitioning/partbounds.h"
+#include "partitioning/partdesc.h"
+#include "rewrite/rewriteManip.h"
+#include "storage/lmgr.h"
+#include "utils/partcache.h"
+
+#include "compat.h"
+#include "prune/prune.h"
+
+/* Each partition that is left tests the bounds of them all. */
+#define MAX_PARTITIONS 128
+
+/* The place of a table among the partitions of a locked one, or -1. */
+static int
+place_in(const PartitionDescData *partitions, Oid child)
+{
+	for (int place = 0; place < partitions->nparts; place++)
+		if (partitions->oids[place] == child)
+			return place;
+	return -1;
+}
+
+/*
+ * Has the table bounds of its own that prune?  The bounds of a hash do not.  Those of a
+ * default partition narrow with each new sibling, and can then reject a row that an older
+ * snapshot sees.
+ */
+static bool
+has_useful_bounds(Oid parent, Oid child)
+{
+	Relation relation = table_open(parent, NoLock);
+	const PartitionDescData *partitions = RelationGetPartitionDesc(relation, false);
+	int place = place_in(partitions, child);
+	bool is_useful = place >= 0 && place != partitions->boundinfo->default_index && partitions->boundinfo->strategy != PARTITION_STRATEGY_HASH;
+
+	table_close(relation, NoLock);
+	return is_useful;
+}
+
+/*
+ * The lowest table on the way to a partition whose bounds are all useful, which may be the
+ * source.  It locks the tables from the top down, as the planner is about to.
+ */
+static Oid
+lowest_bounded(Oid source, Oid partition, LOCKMODE lock)
+{
+	List *path = has_useful_bounds(source, partition) ? list_make2_oid(partition, source) : lcons_oid(partition, get_partition_ancestors(partition));
+	Oid lowest = source;
+	int step = 0;
+
+	while (step < list_length(path) && list_nth_oid(path, step) != source)
+		step++;
+	if (step == list_length(path))
+		return source;
+	while (step-- > 0 && has_useful_bounds(lowest, list_nth_oid(path, step)))
+		LockRelationOid(lowest = list_nth_oid(path, step), lock);
+	return lowest;
+}
+
+/* On the source's columns, which may be in another order.  NULL if the table has just left. */
+static Node *
+bounds_on_source(Relation source, Index table, Oid partition)
+{
+	Relation relation = try_table_open(partition, NoLock);
+	List *bounds = relation ? RelationGetPartitionQual(relation) : NIL;
+
+	if (bounds != NIL)
+		bounds = map_partition_varattnos(bounds, 1, source, relation);
+	if (relation)
+		table_close(relation, NoLock);
+	if (table != 1)
+		ChangeVarNodes((Node *) bounds, 1, (int) table, 0);
+	return bounds != NIL ? (Node *) make_ands_explicit(bounds) : NULL;
+}
+
+/*
+ * The condition for tables of the query's source, or NULL if it would not prune.  It holds
+ * unless the filter's description has been invalidated since it named them.
+ */
+Node *
+bloomx_bounds_of(const BloomxKeyedQuery *keyed, List *partitions)
+{
+	const RangeTblEntry *entry = rt_fetch(keyed->table, keyed->query->rtable);
+	List *bounded = NIL, *alternatives = NIL;
+
+	if (partitions == NIL || entry->relkind != RELKIND_PARTITIONED_TABLE)
+		return makeBoolConst(partitions != NIL, false);
+	if (list_length(partitions) > MAX_PARTITIONS)
+		return NULL;
+	foreach_oid (partition, partitions)
+		if (llast_oid(bounded = list_append_unique_oid(bounded, lowest_bounded(entry->relid, partition, entry->rellockmode))) == entry->relid)
+			return NULL;
+
+	Relation source = table_open(entry->relid, NoLock);
+
+	foreach_oid (partition, bounded)
+		alternatives = lappend(alternatives, bounds_on_source(source, keyed->table, partition));
+	table_close(source, NoLock);
+	if (list_member_ptr(alternatives, NULL))
+		return NULL;
+	return list_length(alternatives) == 1 ? linitial(alternatives) : (Node *) make_orclause(alternatives);
+}

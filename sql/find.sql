@@ -90,6 +90,36 @@ SET row_security = off;
 SELECT bloom_find(NULL::orders, 'ids', 1);
 RESET ROLE;
 
+-- Each call sees the rows so far, also in a table that the transaction has truncated.
+CREATE TABLE few (key integer, note text);
+SELECT bloom_track('few', 'key'), bloom_track('few', 'bloom_key(key)', name => 'wrapped_keys'),
+       bloom_track('few', 'bloom_key(note)', name => 'wrapped_notes');
+BEGIN;
+TRUNCATE few;
+DO $$ BEGIN
+    FOR i IN 1 .. 3 LOOP
+        INSERT INTO few SELECT 7, 'a,b' WHERE NOT EXISTS (SELECT FROM bloom_find(NULL::few, 'few_key_bloom', 7));
+    END LOOP;
+END $$;
+COMMIT;
+SELECT count(*) FROM few;
+
+-- The key may be bloom_key of one column.
+SELECT * FROM bloom_find(NULL::few, 'wrapped_keys', bloom_key(7)), bloom_find(NULL::few, 'wrapped_notes', bloom_key('a,b'::text)) AS other;
+
+-- A table that has grown since the last call is read by its index.
+ALTER TABLE few SET (autovacuum_enabled = off);
+INSERT INTO few SELECT generate_series(8, 66);
+CREATE INDEX few_index ON few (key);
+ANALYZE few;
+SELECT count(*) FROM generate_series(1, 10) AS i, bloom_find(NULL::few, 'few_key_bloom', 7 + i % 2);
+INSERT INTO few SELECT generate_series(100, 100000);
+BEGIN;
+SELECT pg_stat_get_xact_numscans('few_index'::regclass) AS before \gset
+SELECT key FROM bloom_find(NULL::few, 'few_key_bloom', 7);
+SELECT pg_stat_get_xact_numscans('few_index'::regclass) - :before;
+COMMIT;
+
 -- A table without partitions is its own.
 CREATE TABLE plain AS SELECT md5('a')::uuid AS id;
 SELECT bloom_unique('plain', 'id');

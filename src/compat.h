@@ -100,8 +100,11 @@
 #include "catalog/syscache_ids.h"
 typedef SysCacheIdentifier BloomxCacheId;
 
-#define bloomx_plan_query(query, text, options, parameters) pg_plan_query(query, text, options, parameters, NULL)
-#define BLOOMX_PLANNER_PARAMETERS Query *query, const char *text, int cursor_options, ParamListInfo parameters, ExplainState *explain
+#define bloomx_plan_query(query, text, options, parameters)                              \
+	pg_plan_query(query, text, options, parameters, NULL)
+#define BLOOMX_PLANNER_PARAMETERS                                                        \
+	Query *query, const char *text, int cursor_options, ParamListInfo parameters,        \
+		ExplainState *explain
 #define BLOOMX_PLANNER_ARGUMENTS query, text, cursor_options, parameters, explain
 #define BLOOMX_SEGMENT_INIT_PARAMETERS void *memory, void *arg
 #define bloomx_named_segment(name, size, fill)                                           \
@@ -137,7 +140,8 @@ typedef SysCacheIdentifier BloomxCacheId;
 typedef int BloomxCacheId;
 
 #define bloomx_plan_query pg_plan_query
-#define BLOOMX_PLANNER_PARAMETERS Query *query, const char *text, int cursor_options, ParamListInfo parameters
+#define BLOOMX_PLANNER_PARAMETERS                                                        \
+	Query *query, const char *text, int cursor_options, ParamListInfo parameters
 #define BLOOMX_PLANNER_ARGUMENTS query, text, cursor_options, parameters
 #define BLOOMX_SEGMENT_INIT_PARAMETERS void *memory /* NOLINT: it is no expression */
 #if PG_VERSION_NUM >= 170000

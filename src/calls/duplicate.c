@@ -47,18 +47,24 @@ describe_values(Node *expression, Datum key)
 	return values.data;
 }
 
-/* Says why the row was not skipped, if the client's statement seems to have asked for that. */
+/*
+ * Says why the row was not skipped, if the client's statement seems to have asked for
+ * that.
+ */
 static int
 hint_at_skipping(const BloomxTracker *tracker)
 {
 	const char *text = ActivePortal ? ActivePortal->sourceText : NULL;
 
-	if (text == NULL || strcasestr(text, "CONFLICT") == NULL || strcasestr(text, "NOTHING") == NULL)
+	if (text == NULL || strcasestr(text, "CONFLICT") == NULL ||
+		strcasestr(text, "NOTHING") == NULL)
 		return 0;
 	if (!bloomx_is_preloaded)
-		return errhint("ON CONFLICT DO NOTHING skips such a row only if bloomx is in session_preload_libraries or shared_preload_libraries.");
+		return errhint(
+			"ON CONFLICT DO NOTHING skips such a row only if bloomx is in session_preload_libraries or shared_preload_libraries.");
 	if (tracker->has_before_trigger || bloomx_describe(tracker->filter)->may_change_keys)
-		return errhint("ON CONFLICT DO NOTHING cannot skip such a row where a BEFORE INSERT row trigger, or a partition's own generated column, could change its key. Use WHERE bloom_remember(...).");
+		return errhint(
+			"ON CONFLICT DO NOTHING cannot skip such a row where a BEFORE INSERT row trigger, or a partition's own generated column, could change its key. Use WHERE bloom_remember(...).");
 	return 0;
 }
 
@@ -88,7 +94,7 @@ bloomx_report_duplicate(const BloomxTracker *tracker, const Datum *key, uint64 h
 	ereport(ERROR, errcode(ERRCODE_UNIQUE_VIOLATION),
 			errmsg("duplicate key value violates unique constraint \"%s\"", name),
 			shows_key ? errdetail("Key (%s)=(%s) already exists.", columns, values) : 0,
-hint_at_skipping(tracker),
+			hint_at_skipping(tracker),
 			err_generic_string(PG_DIAG_SCHEMA_NAME,
 							   get_namespace_name(get_rel_namespace(table))),
 			err_generic_string(PG_DIAG_TABLE_NAME, get_rel_name(table)),

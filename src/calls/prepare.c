@@ -204,7 +204,10 @@ bloomx_begin_claims(const BloomxClaimant *claimant, BloomxKeyType key_type)
 	if (unlikely(!(handle->access.prepared_for & 1 << claimant->action)))
 		prepare_claims(handle, claimant->action, key_type);
 
-	Oid target = claimant->scope != 0 && claimant->action == BLOOMX_REMEMBER && handle->description.mode != BLOOMX_STANDS_ALONE ? bloomx_note_scope_filter(claimant->scope, handle->relid) : InvalidOid;
+	Oid target = claimant->scope != 0 && claimant->action == BLOOMX_REMEMBER &&
+						 handle->description.mode != BLOOMX_STANDS_ALONE
+					 ? bloomx_note_scope_filter(claimant->scope, handle->relid)
+					 : InvalidOid;
 
 	if (unlikely(OidIsValid(target)))
 		bloomx_check_claim_target(&handle->description, target);

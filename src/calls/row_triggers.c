@@ -197,7 +197,9 @@ count_change(FunctionCallInfo fcinfo, const Condition *condition, BloomxHandle *
 
 	uint64 hash = has_new ? condition->kind->hash(PG_GETARG_DATUM(2), seed) : 0;
 
-	if (has_new && PG_NARGS() == 3 && bloomx_requires_claims(condition->filter, row.command) && !bloomx_has_claimed(handle, hash))
+	if (has_new && PG_NARGS() == 3 &&
+		bloomx_requires_claims(condition->filter, row.command) &&
+		!bloomx_has_claimed(handle, hash))
 		bloomx_report_unclaimed(condition->table, condition->filter);
 	if (has_new && !bloomx_count_row(&row, hash, condition->is_unique))
 		bloomx_report_duplicate(bloomx_tracker_for(condition->table, condition->filter),

@@ -42,7 +42,7 @@ typedef struct BloomxLiftedCondition
 {
 	Node *claim;
 	List *constants; /* to be tested once, before any row is read */
-	List *options; /* for the node's custom_private */
+	List *options;   /* for the node's custom_private */
 	List *others;    /* to be tested before the claim */
 } BloomxLiftedCondition;
 
@@ -57,7 +57,8 @@ enum
 extern void bloomx_skip_taken_keys(PlannerInfo *root, RelOptInfo *final);
 
 /* batch_plan.c */
-extern Path *bloomx_skip_path(PlannerInfo *root, Path *child, Oid filter, Node *key, bool may_read_ahead);
+extern Path *bloomx_skip_path(PlannerInfo *root, Path *child, Oid filter, Node *key,
+							  bool may_read_ahead);
 extern Path *bloomx_claim_path(PlannerInfo *root, RelOptInfo *rel, Path *child,
 							   const BloomxLiftedCondition *lifted);
 extern void bloomx_batch_plan_init(void);

@@ -104,7 +104,10 @@ static inline BloomxClaimant
 claimant_of(const NodeState *node)
 {
 	return (BloomxClaimant){.handle = table_of(node),
-							.action = node->probe.kind == BLOOMX_CALL_REMEMBER ? BLOOMX_REMEMBER : node->probe.kind == BLOOMX_CALL_SKIP ? BLOOMX_RESERVE : BLOOMX_FORGET,
+							.action =
+								node->probe.kind == BLOOMX_CALL_REMEMBER ? BLOOMX_REMEMBER
+								: node->probe.kind == BLOOMX_CALL_SKIP   ? BLOOMX_RESERVE
+																		 : BLOOMX_FORGET,
 							.scope = node->scope};
 }
 
@@ -201,13 +204,17 @@ take_key(NodeState *node, ExprContext *context)
 	key->value = ExecEvalExpr(node->key_expression, context, &key->isnull);
 	if (unlikely(filter->isnull || key->isnull) ||
 		(node->filter_varies && !adopt_filter(node, filter->value)))
-		return node->probe.kind == BLOOMX_CALL_SKIP || DatumGetBool(FunctionCallInvoke(node->call)) ? ANSWERED_TRUE
-															: ANSWERED_FALSE;
+		return node->probe.kind == BLOOMX_CALL_SKIP ||
+					   DatumGetBool(FunctionCallInvoke(node->call))
+				   ? ANSWERED_TRUE
+				   : ANSWERED_FALSE;
 	if (unlikely(batch->keys == 0))
 		begin_keys(node);
 	batch->hashes[batch->keys] =
 		node->probe.kind == BLOOMX_CALL_CONTAINS
-			? node->kind->hash(key->value, BLOOMX_VALUE_SEED) : node->probe.kind == BLOOMX_CALL_SKIP ? node->kind->hash(key->value, node->seed)
+			? node->kind->hash(key->value, BLOOMX_VALUE_SEED)
+		: node->probe.kind == BLOOMX_CALL_SKIP
+			? node->kind->hash(key->value, node->seed)
 			: bloomx_hash_key_for(node->call->flinfo->fn_extra,
 								  DatumGetObjectId(node->filter), node->seed, key->value);
 	return (int16) batch->keys++;
@@ -259,8 +266,9 @@ read_batch(NodeState *node)
 	PlanState *self = &node->base.scan.ss.ps;
 	ExprContext *context = self->ps_ExprContext;
 	MemoryContext caller = CurrentMemoryContext;
-	int limit = node->may_read_ahead && node->base.read_ahead >=
-						(node->has_returned ? BLOOMX_AFTER_FIRST_ROW : BLOOMX_ALWAYS)
+	int limit = node->may_read_ahead &&
+						node->base.read_ahead >=
+							(node->has_returned ? BLOOMX_AFTER_FIRST_ROW : BLOOMX_ALWAYS)
 					? BATCH_ROWS
 					: 1;
 
@@ -296,8 +304,8 @@ read_batch(NodeState *node)
 }
 
 /*
- * The planner has looked at the triggers of a plain table, but those of partitions are known
- * only once a view has been read.  Until then no row is read ahead.
+ * The planner has looked at the triggers of a plain table, but those of partitions are
+ * known only once a view has been read.  Until then no row is read ahead.
  */
 static inline bool
 sees_final_key(NodeState *node, BloomxHandle *handle)
@@ -308,7 +316,8 @@ sees_final_key(NodeState *node, BloomxHandle *handle)
 
 	bool is_final = !(node->is_routed && handle->description.may_change_keys);
 
-	node->may_read_ahead = is_final && list_nth_oid(plan->custom_private, BLOOMX_NODE_MAY_READ_AHEAD);
+	node->may_read_ahead =
+		is_final && list_nth_oid(plan->custom_private, BLOOMX_NODE_MAY_READ_AHEAD);
 	return is_final;
 }
 
@@ -509,9 +518,14 @@ prepare_skipping(NodeState *node, const CustomScan *plan, EState *estate)
 {
 	const Var *column = (Var *) linitial_node(TargetEntry, plan->custom_scan_tlist)->expr;
 
-	node->probe = (BloomxProbe){.kind = BLOOMX_CALL_SKIP, .wanted = true, .filter = linitial(plan->custom_exprs), .key = lsecond(plan->custom_exprs), .key_argno = 1};
+	node->probe = (BloomxProbe){.kind = BLOOMX_CALL_SKIP,
+								.wanted = true,
+								.filter = linitial(plan->custom_exprs),
+								.key = lsecond(plan->custom_exprs),
+								.key_argno = 1};
 	node->kind = bloomx_kind_of(node->probe.key);
-	node->is_routed = exec_rt_fetch(column->varno, estate)->relkind == RELKIND_PARTITIONED_TABLE;
+	node->is_routed =
+		exec_rt_fetch(column->varno, estate)->relkind == RELKIND_PARTITIONED_TABLE;
 	prepare_arguments(node);
 	bloomx_register_batch_node(&node->base);
 }
@@ -525,7 +539,9 @@ begin_node(CustomScanState *state, EState *estate, int flags)
 		ExecInitNode(outerPlan(plan), estate, flags);
 
 	choose_columns(node, &plan->scan.plan);
-	node->target = plan->custom_private != NIL ? list_nth_oid(plan->custom_private, BLOOMX_NODE_TARGET) : InvalidOid;
+	node->target = plan->custom_private != NIL
+					   ? list_nth_oid(plan->custom_private, BLOOMX_NODE_TARGET)
+					   : InvalidOid;
 	if (plan->custom_exprs == NIL)
 		return;
 	node->call = palloc0(SizeForFunctionCallInfo(2));
@@ -574,11 +590,17 @@ explain_node(CustomScanState *state, List *ancestors, ExplainState *explain)
 	List *names = set_deparse_context_plan(explain->deparse_cxt, self->plan, ancestors);
 
 	const NodeState *node = (NodeState *) state;
-	char *probe = deparse_expression(llast(((CustomScan *) self->plan)->custom_exprs), names, explain->verbose || list_length(explain->rtable) > 1, false);
+	char *probe =
+		deparse_expression(llast(((CustomScan *) self->plan)->custom_exprs), names,
+						   explain->verbose || list_length(explain->rtable) > 1, false);
 
 	if (node->probe.kind == BLOOMX_CALL_SKIP)
-		ExplainPropertyText("Unique Filter", get_rel_name(DatumGetObjectId(castNode(Const, node->probe.filter)->constvalue)), explain);
-	ExplainPropertyText(node->probe.kind == BLOOMX_CALL_SKIP ? "Key" : "Probe", probe, explain);
+		ExplainPropertyText("Unique Filter",
+							get_rel_name(DatumGetObjectId(
+								castNode(Const, node->probe.filter)->constvalue)),
+							explain);
+	ExplainPropertyText(node->probe.kind == BLOOMX_CALL_SKIP ? "Key" : "Probe", probe,
+						explain);
 	if (!explain->analyze || self->instrument == NULL || self->instrument->nloops == 0)
 		return;
 	ExplainPropertyFloat("Batches", NULL,

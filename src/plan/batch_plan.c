@@ -107,7 +107,8 @@ plan_claim(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets,
 		child = &once->plan;
 	}
 
-	CustomScan *node = make_node(path, targets, child, linitial(path->custom_private), lsecond(path->custom_private));
+	CustomScan *node = make_node(path, targets, child, linitial(path->custom_private),
+								 lsecond(path->custom_private));
 
 	node->custom_private = lfourth(path->custom_private);
 	return &node->scan.plan;
@@ -118,16 +119,19 @@ plan_claim(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets,
  * expressions would make one column of two equal ones, even if they are volatile.
  */
 static Plan *
-plan_skip(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets, List *clauses, List *children)
+plan_skip(PlannerInfo *root, RelOptInfo *rel, CustomPath *path, List *targets,
+		  List *clauses, List *children)
 {
-	CustomScan *node = make_node(path, NIL, linitial(children), linitial(path->custom_private), NIL);
+	CustomScan *node =
+		make_node(path, NIL, linitial(children), linitial(path->custom_private), NIL);
 
 	foreach_node (TargetEntry, column, node->custom_scan_tlist)
 	{
 		TargetEntry *target = flatCopyTargetEntry(column);
 
 		/* The executor wants a constant for a dropped or a generated column. */
-		column->expr = (Expr *) makeVarFromTargetEntry(root->parse->resultRelation, column);
+		column->expr =
+			(Expr *) makeVarFromTargetEntry(root->parse->resultRelation, column);
 		if (!IsA(target->expr, Const))
 			target->expr = column->expr;
 		node->scan.plan.targetlist = lappend(node->scan.plan.targetlist, target);
@@ -141,7 +145,8 @@ static const CustomPathMethods probe_methods = {.CustomName = BLOOMX_NODE_NAME,
 static const CustomPathMethods claim_methods = {.CustomName = BLOOMX_NODE_NAME,
 												.PlanCustomPath = plan_claim};
 
-static const CustomPathMethods skip_methods = {.CustomName = BLOOMX_NODE_NAME, .PlanCustomPath = plan_skip};
+static const CustomPathMethods skip_methods = {.CustomName = BLOOMX_NODE_NAME,
+											   .PlanCustomPath = plan_skip};
 
 /* The new path has the rows, the order and the costs of its child. */
 static Path *
@@ -284,11 +289,16 @@ bloomx_claim_path(PlannerInfo *root, RelOptInfo *rel, Path *child,
 
 /* The node for the rows of an INSERT, whose key is an expression on its target. */
 Path *
-bloomx_skip_path(PlannerInfo *root, Path *child, Oid filter, Node *key, bool may_read_ahead)
+bloomx_skip_path(PlannerInfo *root, Path *child, Oid filter, Node *key,
+				 bool may_read_ahead)
 {
-	Const *name = makeConst(REGCLASSOID, -1, InvalidOid, sizeof(Oid), ObjectIdGetDatum(filter), false, true);
-	Path *path = make_path(fetch_upper_rel(root, UPPERREL_FINAL, NULL), child, &skip_methods,
-		list_make2(list_make2(name, key), list_make2_oid(InvalidOid, enable_batching && may_read_ahead)));
+	Const *name = makeConst(REGCLASSOID, -1, InvalidOid, sizeof(Oid),
+							ObjectIdGetDatum(filter), false, true);
+	Path *path =
+		make_path(fetch_upper_rel(root, UPPERREL_FINAL, NULL), child, &skip_methods,
+				  list_make2(list_make2(name, key),
+							 list_make2_oid(InvalidOid,
+											enable_batching && may_read_ahead)));
 
 	castNode(CustomPath, path)->flags = 0;
 	path->pathtarget = child->pathtarget;

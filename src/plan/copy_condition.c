@@ -6,7 +6,6 @@
 
 #include "access/table.h"
 #include "catalog/namespace.h"
-#include "catalog/namespace.h"
 #include "nodes/makefuncs.h"
 #include "optimizer/optimizer.h"
 #include "parser/parse_coerce.h"
@@ -15,6 +14,8 @@
 #include "parser/parse_relation.h"
 #include "parser/parser.h"
 #include "tcop/pquery.h"
+#include "utils/lsyscache.h"
+#include "utils/snapmgr.h"
 
 #include "plan/calls.h"
 #include "plan/conditions.h"
@@ -60,7 +61,10 @@ simplify_condition(const CopyStmt *copy)
 		canonicalize_qual((Expr *) eval_const_expressions(NULL, condition), false));
 }
 
-/* Each row that is stored passes the claim, so its key is to be checked.  Only the first call counts. */
+/*
+ * Each row that is stored passes the claim, so its key is to be checked.  Only the first
+ * call counts.
+ */
 static void
 open_scope_for(Oid target)
 {
@@ -113,6 +117,7 @@ bloomx_check_copy_condition(void)
 						"It would change the filter for rows that are then discarded."),
 					errhint(
 						"Write the other conditions of WHERE before it. Within an OR, write each of them as (condition) IS TRUE."));
-	if (parts != NIL && bloomx_parse_condition(llast(parts), &probe) && probe.kind == BLOOMX_CALL_REMEMBER && probe.wanted && ActiveSnapshotSet())
+	if (parts != NIL && bloomx_parse_condition(llast(parts), &probe) &&
+		probe.kind == BLOOMX_CALL_REMEMBER && probe.wanted && ActiveSnapshotSet())
 		open_scope_for(RangeVarGetRelid(copy->relation, NoLock, false));
 }

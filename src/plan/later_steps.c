@@ -8,11 +8,11 @@
 #include "postgres.h"
 
 #include "catalog/partition.h"
-#include "parser/parsetree.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/clauses.h"
 #include "optimizer/optimizer.h"
+#include "parser/parsetree.h"
 #include "utils/lsyscache.h"
 
 #include "plan/batch.h"
@@ -97,7 +97,9 @@ check_tables(BloomxLevel *level)
 			continue;
 		take_rows_of(level, rel, inner);
 		level->claims_ahead |= has_other_readers;
-		level->claim_options = !has_other_readers && rel->reloptkind == RELOPT_BASEREL ? inner->claim_options : NIL;
+		level->claim_options = !has_other_readers && rel->reloptkind == RELOPT_BASEREL
+								   ? inner->claim_options
+								   : NIL;
 	}
 }
 
@@ -213,13 +215,16 @@ whole_table_of(const Query *query)
 {
 	Oid table = rt_fetch(query->resultRelation, query->rtable)->relid;
 
-	return get_rel_relispartition(table) ? llast_oid(lcons_oid(table, get_partition_ancestors(table))) : table;
+	return get_rel_relispartition(table)
+			   ? llast_oid(lcons_oid(table, get_partition_ancestors(table)))
+			   : table;
 }
 
 static bool
 writes_table_of(const Query *other, const Query *insert)
 {
-	return other->resultRelation > 0 && other->commandType != CMD_DELETE && whole_table_of(other) == whole_table_of(insert);
+	return other->resultRelation > 0 && other->commandType != CMD_DELETE &&
+		   whole_table_of(other) == whole_table_of(insert);
 }
 
 /*
@@ -231,13 +236,15 @@ name_target(const BloomxLevel *level)
 {
 	const Query *insert = level->root->parse;
 	const RangeTblEntry *target = rt_fetch(insert->resultRelation, insert->rtable);
-	const Query *top = level->root->parent_root ? level->root->parent_root->parse : insert;
+	const Query *top =
+		level->root->parent_root ? level->root->parent_root->parse : insert;
 	int writers = writes_table_of(top, insert);
 
 	foreach_node (CommonTableExpr, part, top->cteList)
 		writers += writes_table_of(castNode(Query, part->ctequery), insert);
 	if (writers == 1 && target->relkind != RELKIND_VIEW)
-		list_nth_cell(level->claim_options, BLOOMX_NODE_TARGET)->oid_value = target->relid;
+		list_nth_cell(level->claim_options, BLOOMX_NODE_TARGET)->oid_value =
+			target->relid;
 }
 
 /* Goes through the steps that follow WHERE, in their order. */
@@ -266,7 +273,8 @@ check_steps(BloomxLevel *level, RelOptInfo *final)
 	/* An aggregate of all rows has one result, which is either asked for or not computed. */
 	if (query->hasAggs && !is_grouped)
 		level->claims_ahead = false;
-	if ((query->hasAggs && !is_grouped) || query->groupingSets != NIL || query->setOperations)
+	if ((query->hasAggs && !is_grouped) || query->groupingSets != NIL ||
+		query->setOperations)
 		level->claim_options = NIL;
 	if (query->commandType == CMD_INSERT && level->claim_options != NIL)
 		name_target(level);

@@ -312,7 +312,8 @@ bloomx_after_join_search(PlannerInfo *root, RelOptInfo *join)
 	BloomxProbe probe;
 
 	/* The query around this one fills the target in, once it is known to get every row. */
-	if (lifted.others == NIL && bloomx_parse_condition(lifted.claim, &probe) && probe.kind == BLOOMX_CALL_REMEMBER && probe.wanted)
+	if (lifted.others == NIL && bloomx_parse_condition(lifted.claim, &probe) &&
+		probe.kind == BLOOMX_CALL_REMEMBER && probe.wanted)
 		level->claim_options = lifted.options = list_make2_oid(InvalidOid, true);
 	join->pathlist = join->partial_pathlist = NIL;
 	bloomx_drop_early_aggregation(join);

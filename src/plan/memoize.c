@@ -9,9 +9,9 @@
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
 #include "tcop/pquery.h"
-#include "utils/plancache.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
+#include "utils/plancache.h"
 #include "utils/syscache.h"
 
 #include "calls/calls.h"
@@ -90,15 +90,22 @@ has_memoized_function(const Plan *plan, bool is_memoized)
 {
 	if (plan == NULL)
 		return false;
-	if (is_memoized && IsA(plan, FunctionScan) && contain_volatile_functions((Node *) ((const FunctionScan *) plan)->functions))
+	if (is_memoized && IsA(plan, FunctionScan) &&
+		contain_volatile_functions((Node *) ((const FunctionScan *) plan)->functions))
 		return true;
-	if (is_memoized && contain_volatile_functions((Node *) list_make2(plan->targetlist, plan->qual)))
+	if (is_memoized &&
+		contain_volatile_functions((Node *) list_make2(plan->targetlist, plan->qual)))
 		return true;
 	is_memoized |= IsA(plan, Memoize);
-	foreach_ptr (const Plan, member, IsA(plan, Append) ? ((const Append *) plan)->appendplans : NIL)
+	foreach_ptr (const Plan, member,
+				 IsA(plan, Append) ? ((const Append *) plan)->appendplans : NIL)
 		if (has_memoized_function(member, is_memoized))
 			return true;
-	return has_memoized_function(IsA(plan, SubqueryScan) ? ((const SubqueryScan *) plan)->subplan : plan->lefttree, is_memoized) || has_memoized_function(plan->righttree, is_memoized);
+	return has_memoized_function(IsA(plan, SubqueryScan)
+									 ? ((const SubqueryScan *) plan)->subplan
+									 : plan->lefttree,
+								 is_memoized) ||
+		   has_memoized_function(plan->righttree, is_memoized);
 }
 
 /*
@@ -113,7 +120,8 @@ bloomx_note_memoized_statement(void)
 		return;
 	ResetPlanCache();
 	foreach_node (PlannedStmt, statement, ActivePortal ? ActivePortal->stmts : NIL)
-		foreach_ptr (const Plan, plan, lappend(list_copy(statement->subplans), statement->planTree))
+		foreach_ptr (const Plan, plan,
+					 lappend(list_copy(statement->subplans), statement->planTree))
 			if (statement->commandType != CMD_SELECT || statement->hasModifyingCTE)
 				if (has_memoized_function(plan, false))
 					bloomx_memoized_statement = GetCurrentStatementStartTimestamp();

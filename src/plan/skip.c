@@ -50,7 +50,10 @@ in_query(PlannerInfo *root, List *expressions)
 	return expressions;
 }
 
-/* The columns and expressions of the conflict target.  NIL unless they are no more than that. */
+/*
+ * The columns and expressions of the conflict target.  NIL unless they are no more than
+ * that.
+ */
 static List *
 target_fields(const OnConflictExpr *conflict)
 {
@@ -72,9 +75,13 @@ index_matches(PlannerInfo *root, Relation index, List *target)
 
 	for (int i = 0; i < index->rd_index->indnkeyatts; i++)
 		if (index->rd_index->indkey.values[i] != InvalidAttrNumber)
-			fields = lappend(fields, bloomx_column_field(index->rd_index->indrelid, index->rd_index->indkey.values[i]));
-	return index->rd_index->indisunique && index->rd_index->indisvalid && are_same_fields(in_query(root, fields), target) &&
-		   predicate_implied_by(in_query(root, RelationGetIndexPredicate(index)), (List *) root->parse->onConflict->arbiterWhere, false);
+			fields =
+				lappend(fields, bloomx_column_field(index->rd_index->indrelid,
+													index->rd_index->indkey.values[i]));
+	return index->rd_index->indisunique && index->rd_index->indisvalid &&
+		   are_same_fields(in_query(root, fields), target) &&
+		   predicate_implied_by(in_query(root, RelationGetIndexPredicate(index)),
+								(List *) root->parse->onConflict->arbiterWhere, false);
 }
 
 /* Would the server find an index of its own for the conflict target? */
@@ -97,7 +104,9 @@ has_matching_index(PlannerInfo *root, Relation table, List *target)
 static Node *
 compute_generated(Node *node, void *table)
 {
-	if (node && IsA(node, Var) && TupleDescAttr(RelationGetDescr((Relation) table), ((Var *) node)->varattno - 1)->attgenerated)
+	if (node && IsA(node, Var) &&
+		TupleDescAttr(RelationGetDescr((Relation) table), ((Var *) node)->varattno - 1)
+			->attgenerated)
 		return build_column_default(table, ((Var *) node)->varattno);
 	return expression_tree_mutator(node, compute_generated, table);
 }
@@ -128,14 +137,21 @@ depends_on_order(const PlannerInfo *root)
 	return contain_volatile_functions_not_nextval((Node *) root->parse);
 }
 
+/*
+ * Each row must be stored before the next one claims its key.  So of the nodes for several
+ * filters, only the lowest reads ahead.
+ */
 static void
-add_node(PlannerInfo *root, RelOptInfo *final, Relation table, Oid filter, Node *key)
+add_node(PlannerInfo *root, RelOptInfo *final, Relation table, Oid filter, Node *key,
+		 bool is_lowest)
 {
-	if (table->trigdesc->trig_insert_before_row && table->rd_rel->relkind == RELKIND_RELATION)
+	if (table->trigdesc->trig_insert_before_row &&
+		table->rd_rel->relkind == RELKIND_RELATION)
 		return;
 	key = linitial(in_query(root, list_make1(compute_generated(key, table))));
 	foreach_node (ModifyTablePath, path, final->pathlist)
-		path->subpath = bloomx_skip_path(root, path->subpath, filter, key, !depends_on_order(root));
+		path->subpath = bloomx_skip_path(root, path->subpath, filter, key,
+										 is_lowest && !depends_on_order(root));
 }
 
 /* Without the whole clause, conflicts on the table's own indexes stay errors. */
@@ -144,9 +160,11 @@ remove_clause(PlannerInfo *root, RelOptInfo *final, Oid filter)
 {
 	if (root->parse->onConflict->action != ONCONFLICT_NOTHING)
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
-				errmsg("only ON CONFLICT DO NOTHING is supported for the key of unique filter \"%s\"", get_rel_name(filter)),
+				errmsg("only ON CONFLICT DO NOTHING is supported for the key of unique filter \"%s\"",
+					   get_rel_name(filter)),
 				errdetail("The row with that key may be in another partition."),
-				errhint("Insert with DO NOTHING, and run UPDATE if no row was inserted."));
+				errhint(
+					"Insert with DO NOTHING, and run UPDATE if no row was inserted."));
 	root->parse->onConflict = NULL;
 	foreach_node (ModifyTablePath, path, final->pathlist)
 		path->onconflict = NULL;
@@ -161,8 +179,11 @@ bloomx_skip_taken_keys(PlannerInfo *root, RelOptInfo *final)
 	if (conflict == NULL || !bloomx_is_preloaded || OidIsValid(conflict->constraint))
 		return;
 
-	Relation table = table_open(rt_fetch(root->parse->resultRelation, root->parse->rtable)->relid, NoLock);
+	Relation table =
+		table_open(rt_fetch(root->parse->resultRelation, root->parse->rtable)->relid,
+				   NoLock);
 	List *target = target_fields(conflict);
+	int nodes = 0;
 
 	foreach_oid (filter, bloomx_filters_fed_by(table))
 	{
@@ -171,11 +192,12 @@ bloomx_skip_taken_keys(PlannerInfo *root, RelOptInfo *final)
 		/* bloom_unique() can take a tracked filter over without changing its source. */
 		root->glob->relationOids = lappend_oid(root->glob->relationOids, filter);
 		if (key && conflict->arbiterElems == NIL)
-			add_node(root, final, table, filter, key);
-		else if (key && are_same_fields(in_query(root, bloomx_fields_of(key)), target) && !has_matching_index(root, table, target))
+			add_node(root, final, table, filter, key, nodes++ == 0);
+		else if (key && are_same_fields(in_query(root, bloomx_fields_of(key)), target) &&
+				 !has_matching_index(root, table, target))
 		{
 			remove_clause(root, final, filter);
-			add_node(root, final, table, filter, key);
+			add_node(root, final, table, filter, key, true);
 			break;
 		}
 	}

@@ -41,7 +41,8 @@ has_useful_bounds(Oid parent, Oid child)
 	Relation relation = table_open(parent, NoLock);
 	const PartitionDescData *partitions = RelationGetPartitionDesc(relation, false);
 	int place = place_in(partitions, child);
-	bool is_useful = place >= 0 && place != partitions->boundinfo->default_index && partitions->boundinfo->strategy != PARTITION_STRATEGY_HASH;
+	bool is_useful = place >= 0 && place != partitions->boundinfo->default_index &&
+					 partitions->boundinfo->strategy != PARTITION_STRATEGY_HASH;
 
 	table_close(relation, NoLock);
 	return is_useful;
@@ -54,7 +55,9 @@ has_useful_bounds(Oid parent, Oid child)
 static Oid
 lowest_bounded(Oid source, Oid partition, LOCKMODE lock)
 {
-	List *path = has_useful_bounds(source, partition) ? list_make2_oid(partition, source) : lcons_oid(partition, get_partition_ancestors(partition));
+	List *path = has_useful_bounds(source, partition)
+					 ? list_make2_oid(partition, source)
+					 : lcons_oid(partition, get_partition_ancestors(partition));
 	Oid lowest = source;
 	int step = 0;
 
@@ -67,7 +70,10 @@ lowest_bounded(Oid source, Oid partition, LOCKMODE lock)
 	return lowest;
 }
 
-/* On the source's columns, which may be in another order.  NULL if the table has just left. */
+/*
+ * On the source's columns, which may be in another order.  NULL if the table has just
+ * left.
+ */
 static Node *
 bounds_on_source(Relation source, Index table, Oid partition)
 {
@@ -98,15 +104,21 @@ bloomx_bounds_of(const BloomxKeyedQuery *keyed, List *partitions)
 	if (list_length(partitions) > MAX_PARTITIONS)
 		return NULL;
 	foreach_oid (partition, partitions)
-		if (llast_oid(bounded = list_append_unique_oid(bounded, lowest_bounded(entry->relid, partition, entry->rellockmode))) == entry->relid)
+		if (llast_oid(bounded =
+						  list_append_unique_oid(bounded,
+												 lowest_bounded(entry->relid, partition,
+																entry->rellockmode))) ==
+			entry->relid)
 			return NULL;
 
 	Relation source = table_open(entry->relid, NoLock);
 
 	foreach_oid (partition, bounded)
-		alternatives = lappend(alternatives, bounds_on_source(source, keyed->table, partition));
+		alternatives =
+			lappend(alternatives, bounds_on_source(source, keyed->table, partition));
 	table_close(source, NoLock);
 	if (list_member_ptr(alternatives, NULL))
 		return NULL;
-	return list_length(alternatives) == 1 ? linitial(alternatives) : (Node *) make_orclause(alternatives);
+	return list_length(alternatives) == 1 ? linitial(alternatives)
+										  : (Node *) make_orclause(alternatives);
 }

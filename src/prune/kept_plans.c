@@ -31,7 +31,8 @@ make_source(Query *query, const BloomxExecution *execution)
 
 	CachedPlanSource *source = CreateCachedPlan(nothing, execution->text, CMDTAG_SELECT);
 
-	CompleteCachedPlan(source, list_make1(query), NULL, NULL, 0, NULL, NULL, execution->cursor_options, false);
+	CompleteCachedPlan(source, list_make1(query), NULL, NULL, 0, NULL, NULL,
+					   execution->cursor_options, false);
 	SaveCachedPlan(source);
 	return source;
 }
@@ -42,7 +43,10 @@ release_plan(void *plan)
 	ReleaseCachedPlan(plan, NULL);
 }
 
-/* NULL if the source has been invalidated.  The plan lasts as long as the current memory context. */
+/*
+ * NULL if the source has been invalidated.  The plan lasts as long as the current memory
+ * context.
+ */
 static PlannedStmt *
 plan_from(CachedPlanSource *source, ParamListInfo parameters)
 {

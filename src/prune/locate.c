@@ -33,7 +33,8 @@ static Choices
 evaluate(Node *expression, ExprContext *context)
 {
 	Oid element = get_base_element_type(exprType(expression));
-	Choices choices = {exprType(expression), 1, palloc(sizeof(Datum)), palloc(sizeof(bool))};
+	Choices choices = {exprType(expression), 1, palloc(sizeof(Datum)),
+					   palloc(sizeof(bool))};
 	int16 length;
 	bool by_value;
 	char alignment;
@@ -44,22 +45,33 @@ evaluate(Node *expression, ExprContext *context)
 		*choices.nulls = ((Const *) expression)->constisnull;
 	}
 	else
-		*choices.values = ExecEvalExpr(ExecInitExprWithParams(IsA(expression, Param) ? (Expr *) expression : expression_planner((Expr *) expression), context->ecxt_param_list_info), context, choices.nulls);
+		*choices.values =
+			ExecEvalExpr(ExecInitExprWithParams(IsA(expression, Param)
+													? (Expr *) expression
+													: expression_planner(
+														  (Expr *) expression),
+												context->ecxt_param_list_info),
+						 context, choices.nulls);
 	if (!OidIsValid(element))
 		return choices;
 	choices.type = element;
 	get_typlenbyvalalign(element, &length, &by_value, &alignment);
 	if (!*choices.nulls)
-		deconstruct_array(DatumGetArrayTypeP(*choices.values), element, length, by_value, alignment, &choices.values, &choices.nulls, &choices.count);
+		deconstruct_array(DatumGetArrayTypeP(*choices.values), element, length, by_value,
+						  alignment, &choices.values, &choices.nulls, &choices.count);
 	return choices;
 }
 
 /* The keys that are not null, as Datums of a kind.  False if there are too many. */
 static bool
-list_keys(const BloomxKeyedQuery *keyed, ParamListInfo parameters, List **keys, const BloomxKeyKind **kind)
+list_keys(const BloomxKeyedQuery *keyed, ParamListInfo parameters, List **keys,
+		  const BloomxKeyKind **kind)
 {
 	int fields = list_length(keyed->values);
-	ExprContext context = {.type = T_ExprContext, .ecxt_per_query_memory = CurrentMemoryContext, .ecxt_per_tuple_memory = CurrentMemoryContext, .ecxt_param_list_info = parameters};
+	ExprContext context = {.type = T_ExprContext,
+						   .ecxt_per_query_memory = CurrentMemoryContext,
+						   .ecxt_per_tuple_memory = CurrentMemoryContext,
+						   .ecxt_param_list_info = parameters};
 	Choices *choices = palloc(fields * sizeof(Choices));
 	BloomxFieldWriter *writers = palloc(fields * sizeof(BloomxFieldWriter));
 	Datum *values = palloc(fields * sizeof(Datum));
@@ -69,7 +81,8 @@ list_keys(const BloomxKeyedQuery *keyed, ParamListInfo parameters, List **keys, 
 	for (int i = 0; i < fields && count <= MAX_KEYS; i++)
 	{
 		choices[i] = evaluate(list_nth(keyed->values, i), &context);
-		writers[i] = keyed->is_composite ? bloomx_field_writer(choices[i].type, InvalidOid) : NULL;
+		writers[i] =
+			keyed->is_composite ? bloomx_field_writer(choices[i].type, InvalidOid) : NULL;
 		count *= choices[i].count;
 	}
 	if (count > MAX_KEYS)
@@ -83,7 +96,13 @@ list_keys(const BloomxKeyedQuery *keyed, ParamListInfo parameters, List **keys, 
 			nulls[i] = choices[i].nulls[rest % choices[i].count];
 		}
 		if (memchr(nulls, true, fields) == NULL)
-			*keys = lappend(*keys, DatumGetPointer(keyed->is_composite ? PointerGetDatum(bloomx_composite_key(writers, values, nulls, fields)) : *values));
+			*keys =
+				lappend(*keys,
+						DatumGetPointer(
+							keyed->is_composite
+								? PointerGetDatum(bloomx_composite_key(writers, values,
+																	   nulls, fields))
+								: *values));
 	}
 	return true;
 }
@@ -94,7 +113,8 @@ list_keys(const BloomxKeyedQuery *keyed, ParamListInfo parameters, List **keys, 
  * snapshot gets no answer then.
  */
 static BloomxLocation
-ask_filter(const BloomxKeyedQuery *keyed, const BloomxExecution *execution, ResourceOwner owner, Snapshot *later)
+ask_filter(const BloomxKeyedQuery *keyed, const BloomxExecution *execution,
+		   ResourceOwner owner, Snapshot *later)
 {
 	BloomxHandle *handle = bloomx_handle(keyed->filter);
 	BloomxLocation location = {0};
@@ -120,7 +140,11 @@ ask_filter(const BloomxKeyedQuery *keyed, const BloomxExecution *execution, Reso
 	foreach_ptr (char, key, keys)
 	{
 		CHECK_FOR_INTERRUPTS();
-		location.tables = list_concat(location.tables, bloomx_tables_with_hash(handle, view, kind->hash(PointerGetDatum(key), bloomx_seed_of(handle, view))));
+		location.tables =
+			list_concat(location.tables,
+						bloomx_tables_with_hash(handle, view,
+												kind->hash(PointerGetDatum(key),
+														   bloomx_seed_of(handle, view))));
 	}
 	list_sort(location.tables, list_oid_cmp);
 	list_deduplicate_oid(location.tables);
@@ -134,12 +158,14 @@ ask_filter(const BloomxKeyedQuery *keyed, const BloomxExecution *execution, Reso
 static bool
 must_be_raised(int code)
 {
-	return ERRCODE_TO_CATEGORY(code) == ERRCODE_OPERATOR_INTERVENTION || code == ERRCODE_LOCK_NOT_AVAILABLE || code == ERRCODE_T_R_DEADLOCK_DETECTED;
+	return ERRCODE_TO_CATEGORY(code) == ERRCODE_OPERATOR_INTERVENTION ||
+		   code == ERRCODE_LOCK_NOT_AVAILABLE || code == ERRCODE_T_R_DEADLOCK_DETECTED;
 }
 
 /* Whatever keeps the filter from answering, the query can still run as it was written. */
 static BloomxLocation
-try_to_ask(const BloomxKeyedQuery *keyed, const BloomxExecution *execution, Snapshot *later)
+try_to_ask(const BloomxKeyedQuery *keyed, const BloomxExecution *execution,
+		   Snapshot *later)
 {
 	MemoryContext memory = CurrentMemoryContext;
 	ResourceOwner owner = CurrentResourceOwner;
@@ -166,7 +192,8 @@ try_to_ask(const BloomxKeyedQuery *keyed, const BloomxExecution *execution, Snap
 		CurrentResourceOwner = owner;
 		if (must_be_raised(error->sqlerrcode))
 			ReThrowError(error);
-		ereport(DEBUG1, errmsg_internal("bloomx runs the query as written: %s", error->message));
+		ereport(DEBUG1,
+				errmsg_internal("bloomx runs the query as written: %s", error->message));
 	}
 	PG_END_TRY();
 	MemoryContextSwitchTo(memory);
@@ -188,7 +215,10 @@ BloomxLocation
 bloomx_locate_keys(const BloomxKeyedQuery *keyed, const BloomxExecution *execution)
 {
 	Snapshot later = NULL;
-	BloomxLocation location = execution->is_for_client ? try_to_ask(keyed, execution, &later) : ask_filter(keyed, execution, CurrentResourceOwner, &later);
+	BloomxLocation location =
+		execution->is_for_client
+			? try_to_ask(keyed, execution, &later)
+			: ask_filter(keyed, execution, CurrentResourceOwner, &later);
 
 	if (later)
 		bloomx_replace_active_snapshot(later);

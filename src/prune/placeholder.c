@@ -40,7 +40,10 @@ enum
 
 static bool enable_pruning = true;
 
-/* With so many, a generic plan that visits them all takes about as long as planning for one. */
+/*
+ * With so many, a generic plan that visits them all takes about as long as planning for
+ * one.
+ */
 static int min_partitions = 8;
 
 static planner_hook_type previous_planner;
@@ -52,21 +55,32 @@ refuse_to_run(CustomScan *plan)
 	ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),
 			errmsg("a query that bloomx was to prune has been started without it"),
 			errdetail("Another extension has not passed the start of the executor on."),
-			errhint("Load bloomx after that extension, or set bloomx.enable_pruning to off."));
+			errhint(
+				"Load bloomx after that extension, or set bloomx.enable_pruning to off."));
 }
 
-static const CustomScanMethods methods = {.CustomName = "BloomPrune", .CreateCustomScanState = refuse_to_run};
+static const CustomScanMethods methods = {.CustomName = "BloomPrune",
+										  .CreateCustomScanState = refuse_to_run};
 
-/* The text of the prepared statement that the active portal is executing or explaining, or NULL. */
+/*
+ * The text of the prepared statement that the active portal is executing or explaining,
+ * or NULL.
+ */
 static const char *
 prepared_text(void)
 {
-	const Node *command = ActivePortal && ActivePortal->stmts != NIL ? linitial_node(PlannedStmt, ActivePortal->stmts)->utilityStmt : NULL;
+	const Node *command =
+		ActivePortal && ActivePortal->stmts != NIL
+			? linitial_node(PlannedStmt, ActivePortal->stmts)->utilityStmt
+			: NULL;
 
 	if (command && IsA(command, ExplainStmt))
 		command = castNode(Query, ((const ExplainStmt *) command)->query)->utilityStmt;
 
-	const PreparedStatement *prepared = command && IsA(command, ExecuteStmt) ? FetchPreparedStatement(((const ExecuteStmt *) command)->name, false) : NULL;
+	const PreparedStatement *prepared =
+		command && IsA(command, ExecuteStmt)
+			? FetchPreparedStatement(((const ExecuteStmt *) command)->name, false)
+			: NULL;
 
 	return prepared ? prepared->plansource->query_string : NULL;
 }
@@ -74,17 +88,24 @@ prepared_text(void)
 static bool
 is_being_explained(const char *text)
 {
-	const Node *command = ActivePortal && ActivePortal->sourceText == text && ActivePortal->stmts != NIL ? linitial_node(PlannedStmt, ActivePortal->stmts)->utilityStmt : NULL;
+	const Node *command =
+		ActivePortal && ActivePortal->sourceText == text && ActivePortal->stmts != NIL
+			? linitial_node(PlannedStmt, ActivePortal->stmts)->utilityStmt
+			: NULL;
 
-	return command && IsA(command, ExplainStmt) && castNode(Query, ((const ExplainStmt *) command)->query)->utilityStmt == NULL;
+	return command && IsA(command, ExplainStmt) &&
+		   castNode(Query, ((const ExplainStmt *) command)->query)->utilityStmt == NULL;
 }
 
 /* Will each execution have a snapshot of its own, and go forward only, as no cursor does? */
 static bool
 is_client_statement(const char *text, int cursor_options)
 {
-	return text && (cursor_options & ~(CURSOR_OPT_PARALLEL_OK | CURSOR_OPT_GENERIC_PLAN | CURSOR_OPT_CUSTOM_PLAN)) == 0 &&
-		   (ActivePortal ? is_being_explained(text) || text == prepared_text() : text == debug_query_string);
+	return text &&
+		   (cursor_options & ~(CURSOR_OPT_PARALLEL_OK | CURSOR_OPT_GENERIC_PLAN |
+							   CURSOR_OPT_CUSTOM_PLAN)) == 0 &&
+		   (ActivePortal ? is_being_explained(text) || text == prepared_text()
+						 : text == debug_query_string);
 }
 
 /* The server describes the result by these, before the statement is executed. */
@@ -93,12 +114,15 @@ describe_result(const Query *query)
 {
 	List *columns = NIL;
 
-	foreach_node (TargetEntry, column, query->commandType == CMD_SELECT ? query->targetList : query->returningList)
+	foreach_node (TargetEntry, column,
+				  query->commandType == CMD_SELECT ? query->targetList
+												   : query->returningList)
 	{
 		TargetEntry *copy = flatCopyTargetEntry(column);
 		const Node *value = (Node *) column->expr;
 
-		copy->expr = (Expr *) makeNullConst(exprType(value), exprTypmod(value), exprCollation(value));
+		copy->expr = (Expr *) makeNullConst(exprType(value), exprTypmod(value),
+											exprCollation(value));
 		columns = lappend(columns, copy);
 	}
 	return columns;
@@ -115,14 +139,17 @@ make_placeholder(const BloomxKeyedQuery *keyed, int cursor_options)
 	statements = statements % PG_INT32_MAX + 1;
 	node->methods = &methods;
 	node->scan.plan.targetlist = describe_result(query);
-	node->custom_private = list_make4(keyed->query, keyed->values, list_make1_oid(keyed->filter),
-		list_make4_int(keyed->table, keyed->is_composite, cursor_options, statements));
+	node->custom_private =
+		list_make4(keyed->query, keyed->values, list_make1_oid(keyed->filter),
+				   list_make4_int(keyed->table, keyed->is_composite, cursor_options,
+								  statements));
 	statement->commandType = query->commandType;
 	statement->queryId = query->queryId;
 	statement->hasReturning = query->returningList != NIL;
 	statement->canSetTag = query->canSetTag;
 	statement->planTree = &node->scan.plan;
-	statement->relationOids = list_make2_oid(rt_fetch(keyed->table, query->rtable)->relid, keyed->filter);
+	statement->relationOids =
+		list_make2_oid(rt_fetch(keyed->table, query->rtable)->relid, keyed->filter);
 	statement->stmt_location = query->stmt_location;
 	statement->stmt_len = query->stmt_len;
 	return statement;
@@ -133,9 +160,11 @@ plan_statement(BLOOMX_PLANNER_PARAMETERS)
 {
 	BloomxKeyedQuery keyed;
 
-	if (enable_pruning && is_client_statement(text, cursor_options) && bloomx_find_keyed_table(query, min_partitions, &keyed))
+	if (enable_pruning && is_client_statement(text, cursor_options) &&
+		bloomx_find_keyed_table(query, min_partitions, &keyed))
 		return make_placeholder(&keyed, cursor_options);
-	return (previous_planner ? previous_planner : standard_planner)(BLOOMX_PLANNER_ARGUMENTS);
+	return (previous_planner ? previous_planner
+							 : standard_planner)(BLOOMX_PLANNER_ARGUMENTS);
 }
 
 /* Gives the QueryDesc the real plan, and the snapshot that this is to run under. */
@@ -143,14 +172,22 @@ static void
 replace_placeholder(QueryDesc *run, List *kept, int flags)
 {
 	const List *numbers = list_nth(kept, KEPT_NUMBERS);
-	BloomxKeyedQuery keyed = {.query = list_nth(kept, KEPT_QUERY), .table = list_nth_int(numbers, NUMBER_TABLE),
-		.filter = linitial_oid((List *) list_nth(kept, KEPT_FILTER)), .values = list_nth(kept, KEPT_VALUES),
-		.is_composite = list_nth_int(numbers, NUMBER_IS_COMPOSITE)};
-	BloomxExecution execution = {.text = run->sourceText, .cursor_options = list_nth_int(numbers, NUMBER_CURSOR_OPTIONS),
-		.parameters = run->params, .is_for_client = true, .statement = list_nth_int(numbers, NUMBER_STATEMENT)};
+	BloomxKeyedQuery keyed = {.query = list_nth(kept, KEPT_QUERY),
+							  .table = list_nth_int(numbers, NUMBER_TABLE),
+							  .filter =
+								  linitial_oid((List *) list_nth(kept, KEPT_FILTER)),
+							  .values = list_nth(kept, KEPT_VALUES),
+							  .is_composite = list_nth_int(numbers, NUMBER_IS_COMPOSITE)};
+	BloomxExecution execution = {.text = run->sourceText,
+								 .cursor_options =
+									 list_nth_int(numbers, NUMBER_CURSOR_OPTIONS),
+								 .parameters = run->params,
+								 .is_for_client = true,
+								 .statement = list_nth_int(numbers, NUMBER_STATEMENT)};
 	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(run));
 
-	if (IsInParallelMode() || !ActiveSnapshotSet() || run->snapshot != GetActiveSnapshot())
+	if (IsInParallelMode() || !ActiveSnapshotSet() ||
+		run->snapshot != GetActiveSnapshot())
 		run->plannedstmt = bloomx_plan_as_written(&keyed, &execution);
 	else
 	{
@@ -163,7 +200,8 @@ replace_placeholder(QueryDesc *run, List *kept, int flags)
 	}
 	MemoryContextSwitchTo(caller);
 	if (!(flags & EXEC_FLAG_EXPLAIN_ONLY))
-		bloomx_handle(keyed.filter)->counts[execution.is_pruned ? BLOOMX_COUNT_PRUNED : BLOOMX_COUNT_FALLBACKS]++;
+		bloomx_handle(keyed.filter)
+			->counts[execution.is_pruned ? BLOOMX_COUNT_PRUNED : BLOOMX_COUNT_FALLBACKS]++;
 }
 
 static void
@@ -176,7 +214,10 @@ start_executor(QueryDesc *run, int flags)
 	(previous_start ? previous_start : standard_ExecutorStart)(run, flags);
 }
 
-/* As with the server's own settings, prepared statements do not notice a change by themselves. */
+/*
+ * As with the server's own settings, prepared statements do not notice a change by
+ * themselves.
+ */
 static void
 replan_if_switched(bool value, void *extra)
 {
@@ -187,10 +228,15 @@ replan_if_switched(bool value, void *extra)
 void
 bloomx_prune_init(void)
 {
-	DefineCustomBoolVariable("bloomx.enable_pruning", "Lets a query by a tracked key visit only the partitions that have the key.",
-		"This needs bloomx to be preloaded.", &enable_pruning, enable_pruning, PGC_USERSET, GUC_EXPLAIN, NULL, replan_if_switched, NULL);
-	DefineCustomIntVariable("bloomx.min_partitions_to_prune", "Sets the number of partitions from which queries by a tracked key are pruned.",
-		NULL, &min_partitions, min_partitions, 1, INT_MAX, PGC_USERSET, GUC_EXPLAIN, NULL, NULL, NULL);
+	DefineCustomBoolVariable("bloomx.enable_pruning",
+							 "Lets a query by a tracked key visit only the partitions that have the key.",
+							 "This needs bloomx to be preloaded.", &enable_pruning,
+							 enable_pruning, PGC_USERSET, GUC_EXPLAIN, NULL,
+							 replan_if_switched, NULL);
+	DefineCustomIntVariable("bloomx.min_partitions_to_prune",
+							"Sets the number of partitions from which queries by a tracked key are pruned.",
+							NULL, &min_partitions, min_partitions, 1, INT_MAX,
+							PGC_USERSET, GUC_EXPLAIN, NULL, NULL, NULL);
 	if (!bloomx_is_preloaded)
 		return;
 	RegisterCustomScanMethods(&methods);

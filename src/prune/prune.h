@@ -10,6 +10,7 @@
 #include "nodes/params.h"
 #include "nodes/parsenodes.h"
 #include "nodes/plannodes.h"
+#include "utils/snapshot.h"
 
 /* A query whose every row of one table has one of a few keys. */
 typedef struct BloomxKeyedQuery
@@ -40,7 +41,8 @@ typedef struct BloomxExecution
 } BloomxExecution;
 
 /* keyed_query.c */
-extern bool bloomx_find_keyed_table(Query *query, int min_partitions, BloomxKeyedQuery *keyed);
+extern bool bloomx_find_keyed_table(Query *query, int min_partitions,
+									BloomxKeyedQuery *keyed);
 
 /* locate.c */
 typedef struct BloomxLocation
@@ -51,17 +53,20 @@ typedef struct BloomxLocation
 } BloomxLocation;
 
 extern void bloomx_replace_active_snapshot(Snapshot snapshot);
-extern BloomxLocation bloomx_locate_keys(const BloomxKeyedQuery *keyed, const BloomxExecution *execution);
+extern BloomxLocation bloomx_locate_keys(const BloomxKeyedQuery *keyed,
+										 const BloomxExecution *execution);
 
 /* bounds.c */
 extern Node *bloomx_bounds_of(const BloomxKeyedQuery *keyed, List *partitions);
 
 /* kept_plans.c */
-extern PlannedStmt *bloomx_plan_as_written(const BloomxKeyedQuery *keyed, const BloomxExecution *execution);
+extern PlannedStmt *bloomx_plan_as_written(const BloomxKeyedQuery *keyed,
+										   const BloomxExecution *execution);
 
 /* pruned_plan.c */
 extern PlannedStmt *bloomx_plan_for_real(Query *query, const BloomxExecution *execution);
-extern PlannedStmt *bloomx_plan_keyed_query(const BloomxKeyedQuery *keyed, BloomxExecution *execution);
+extern PlannedStmt *bloomx_plan_keyed_query(const BloomxKeyedQuery *keyed,
+											BloomxExecution *execution);
 
 /* placeholder.c */
 extern void bloomx_prune_init(void);

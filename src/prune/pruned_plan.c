@@ -21,7 +21,8 @@
 PlannedStmt *
 bloomx_plan_for_real(Query *query, const BloomxExecution *execution)
 {
-	return bloomx_plan_query(query, pstrdup(execution->text), execution->cursor_options, execution->parameters);
+	return bloomx_plan_query(query, pstrdup(execution->text), execution->cursor_options,
+							 execution->parameters);
 }
 
 /* TRUNCATE and a rewrite hide a table's rows from the snapshots before them. */
@@ -36,7 +37,8 @@ has_newer_table(const PlannedStmt *plan)
 
 		if (row == NULL)
 			continue;
-		found |= bloomx_is_unseen(HeapTupleHeaderGetXmin(row->t_data), GetActiveSnapshot());
+		found |=
+			bloomx_is_unseen(HeapTupleHeaderGetXmin(row->t_data), GetActiveSnapshot());
 		ReleaseSysCache(row);
 	}
 	return found;
@@ -50,7 +52,8 @@ has_newer_table(const PlannedStmt *plan)
 static bool
 renew_snapshot(const PlannedStmt *plan, const BloomxExecution *execution)
 {
-	if (IsolationUsesXactSnapshot() || (!execution->is_for_client && !has_newer_table(plan)))
+	if (IsolationUsesXactSnapshot() ||
+		(!execution->is_for_client && !has_newer_table(plan)))
 		return false;
 
 	Snapshot latest = bloomx_latest_snapshot();
@@ -90,10 +93,13 @@ bloomx_plan_keyed_query(const BloomxKeyedQuery *keyed, BloomxExecution *executio
 	{
 		BloomxLocation location = bloomx_locate_keys(keyed, execution);
 
-		if (plan && location.is_known && location.generation == planned.generation && list_difference_oid(location.tables, planned.tables) == NIL)
+		if (plan && location.is_known && location.generation == planned.generation &&
+			list_difference_oid(location.tables, planned.tables) == NIL)
 			return plan;
 
-		Node *bounds = location.is_known && plans < MAX_PLANS ? bloomx_bounds_of(keyed, location.tables) : NULL;
+		Node *bounds = location.is_known && plans < MAX_PLANS
+						   ? bloomx_bounds_of(keyed, location.tables)
+						   : NULL;
 
 		if (bounds == NULL)
 			break;

@@ -155,9 +155,10 @@ update_table(BloomxDescription *description, BloomxTrackedTable *table)
 	memset(table->tracker.triggers, 0, sizeof(table->tracker.triggers));
 
 	/* A partitioned table is invalidated when a partition comes or goes. */
-	description->is_current &= new &&new->holds_rows &&new->version ==
-							   old.version &&new->is_complete ==
-							   old.is_complete && new->is_unlogged == old.is_unlogged && new->has_before_trigger == old.has_before_trigger;
+	description->is_current &=
+		new &&new->holds_rows &&new->version == old.version &&new->is_complete ==
+		old.is_complete &&new->is_unlogged == old.is_unlogged &&new->has_before_trigger ==
+		old.has_before_trigger;
 	MemoryContextDelete(MemoryContextSwitchTo(caller));
 }
 

@@ -37,7 +37,7 @@ typedef struct BloomxDescription
 	bool is_distributed;
 	Oid source;             /* invalid if the filter has none */
 	BloomxKeyType key_type; /* of the source's key, if that is known */
-	Node *key; /* or NULL */
+	Node *key;              /* or NULL */
 	uint64 key_version;
 	uint64 key_generation;
 	List *field_types;     /* if the keys are bloom_key() of the source's fields */

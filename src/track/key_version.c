@@ -176,16 +176,21 @@ bloomx_generation_of(Oid table, Node *key)
 	uint64 hash = 0;
 
 	foreach_node (Var, column, pull_var_clause(key, 0))
-		foreach_ptr (HeapTupleData, row, is_generated(table, column->varattno)
-			? bloomx_catalog_rows(AttrDefaultRelationId, AttrDefaultIndexId, Anum_pg_attrdef_adrelid, table, NULL) : NIL)
+		foreach_ptr (HeapTupleData, row,
+					 is_generated(table, column->varattno)
+						 ? bloomx_catalog_rows(AttrDefaultRelationId, AttrDefaultIndexId,
+											   Anum_pg_attrdef_adrelid, table, NULL)
+						 : NIL)
 		{
 			if (((Form_pg_attrdef) GETSTRUCT(row))->adnum != column->varattno)
 				continue;
 
-			Node *expression = stringToNode(bloomx_column_text(AttrDefaultRelationId, row, Anum_pg_attrdef_adbin));
+			Node *expression = stringToNode(
+				bloomx_column_text(AttrDefaultRelationId, row, Anum_pg_attrdef_adbin));
 
 			name_columns(expression, &table);
-			hash = bloomx_mix(hash + foreach_current_index(column) + hash_of_text(nodeToString(expression)));
+			hash = bloomx_mix(hash + foreach_current_index(column) +
+							  hash_of_text(nodeToString(expression)));
 		}
 	return hash;
 }

@@ -45,7 +45,8 @@ judge_table(Judgement *judgement, const BloomxDescription *description,
 	if (bloomx_outlasts_table(tracker))
 		return psprintf("A crash would empty \"%s\", which is unlogged, and not the filter.",
 						get_rel_name(table->table));
-	judgement->may_change_keys |= tracker->has_before_trigger || tracker->generation != description->key_generation;
+	judgement->may_change_keys |=
+		tracker->has_before_trigger || tracker->generation != description->key_generation;
 	if (state == BLOOMX_CURRENT)
 		return NULL;
 	judgement->has_unstamped = true;

@@ -94,12 +94,15 @@ take_row_trigger(BloomxTracker *tracker, HeapTuple row)
 		return;
 	tracker->p = DatumGetFloat8(
 		DirectFunctionCall1(float8in,
-							CStringGetDatum(bloomx_column_text(TriggerRelationId, row, Anum_pg_trigger_tgargs))));
+							CStringGetDatum(bloomx_column_text(TriggerRelationId, row,
+															   Anum_pg_trigger_tgargs))));
 	tracker->lists_columns = form->tgattr.dim1 > 0;
 	tracker->key =
 		tracker->lists_columns ? key_in_column_list(form) : key_in_condition(row);
 	tracker->key_version = bloomx_key_version(tracker->table, tracker->key);
-	tracker->generation = tracker->key_version != 0 ? bloomx_generation_of(tracker->table, tracker->key) : 0;
+	tracker->generation = tracker->key_version != 0
+							  ? bloomx_generation_of(tracker->table, tracker->key)
+							  : 0;
 }
 
 static BloomxTracker *
@@ -119,7 +122,8 @@ take_truncate_trigger(List *trackers, HeapTuple row)
 	BloomxTracker *tracker =
 		form->tgisinternal && form->tgnargs == 1 &&
 				bloomx_function_is(form->tgfoid, "bloomx_track_statement")
-			? find_tracker(trackers, atooid(bloomx_column_text(TriggerRelationId, row, Anum_pg_trigger_tgargs)))
+			? find_tracker(trackers, atooid(bloomx_column_text(TriggerRelationId, row,
+															   Anum_pg_trigger_tgargs)))
 			: NULL;
 
 	if (tracker)
@@ -131,7 +135,9 @@ take_truncate_trigger(List *trackers, HeapTuple row)
 static bool
 is_before_insert(Form_pg_trigger form)
 {
-	return TRIGGER_TYPE_MATCHES(form->tgtype, TRIGGER_TYPE_ROW, TRIGGER_TYPE_BEFORE, TRIGGER_TYPE_INSERT) && form->tgenabled != TRIGGER_DISABLED;
+	return TRIGGER_TYPE_MATCHES(form->tgtype, TRIGGER_TYPE_ROW, TRIGGER_TYPE_BEFORE,
+								TRIGGER_TYPE_INSERT) &&
+		   form->tgenabled != TRIGGER_DISABLED;
 }
 
 /* Takes a trigger that is no row trigger of these trackers. */
@@ -272,7 +278,8 @@ bloomx_filters_fed_by(Relation table)
 	{
 		const Trigger *trigger = &table->trigdesc->triggers[i];
 
-		if (OidIsValid(trigger->tgconstrrelid) && bloomx_function_is(trigger->tgfoid, "bloomx_track_row"))
+		if (OidIsValid(trigger->tgconstrrelid) &&
+			bloomx_function_is(trigger->tgfoid, "bloomx_track_row"))
 			filters = list_append_unique_oid(filters, trigger->tgconstrrelid);
 	}
 	return filters;

@@ -51,7 +51,8 @@ typedef struct BloomxTracker
 	uint64 key_version; /* when this was read */
 	bool has_rival;     /* a second trigger for one event names the filter */
 	bool has_before_trigger; /* for each inserted row, which could change its key */
-	uint64 generation; /* of the generated columns in the key, equal in tables that agree on it */
+	uint64
+		generation; /* of the generated columns in the key, equal in tables that agree on it */
 	BloomxTrigger *triggers[BLOOMX_EVENTS]; /* each NULL if there is none */
 } BloomxTracker;
 

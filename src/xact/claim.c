@@ -295,7 +295,7 @@ change_key(const BloomxClaimant *claimant, BloomxLookahead *ahead, size_t place,
 	/* On a tracked filter, the key lasts only if a row with it is stored. */
 	bool only_claims =
 		action == BLOOMX_REMEMBER && handle->description.mode != BLOOMX_STANDS_ALONE;
-	BloomxScope scope = !only_claims ? 0
+	BloomxScope scope = !only_claims           ? 0
 						: claimant->scope != 0 ? claimant->scope
 											   : bloomx_statement_scope();
 	int64 sum;

@@ -7,7 +7,6 @@
 #include "access/xact.h"
 #include "tcop/pquery.h"
 #include "utils/portal.h"
-
 #include "utils/snapmgr.h"
 
 #include "xact/pending.h"
@@ -17,7 +16,10 @@ typedef struct OpenScope
 	BloomxScope number;
 	Portal portal; /* that owns its memory, or NULL */
 
-	/* Set if each row that a command stores in that table has passed a claim of this scope. */
+	/*
+	 * Set if each row that a command stores in that table has passed a claim of this
+	 * scope.
+	 */
 	Oid target;
 	CommandId command;
 	Oid filter; /* of the last such claim */
@@ -62,7 +64,10 @@ find_scope(BloomxScope scope)
 	return NULL;
 }
 
-/* Says that each row which the current command stores in the table passes a claim of the scope. */
+/*
+ * Says that each row which the current command stores in the table passes a claim of the
+ * scope.
+ */
 void
 bloomx_set_scope_target(BloomxScope scope, Oid target)
 {
@@ -72,7 +77,10 @@ bloomx_set_scope_target(BloomxScope scope, Oid target)
 	open->command = GetActiveSnapshot()->curcid;
 }
 
-/* Notes a claim on a tracked filter.  Returns the scope's target if the filter is new to it. */
+/*
+ * Notes a claim on a tracked filter.  Returns the scope's target if the filter is new to
+ * it.
+ */
 Oid
 bloomx_note_scope_filter(BloomxScope scope, Oid filter)
 {
@@ -94,7 +102,8 @@ bloomx_requires_claims(Oid filter, CommandId command)
 	{
 		const OpenScope *open = dlist_container(OpenScope, link.node, iterator.cur);
 
-		if (open->filter == filter && OidIsValid(open->target) && open->command == command)
+		if (open->filter == filter && OidIsValid(open->target) &&
+			open->command == command)
 			return true;
 	}
 	return false;
@@ -107,8 +116,10 @@ bloomx_scope_is_open(BloomxScope scope)
 
 	/* A portal that has finished may be kept until the client has use for its name. */
 	if (open)
-		return open->portal == NULL || open->portal->status == PORTAL_ACTIVE || !open->portal->atEnd;
-	return scope != 0 && scope == message_scope && message_start == GetCurrentStatementStartTimestamp();
+		return open->portal == NULL || open->portal->status == PORTAL_ACTIVE ||
+			   !open->portal->atEnd;
+	return scope != 0 && scope == message_scope &&
+		   message_start == GetCurrentStatementStartTimestamp();
 }
 
 /*

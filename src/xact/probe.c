@@ -129,12 +129,15 @@ add_to_table(BloomxTally tally, void *arg)
 
 /* Call before bloomx_tables_with_hash(), for keys of that type. */
 void
-bloomx_check_knows_tables(const BloomxHandle *handle, const BloomxView *view, BloomxKeyType key_type)
+bloomx_check_knows_tables(const BloomxHandle *handle, const BloomxView *view,
+						  BloomxKeyType key_type)
 {
 	if (handle->description.mode != BLOOMX_COUNTS_ROWS)
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("filter table \"%s\" does not know where its keys are", get_rel_name(handle->relid)),
-				errhint("Use a filter from bloom_unique(), or from bloom_track() without keep_deleted."));
+				errmsg("filter table \"%s\" does not know where its keys are",
+					   get_rel_name(handle->relid)),
+				errhint(
+					"Use a filter from bloom_unique(), or from bloom_track() without keep_deleted."));
 	bloomx_check_key_type(view->contents.head.layout.key_type, key_type);
 }
 

@@ -53,7 +53,8 @@ extern void bloomx_count_keys(BloomxHandle *handle, BloomxView *view, CommandId 
 extern void bloomx_probe_table(BloomxHandle *handle, BloomxView *view,
 							   BloomxKeyType key_type, const uint64_t *hashes,
 							   size_t count, bool *found);
-extern void bloomx_check_knows_tables(const BloomxHandle *handle, const BloomxView *view, BloomxKeyType key_type);
+extern void bloomx_check_knows_tables(const BloomxHandle *handle, const BloomxView *view,
+									  BloomxKeyType key_type);
 extern List *bloomx_tables_with_hash(BloomxHandle *handle, BloomxView *view,
 									 uint64_t hash);
 

@@ -1,0 +1,107 @@
+-- With bloomx preloaded, a query by a tracked key locks and reads only the partitions that have it.
+CREATE SCHEMA pruning;
+\c -reuse-previous=on "options='-c search_path=pruning,public -c session_preload_libraries=bloomx'"
+\pset format unaligned
+\pset tuples_only on
+\set QUIET off
+
+-- Id i is on day i % 12.  Day 9 has its columns in another order, day 10 is divided by hash, and day 11 has no partition of its own.
+CREATE TABLE events (day integer, id bigint, shop varchar(9), note text) PARTITION BY RANGE (day);
+\set QUIET on
+\set ECHO none
+SELECT format('CREATE TABLE day_%s PARTITION OF events FOR VALUES FROM (%1$s) TO (%s)', d, d + 1) FROM generate_series(0, 8) AS d \gexec
+\set ECHO all
+CREATE TABLE day_9 (note text, shop varchar(9), id bigint, day integer);
+ALTER TABLE events ATTACH PARTITION day_9 FOR VALUES FROM (9) TO (10);
+CREATE TABLE day_10 PARTITION OF events FOR VALUES FROM (10) TO (11) PARTITION BY HASH (note);
+CREATE TABLE day_10_a PARTITION OF day_10 FOR VALUES WITH (MODULUS 2, REMAINDER 0);
+CREATE TABLE day_10_b PARTITION OF day_10 FOR VALUES WITH (MODULUS 2, REMAINDER 1);
+CREATE TABLE other_days PARTITION OF events DEFAULT;
+INSERT INTO events SELECT i % 12, i, 'Shop ' || i FROM generate_series(1, 120) AS i;
+SELECT bloom_unique('events', 'id', name => 'ids'), bloom_track('events', 'lower(shop), note', name => 'shops');
+CREATE VIEW locked AS
+SELECT CASE WHEN count(*) > 10 THEN 'all' ELSE coalesce(string_agg(relname, ' ' ORDER BY relname), 'none') END
+FROM pg_class WHERE relispartition AND relkind = 'r' AND oid IN (SELECT relation FROM pg_locks WHERE pid = pg_backend_pid());
+\set locks 'TABLE locked \\; ROLLBACK AND CHAIN;'
+\set QUIET off
+BEGIN;
+
+-- Each kind of statement, with one key, a list, and keys that no row has.
+SELECT * FROM events WHERE id = 1; :locks
+SELECT day FROM events WHERE 9 = id AND note IS NULL FOR UPDATE; :locks
+UPDATE events SET note = 'x' WHERE id IN (2, 14, 3, NULL, 999) RETURNING day; :locks
+DELETE FROM events WHERE id = ANY ('{4,9}'::smallint[]); :locks
+SELECT count(*) FROM events WHERE id = 999; :locks
+UPDATE events SET note = 'x' WHERE id = 999 RETURNING day; :locks
+SELECT a.id, b.* FROM events AS a LEFT JOIN (VALUES (5)) AS b (id) USING (id) WHERE a.id = 2 + 3; :locks
+EXPLAIN (COSTS OFF) SELECT * FROM events WHERE id = 9; :locks
+
+-- Prepared, before and after the server keeps a generic plan.
+PREPARE get (bigint) AS SELECT day FROM events WHERE id = $1;
+PREPARE remove (integer[]) AS DELETE FROM events WHERE id = ANY ($1);
+EXECUTE get(1); EXECUTE get(2); EXECUTE get(3); EXECUTE get(4); EXECUTE get(5); EXECUTE get(6); :locks
+EXECUTE get(7); EXECUTE get(NULL); EXECUTE remove('{1,2}'); EXECUTE remove('{}'); EXECUTE remove(NULL); :locks
+EXPLAIN (COSTS OFF) EXECUTE get(8); :locks
+
+-- The transaction's own changes count, and so does a key of several fields.
+UPDATE events SET day = 7, note = 'x' WHERE id = 1; EXECUTE get(1); :locks
+UPDATE events SET note = 'x' WHERE day IN (1, 2);
+SELECT id FROM events WHERE note = 'x' AND lower(shop) IN ('shop 13', 'shop 3');
+EXPLAIN (COSTS OFF) SELECT id FROM events WHERE note = 'x' AND lower(shop) = 'shop 2'; :locks
+
+-- A hash prunes nothing, and a default partition's bounds do not last.
+EXECUTE get(10); :locks
+EXECUTE get(11); EXECUTE get(11); EXECUTE get(23); :locks
+COMMIT;
+SELECT pruned, fallbacks FROM bloom_stats WHERE filter = 'ids'::regclass;
+
+-- These are left alone.
+BEGIN;
+SELECT day FROM events WHERE id = 1 OR note = 'x'; :locks
+SELECT day FROM events WHERE id = 1.0; :locks
+SELECT day FROM events WHERE id = (SELECT 1); :locks
+SELECT count(*) FROM (VALUES (1)) AS one LEFT JOIN events ON true WHERE id = 1; :locks
+DECLARE rows SCROLL CURSOR FOR SELECT day FROM events WHERE id = 1; FETCH LAST FROM rows; :locks
+DO $$ BEGIN PERFORM FROM events WHERE id = 1; END $$; :locks
+SET LOCAL bloomx.enable_pruning = off; EXECUTE get(1); :locks
+DROP TABLE day_10;
+SET LOCAL bloomx.min_partitions_to_prune = 11; EXPLAIN (COSTS OFF) SELECT FROM events WHERE id = 999;
+SET LOCAL bloomx.min_partitions_to_prune = 12; SELECT day FROM events WHERE id = 1; :locks
+EXECUTE get(1); :locks
+COMMIT;
+
+-- Rights, policies and triggers are those of the query as written, also if no partition has the key.
+CREATE ROLE regress_pruner;
+GRANT USAGE ON SCHEMA pruning TO regress_pruner;
+GRANT SELECT ON locked TO regress_pruner;
+SET ROLE regress_pruner;
+EXECUTE get(999);
+RESET ROLE;
+GRANT SELECT (id, shop), UPDATE (note) ON events TO regress_pruner;
+ALTER TABLE events ENABLE ROW LEVEL SECURITY;
+CREATE POLICY odd ON events USING (id % 2 = 1);
+CREATE FUNCTION announce() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN RAISE NOTICE 'fired'; RETURN NULL; END $$;
+CREATE TRIGGER announce AFTER UPDATE ON events EXECUTE FUNCTION announce();
+SET ROLE regress_pruner;
+BEGIN;
+SELECT shop FROM events WHERE id IN (1, 2); :locks
+UPDATE events SET note = 'x' WHERE id = 999; :locks
+EXECUTE get(1);
+ROLLBACK;
+RESET ROLE;
+DROP TRIGGER announce ON events;
+
+-- A stale filter costs time, and gives no error.  Nor does one that is gone.
+TRUNCATE ids;
+BEGIN; EXECUTE get(1); EXECUTE get(2); EXECUTE get(3); :locks COMMIT;
+ALTER TABLE events ADD later integer;
+EXECUTE get(4); EXECUTE get(5); EXECUTE get(6);
+SELECT bloom_repair('ids');
+BEGIN; EXECUTE get(1); :locks COMMIT;
+DROP TABLE ids;
+BEGIN; EXECUTE get(1); :locks COMMIT;
+
+\set QUIET on
+SET client_min_messages = warning;
+DROP SCHEMA pruning CASCADE;
+DROP ROLE regress_pruner;

@@ -29,7 +29,8 @@ override with_llvm = no
 
 REGRESS = setup $(filter-out setup bloomx--%,$(basename $(notdir $(call find_files,sql/*.sql))))
 REGRESS_OPTS = --encoding=UTF8 --no-locale
-ISOLATION = $(basename $(notdir $(call find_files,test/isolation/specs/*.spec)))
+SPECS = $(basename $(notdir $(call find_files,test/isolation/specs/*.spec)))
+ISOLATION = $(filter-out preload%,$(SPECS)) $(filter preload%,$(SPECS))
 ISOLATION_OPTS = --inputdir=$(SOURCE_DIR)/test/isolation --load-extension=bloomx
 
 ifneq ($(SOURCE_DIR),.)

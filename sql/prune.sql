@@ -36,6 +36,14 @@ UPDATE events SET note = 'x' WHERE id = 999 RETURNING day; :locks
 SELECT a.id, b.* FROM events AS a LEFT JOIN (VALUES (5)) AS b (id) USING (id) WHERE a.id = 2 + 3; :locks
 EXPLAIN (COSTS OFF) SELECT * FROM events WHERE id = 9; :locks
 
+-- The table may be in a subquery or behind a view, unless that needs other rows too.
+SELECT EXISTS (SELECT FROM events WHERE id = 3); :locks
+WITH gone AS (DELETE FROM events WHERE id = 4 RETURNING *) INSERT INTO events SELECT 5, id FROM gone RETURNING day; :locks
+CREATE VIEW renamed AS SELECT shop AS name, id AS number, day FROM events WHERE id < 100;
+SELECT * FROM renamed WHERE number = 6 FOR UPDATE; UPDATE renamed SET name = NULL WHERE number = 7; :locks
+SELECT place FROM (SELECT id, rank() OVER (ORDER BY id) AS place FROM events) AS ranked WHERE id = 8; :locks
+SELECT id FROM (SELECT id FROM events ORDER BY id LIMIT 1) AS first WHERE id = 8; :locks
+
 -- Prepared, before and after the server keeps a generic plan.
 PREPARE get (bigint) AS SELECT day FROM events WHERE id = $1;
 PREPARE remove (integer[]) AS DELETE FROM events WHERE id = ANY ($1);
@@ -64,8 +72,8 @@ SELECT count(*) FROM (VALUES (1)) AS one LEFT JOIN events ON true WHERE id = 1; 
 DECLARE rows SCROLL CURSOR FOR SELECT day FROM events WHERE id = 1; FETCH LAST FROM rows; :locks
 DO $$ BEGIN PERFORM FROM events WHERE id = 1; END $$; :locks
 SET LOCAL bloomx.enable_pruning = off; EXECUTE get(1); :locks
-DROP TABLE day_10;
-SET LOCAL bloomx.min_partitions_to_prune = 11; EXPLAIN (COSTS OFF) SELECT FROM events WHERE id = 999;
+COMMIT; DROP TABLE day_10; BEGIN;
+SET LOCAL bloomx.min_partitions_to_prune = 11; SELECT day FROM events WHERE id = 1; :locks
 SET LOCAL bloomx.min_partitions_to_prune = 12; SELECT day FROM events WHERE id = 1; :locks
 EXECUTE get(1); :locks
 COMMIT;

@@ -13,15 +13,19 @@ SELECT bloom_unique('events', 'id', name => 'ids');
 INSERT INTO events VALUES (1, 1, 'first');
 
 -- Otherwise the duplicate is an error, whose hint names the setting.
+\set QUIET on
 \c -reuse-previous=on "options='-c search_path=skipping,public'"
+\set QUIET off
 INSERT INTO events VALUES (2, 1, 'second') ON CONFLICT DO NOTHING;
+\set QUIET on
 \c -reuse-previous=on "options='-c search_path=skipping,public -c session_preload_libraries=bloomx'"
+\set QUIET off
 
 -- With and without a target.  A key may come twice, and nulls are all new.
 INSERT INTO events VALUES (2, 1, 'second') ON CONFLICT DO NOTHING;
 INSERT INTO events VALUES (2, 1, 'a'), (2, 2, 'b'), (1, 2, 'c'), (1, NULL, 'd'), (1, NULL, 'e') ON CONFLICT (id) DO NOTHING RETURNING *;
 INSERT INTO events (id) SELECT i % 3000 FROM generate_series(1, 9000) AS i ON CONFLICT DO NOTHING;
-EXPLAIN (COSTS OFF) INSERT INTO events (id) SELECT generate_series(1, 9) ON CONFLICT (id) DO NOTHING;
+EXPLAIN (COSTS OFF) INSERT INTO events (id) VALUES (1), (2) ON CONFLICT (id) DO NOTHING;
 SELECT remembered, skipped, unique_violations FROM bloom_stats WHERE filter = 'ids'::regclass;
 DELETE FROM events WHERE id > 2 OR id = 0 OR id IS NULL;
 

@@ -90,13 +90,14 @@ bounds_on_source(Relation source, Index table, Oid partition)
 }
 
 /*
- * The condition for tables of the query's source, or NULL if it would not prune.  It holds
- * unless the filter's description has been invalidated since it named them.
+ * The condition for some partitions of a table of the query, or NULL if it would not
+ * prune.  It holds unless the filter's description has been invalidated since it named
+ * them.
  */
 Node *
-bloomx_bounds_of(const BloomxKeyedQuery *keyed, List *partitions)
+bloomx_bounds_of(const Query *query, Index table, List *partitions)
 {
-	const RangeTblEntry *entry = rt_fetch(keyed->table, keyed->query->rtable);
+	const RangeTblEntry *entry = rt_fetch(table, query->rtable);
 	List *bounded = NIL, *alternatives = NIL;
 
 	if (partitions == NIL || entry->relkind != RELKIND_PARTITIONED_TABLE)
@@ -114,8 +115,7 @@ bloomx_bounds_of(const BloomxKeyedQuery *keyed, List *partitions)
 	Relation source = table_open(entry->relid, NoLock);
 
 	foreach_oid (partition, bounded)
-		alternatives =
-			lappend(alternatives, bounds_on_source(source, keyed->table, partition));
+		alternatives = lappend(alternatives, bounds_on_source(source, table, partition));
 	table_close(source, NoLock);
 	if (list_member_ptr(alternatives, NULL))
 		return NULL;

@@ -56,7 +56,7 @@ plan_from(CachedPlanSource *source, ParamListInfo parameters)
 
 	*on_reset = (MemoryContextCallback){.func = release_plan, .arg = plan};
 	MemoryContextRegisterResetCallback(CurrentMemoryContext, on_reset);
-	return linitial_node(Query, source->query_list)->rtable != NIL ? statement : NULL;
+	return source->relationOids != NIL ? statement : NULL;
 }
 
 /* The plan has its locks.  It lasts as long as the current memory context. */

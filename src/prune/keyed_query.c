@@ -4,20 +4,30 @@
  */
 #include "postgres.h"
 
-#include "access/stratnum.h"
 #include "access/table.h"
 #include "catalog/partition.h"
-#include "catalog/pg_type.h"
+#include "miscadmin.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/optimizer.h"
+#include "parser/parsetree.h"
 #include "partitioning/partdesc.h"
 #include "rewrite/rewriteManip.h"
-#include "utils/lsyscache.h"
 #include "utils/partcache.h"
-#include "utils/typcache.h"
 
 #include "prune/prune.h"
 #include "xact/handle.h"
+
+/* The statement, or one of its subqueries. */
+typedef struct Level
+{
+	Query *query;
+	const struct Level *outer; /* if it is in that one's FROM */
+	Index place;               /* in the range table there */
+	BloomxKeyedQuery *keyed;
+	int min_partitions;
+} Level;
+
+static bool search_level(const Level *level);
 
 static List *
 add_conjuncts(List *conjuncts, Node *condition)
@@ -48,103 +58,50 @@ is_always_joined(Node *tree, Index table)
 	return false;
 }
 
-/*
- * Is it made of constants and parameters, by steps that run no query and no user's
- * volatile code?
- */
-static bool
-varies(Node *node, void *context)
-{
-	if (node == NULL)
-		return false;
-	switch (nodeTag(node))
-	{
-		case T_Param:
-			return ((Param *) node)->paramkind != PARAM_EXTERN;
-		case T_ArrayCoerceExpr:
-			return varies((Node *) ((ArrayCoerceExpr *) node)->arg, context);
-		case T_ArrayExpr:
-		case T_CoalesceExpr:
-		case T_CoerceToDomain:
-		case T_CoerceViaIO:
-		case T_Const:
-		case T_FuncExpr:
-		case T_List:
-		case T_OpExpr:
-		case T_RelabelType:
-			return expression_tree_walker(node, varies, context);
-		default:
-			return true;
-	}
-}
-
-static bool
-is_integer(Oid type)
-{
-	return type == INT2OID || type == INT4OID || type == INT8OID;
-}
-
-/* Do equal values of the two base types give the same key? */
-static bool
-hash_alike(Oid a, Oid b)
-{
-	return a == b || (is_integer(a) && is_integer(b)) ||
-		   (a == VARCHAROID && b == TEXTOID);
-}
-
-/* The expression for the values that a condition allows a field, or NULL. */
+/* Rewrites a condition of the outer query for the level, as if it stood in its WHERE. */
 static Node *
-values_in(Node *condition, Node *field)
+move_inwards(Node *node, void *context)
 {
-	bool is_list =
-		IsA(condition, ScalarArrayOpExpr) && ((ScalarArrayOpExpr *) condition)->useOr;
+	const Level *level = context;
 
-	if (!is_list &&
-		!(IsA(condition, OpExpr) && list_length(((OpExpr *) condition)->args) == 2))
-		return NULL;
+	if (node == NULL || !IsA(node, Var))
+		return expression_tree_mutator(node, move_inwards, context);
 
-	List *sides =
-		is_list ? ((ScalarArrayOpExpr *) condition)->args : ((OpExpr *) condition)->args;
-	Oid operator= is_list ? ((ScalarArrayOpExpr *) condition)->opno
-						  : ((OpExpr *) condition)->opno;
-	Node *value = bloomx_is_field(linitial(sides), field)              ? lsecond(sides)
-				  : !is_list && bloomx_is_field(lsecond(sides), field) ? linitial(sides)
-																	   : NULL;
+	Var *column = copyObjectImpl(node);
 
-	if (value == NULL || varies(value, NULL) || contain_volatile_functions(value))
-		return NULL;
-
-	Oid type = getBaseType(exprType(field)), collation = exprInputCollation(condition);
-	Oid value_type =
-		getBaseType(is_list ? get_base_element_type(exprType(value)) : exprType(value));
-	Oid family = lookup_type_cache(type, TYPECACHE_BTREE_OPFAMILY)->btree_opf;
-
-	return hash_alike(type, value_type) &&
-				   get_op_opfamily_strategy(operator, family) == BTEqualStrategyNumber &&
-				   (!OidIsValid(collation) || get_collation_isdeterministic(collation))
-			   ? value
-			   : NULL;
+	if (column->varlevelsup++ == 0 && column->varno == (int) level->place &&
+		column->varattno > 0)
+		return (Node *) get_tle_by_resno(level->query->targetList, column->varattno)->expr;
+	return (Node *) column;
 }
 
-/* NIL unless the conditions give every field of the key. */
-static List *
-values_for(Node *key, Index table, List *conjuncts)
+/* Is each of its rows made from one row that passes its WHERE, and from no other? */
+static bool
+passes_rows_on(const Query *query)
 {
-	List *values = NIL;
+	return !query->hasAggs && !query->hasWindowFuncs && !query->hasTargetSRFs &&
+		   query->groupClause == NIL && query->groupingSets == NIL &&
+		   query->havingQual == NULL && query->distinctClause == NIL &&
+		   query->limitCount == NULL && query->limitOffset == NULL;
+}
 
-	key = copyObjectImpl(key);
-	ChangeVarNodes(key, 1, (int) table, 0);
-	foreach_ptr (Node, field, bloomx_fields_of(key))
-	{
-		Node *value = NULL;
+/*
+ * The conditions without subqueries that a row of the level must meet, or else have no
+ * effect.
+ */
+static List *
+conditions_of(const Level *level)
+{
+	List *all = add_conjuncts(NIL, level->query->jointree->quals), *plain = NIL;
 
-		for (int i = 0; value == NULL && i < list_length(conjuncts); i++)
-			value = values_in(list_nth(conjuncts, i), field);
-		if (value == NULL)
-			return NIL;
-		values = lappend(values, value);
-	}
-	return values;
+	if (level->outer && passes_rows_on(level->query) &&
+		is_always_joined((Node *) level->outer->query->jointree, level->place))
+		all = list_concat(all, (List *) move_inwards((Node *) conditions_of(level->outer),
+													 unconstify(Level *, level)));
+	foreach_ptr (Node, condition, all)
+		if (!checkExprHasSubLink(condition))
+			plain = lappend(plain, condition);
+	return plain;
 }
 
 /* The planner prunes a query that names the partition key, and no bound of a hash does. */
@@ -155,9 +112,7 @@ is_worth_pruning(Relation source, Index table, List *conjuncts, int min_partitio
 
 	if (RelationGetPartitionKey(source)->strategy == PARTITION_STRATEGY_HASH)
 		return false;
-	foreach_ptr (Node, condition, conjuncts)
-		if (!checkExprHasSubLink(condition))
-			pull_varattnos(condition, table, &columns);
+	pull_varattnos((Node *) conjuncts, table, &columns);
 	if (has_partition_attrs(source, columns, NULL))
 		return false;
 
@@ -180,7 +135,7 @@ find_filter(BloomxKeyedQuery *keyed, Relation source, List *conjuncts)
 		keyed->filter = filter;
 		keyed->is_composite =
 			linitial(bloomx_fields_of(description->key)) != description->key;
-		keyed->values = values_for(description->key, keyed->table, conjuncts);
+		keyed->values = bloomx_key_values(description->key, keyed->table, conjuncts);
 		if (keyed->values != NIL)
 			return true;
 	}
@@ -208,33 +163,103 @@ has_rules(const Query *query)
 	return found;
 }
 
-/* Looks at a rewritten query, whose tables are locked.  It locks no partition. */
-bool
-bloomx_find_keyed_table(Query *query, int min_partitions, BloomxKeyedQuery *keyed)
+static bool
+search_table(const Level *level, Index table, Oid relid)
 {
-	if ((query->commandType != CMD_SELECT && query->commandType != CMD_UPDATE &&
-		 query->commandType != CMD_DELETE) ||
-		query->hasModifyingCTE || query->jointree->quals == NULL)
+	Relation source = table_open(relid, NoLock);
+	List *conjuncts =
+		source->trigdesc && is_always_joined((Node *) level->query->jointree, table)
+			? conditions_of(level)
+			: NIL;
+
+	*level->keyed =
+		(BloomxKeyedQuery){.query = level->query, .table = table, .source = relid};
+
+	bool found = conjuncts != NIL &&
+				 is_worth_pruning(source, table, conjuncts, level->min_partitions) &&
+				 find_filter(level->keyed, source, conjuncts);
+
+	table_close(source, NoLock);
+	return found;
+}
+
+/*
+ * Searches the queries in an expression or a WITH clause, which no outer condition
+ * restricts.
+ */
+static bool
+search_inside(Node *node, void *context)
+{
+	const Level *level = context;
+
+	if (node && IsA(node, Query))
+		return search_level(&(Level){(Query *) node, .keyed = level->keyed,
+									 .min_partitions = level->min_partitions});
+	return expression_tree_walker(node, search_inside, context);
+}
+
+/* MERGE is left alone, since it also acts on the rows that do not match. */
+static bool
+search_level(const Level *level)
+{
+	Query *query = level->query;
+
+	check_stack_depth();
+	if (query->commandType == CMD_MERGE || query->commandType == CMD_UTILITY)
 		return false;
 	foreach_node (RangeTblEntry, entry, query->rtable)
 	{
-		*keyed =
-			(BloomxKeyedQuery){.query = query, .table = foreach_current_index(entry) + 1};
-		if (entry->rtekind != RTE_RELATION ||
-			entry->relkind != RELKIND_PARTITIONED_TABLE || !entry->inh ||
-			!is_always_joined((Node *) query->jointree, keyed->table))
-			continue;
+		Index place = foreach_current_index(entry) + 1;
 
-		Relation source = table_open(entry->relid, NoLock);
-		List *conjuncts =
-			source->trigdesc ? add_conjuncts(NIL, query->jointree->quals) : NIL;
-		bool found = conjuncts != NIL &&
-					 is_worth_pruning(source, keyed->table, conjuncts, min_partitions) &&
-					 find_filter(keyed, source, conjuncts);
-
-		table_close(source, NoLock);
-		if (found)
-			return !has_rules(query);
+		if (entry->rtekind == RTE_RELATION &&
+			entry->relkind == RELKIND_PARTITIONED_TABLE && entry->inh &&
+			search_table(level, place, entry->relid))
+			return true;
+		if (entry->rtekind == RTE_SUBQUERY &&
+			search_level(&(Level){entry->subquery, level, place, level->keyed,
+								  level->min_partitions}))
+			return true;
 	}
-	return false;
+	return (query->hasSubLinks || query->cteList != NIL) &&
+		   query_tree_walker(query, search_inside, unconstify(Level *, level),
+							 QTW_IGNORE_RANGE_TABLE);
+}
+
+static bool
+list_queries(Node *node, void *queries)
+{
+	if (node == NULL || !IsA(node, Query))
+		return expression_tree_walker(node, list_queries, queries);
+	*(List **) queries = lappend(*(List **) queries, node);
+	return query_tree_walker((Query *) node, list_queries, queries, 0);
+}
+
+/* The query that has the table, within the keyed one or within a copy of it. */
+Query *
+bloomx_keyed_level(const BloomxKeyedQuery *keyed, Query *statement)
+{
+	List *queries = NIL;
+
+	if (keyed->level == 0)
+		return statement;
+	list_queries((Node *) statement, &queries);
+	return list_nth(queries, keyed->level);
+}
+
+/* Looks at a rewritten statement, whose tables are locked.  It locks no partition. */
+bool
+bloomx_find_keyed_table(Query *query, int min_partitions, BloomxKeyedQuery *keyed)
+{
+	List *queries = NIL;
+
+	if (!search_level(
+			&(Level){query, .keyed = keyed, .min_partitions = min_partitions}) ||
+		has_rules(query))
+		return false;
+	if (keyed->query != query)
+		list_queries((Node *) query, &queries);
+	while (queries != NIL && list_nth(queries, keyed->level) != keyed->query)
+		keyed->level++;
+	keyed->query = query;
+	return true;
 }

@@ -11,7 +11,6 @@
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "optimizer/planner.h"
-#include "parser/parsetree.h"
 #include "tcop/pquery.h"
 #include "tcop/tcopprot.h"
 #include "utils/guc.h"
@@ -20,19 +19,19 @@
 #include "prune/prune.h"
 #include "xact/handle.h"
 
-/* The members of the node's custom_private. */
+/* The members of the node's custom_private.  The last is a list of OIDs. */
 enum
 {
 	KEPT_QUERY,
 	KEPT_VALUES,
-	KEPT_FILTER,
 	KEPT_NUMBERS
 };
 
-/* The members of its last. */
 enum
 {
+	NUMBER_LEVEL,
 	NUMBER_TABLE,
+	NUMBER_FILTER,
 	NUMBER_IS_COMPOSITE,
 	NUMBER_CURSOR_OPTIONS,
 	NUMBER_STATEMENT
@@ -140,16 +139,17 @@ make_placeholder(const BloomxKeyedQuery *keyed, int cursor_options)
 	node->methods = &methods;
 	node->scan.plan.targetlist = describe_result(query);
 	node->custom_private =
-		list_make4(keyed->query, keyed->values, list_make1_oid(keyed->filter),
-				   list_make4_int(keyed->table, keyed->is_composite, cursor_options,
-								  statements));
+		list_make3(keyed->query, keyed->values,
+				   lappend_oid(list_make5_oid(keyed->level, keyed->table, keyed->filter,
+											  keyed->is_composite, cursor_options),
+							   statements));
 	statement->commandType = query->commandType;
 	statement->queryId = query->queryId;
 	statement->hasReturning = query->returningList != NIL;
+	statement->hasModifyingCTE = query->hasModifyingCTE;
 	statement->canSetTag = query->canSetTag;
 	statement->planTree = &node->scan.plan;
-	statement->relationOids =
-		list_make2_oid(rt_fetch(keyed->table, query->rtable)->relid, keyed->filter);
+	statement->relationOids = list_make2_oid(keyed->source, keyed->filter);
 	statement->stmt_location = query->stmt_location;
 	statement->stmt_len = query->stmt_len;
 	return statement;
@@ -173,17 +173,17 @@ replace_placeholder(QueryDesc *run, List *kept, int flags)
 {
 	const List *numbers = list_nth(kept, KEPT_NUMBERS);
 	BloomxKeyedQuery keyed = {.query = list_nth(kept, KEPT_QUERY),
-							  .table = list_nth_int(numbers, NUMBER_TABLE),
-							  .filter =
-								  linitial_oid((List *) list_nth(kept, KEPT_FILTER)),
+							  .table = list_nth_oid(numbers, NUMBER_TABLE),
+							  .level = (int) list_nth_oid(numbers, NUMBER_LEVEL),
+							  .filter = list_nth_oid(numbers, NUMBER_FILTER),
 							  .values = list_nth(kept, KEPT_VALUES),
-							  .is_composite = list_nth_int(numbers, NUMBER_IS_COMPOSITE)};
+							  .is_composite = list_nth_oid(numbers, NUMBER_IS_COMPOSITE)};
 	BloomxExecution execution = {.text = run->sourceText,
 								 .cursor_options =
-									 list_nth_int(numbers, NUMBER_CURSOR_OPTIONS),
+									 (int) list_nth_oid(numbers, NUMBER_CURSOR_OPTIONS),
 								 .parameters = run->params,
 								 .is_for_client = true,
-								 .statement = list_nth_int(numbers, NUMBER_STATEMENT)};
+								 .statement = list_nth_oid(numbers, NUMBER_STATEMENT)};
 	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(run));
 
 	if (IsInParallelMode() || !ActiveSnapshotSet() ||

@@ -16,7 +16,9 @@
 typedef struct BloomxKeyedQuery
 {
 	Query *query; /* rewritten, and never changed */
-	Index table;  /* in its range table; the filter's source */
+	int level;    /* which of its queries has the table, or 0 for itself */
+	Index table;  /* in the range table of that one */
+	Oid source;   /* the same table */
 	Oid filter;
 
 	/* For each field of the key, an expression that gives its value or an array of them. */
@@ -40,7 +42,11 @@ typedef struct BloomxExecution
 	bool is_pruned;   /* the outcome */
 } BloomxExecution;
 
+/* key_values.c */
+extern List *bloomx_key_values(Node *key, Index table, List *conjuncts);
+
 /* keyed_query.c */
+extern Query *bloomx_keyed_level(const BloomxKeyedQuery *keyed, Query *statement);
 extern bool bloomx_find_keyed_table(Query *query, int min_partitions,
 									BloomxKeyedQuery *keyed);
 
@@ -57,7 +63,7 @@ extern BloomxLocation bloomx_locate_keys(const BloomxKeyedQuery *keyed,
 										 const BloomxExecution *execution);
 
 /* bounds.c */
-extern Node *bloomx_bounds_of(const BloomxKeyedQuery *keyed, List *partitions);
+extern Node *bloomx_bounds_of(const Query *query, Index table, List *partitions);
 
 /* kept_plans.c */
 extern PlannedStmt *bloomx_plan_as_written(const BloomxKeyedQuery *keyed,

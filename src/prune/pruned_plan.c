@@ -68,13 +68,18 @@ renew_snapshot(const PlannedStmt *plan, const BloomxExecution *execution)
 	return true;
 }
 
+/* NULL if the bounds of those tables would prune nothing. */
 static PlannedStmt *
-plan_within(const BloomxKeyedQuery *keyed, Node *bounds, const BloomxExecution *execution)
+plan_within(const BloomxKeyedQuery *keyed, List *tables, const BloomxExecution *execution)
 {
-	Query *query = copyObjectImpl(keyed->query);
+	Query *statement = copyObjectImpl(keyed->query),
+		  *level = bloomx_keyed_level(keyed, statement);
+	Node *bounds = bloomx_bounds_of(level, keyed->table, tables);
 
-	query->jointree->quals = make_and_qual(query->jointree->quals, bounds);
-	return bloomx_plan_for_real(query, execution);
+	if (bounds == NULL)
+		return NULL;
+	level->jointree->quals = make_and_qual(level->jointree->quals, bounds);
+	return bloomx_plan_for_real(statement, execution);
 }
 
 /*
@@ -96,15 +101,12 @@ bloomx_plan_keyed_query(const BloomxKeyedQuery *keyed, BloomxExecution *executio
 		if (plan && location.is_known && location.generation == planned.generation &&
 			list_difference_oid(location.tables, planned.tables) == NIL)
 			return plan;
-
-		Node *bounds = location.is_known && plans < MAX_PLANS
-						   ? bloomx_bounds_of(keyed, location.tables)
-						   : NULL;
-
-		if (bounds == NULL)
+		plan = location.is_known && plans < MAX_PLANS
+				   ? plan_within(keyed, location.tables, execution)
+				   : NULL;
+		if (plan == NULL)
 			break;
 		planned = location;
-		plan = plan_within(keyed, bounds, execution);
 		if (!renew_snapshot(plan, execution) && filter->generation == planned.generation)
 			return plan;
 	}

@@ -26,6 +26,8 @@ my $node = start_node(
 		q{deadlock_timeout = '1h'},
 		'enable_indexscan = off',
 		'enable_bitmapscan = off',
+		'session_preload_libraries = bloomx',
+		'bloomx.min_partitions_to_prune = 1',
 		'autovacuum = off',
 		'log_min_messages = fatal'
 	]
@@ -198,6 +200,14 @@ sub insert
 	);
 }
 
+sub skip_taken
+{
+	my ($client) = @_;
+	my %step = insert($client);
+
+	return (sql => "$step{sql} ON CONFLICT " . pick(q{}, '(key) ') . 'DO NOTHING RETURNING t', skips => 1);
+}
+
 # COPY checks its rows partition by partition, so these all go to one.
 sub copy
 {
@@ -248,6 +258,7 @@ sub find
 	my $key = int rand $KEYS;
 
 	return (sql => 'SELECT t FROM t') if is_serializable($client);
+	return (sql => "SELECT t FROM t WHERE key = $key") if rand() < 0.5;
 	return (
 		sql => "SELECT t FROM t WHERE key = $key",
 		filtered => "SELECT t FROM bloom_find(NULL::t, 'keys', $key) AS t"
@@ -330,8 +341,8 @@ sub choose_step
 		return finish($client, pick(qw(COMMIT COMMIT COMMIT ROLLBACK PREPARE PREPARE))) if rand() < 0.25;
 		return overflow() if rand() < 0.01 && !is_serializable($client);
 	}
-	return pick(\&insert, \&insert, \&insert, \&copy, \&update, \&update, \&move, \&remove, \&remove, \&find,
-		$has_touches ? \&touch : ())->($client);
+	return pick(\&insert, \&insert, \&skip_taken, \&skip_taken, \&copy, \&update, \&update, \&move, \&remove, \&remove,
+		\&find, $has_touches ? \&touch : ())->($client);
 }
 
 # Histories.

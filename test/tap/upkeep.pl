@@ -117,6 +117,7 @@ for my $kind (
 	'answers during a pending detach',
 	'answers of a unique filter',
 	'calls of bloom_check',
+	'queries that may be pruned',
 	'refusals with 40001',
 	'refusals with 55000',
 	'rows refused by a stale unique filter',

@@ -8,7 +8,7 @@ use List::Util qw(all any sum0);
 use Upkeep::Log qw(%TALLY log_line);
 use Upkeep::Model qw(
   $BLOCK $BLOCK_SIZE pick chance last_serial is_live is_feeding live_rows keys_of is_unique make_stale);
-use Upkeep::Probes qw(probed_of_block probe_sql unique_probe_sql);
+use Upkeep::Probes qw(probed_of_block probe_sql unique_probe_sql pruned_probe_sql);
 use Upkeep::Schema qw(@SUBJECTS filters_of);
 use Upkeep::Sessions qw(start await run);
 use Upkeep::Views qw(
@@ -224,6 +224,24 @@ sub compare_ids
 	return ({}, {});
 }
 
+# Only the client's own statements are pruned, and they never fail for the filter's sake.  pg_repack
+# shows an older snapshot rows that it had seen deleted.
+sub compare_pruned
+{
+	my ($session, $subject, $filter) = @_;
+	my $query = pruned_probe_sql($subject, $filter, last_serial());
+	my $transaction = $session->{transaction};
+
+	return if $session->{block} || visible($session, $subject)->{repacks} != latest($session, $subject)->{repacks};
+	$query = "SAVEPOINT probe; $query; ROLLBACK TO probe; RELEASE probe"
+	  if $transaction && !$transaction->{keeps_locks};
+	start($session, $query, is_quiet => 1);
+	my $answer = answer_of($session);
+
+	die "$query gives $answer\n" if $answer ne 'same';
+	return $TALLY{'queries that may be pruned'}++;
+}
+
 sub judge
 {
 	my ($probe) = @_;
@@ -231,6 +249,8 @@ sub judge
 	my $answer = answer_of($session);
 	my $calls_check = chance(0.02);
 
+	compare_pruned($session, $subject, $probe->{filter})
+	  if $subject->{partitioned} && !$probe->{may_lag} && chance(0.3);
 	if (my ($state) = $answer =~ /^ERROR (\w+)/)
 	{
 		die "$answer\n" unless $allowed->{$state};

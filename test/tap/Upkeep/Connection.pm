@@ -37,6 +37,23 @@ sub send_query
 	return $self->put('Q', "$statements\0");
 }
 
+# Executes the statement "p" by the extended protocol, after preparing it from any text that is given.
+sub send_prepared
+{
+	my ($self, $text, @parameters) = @_;
+
+	$self->put('P', pack 'Z* Z* n', 'p', $text, 0) if defined $text;
+	$self->put(
+		'B',
+		pack('Z* Z* n n', q{}, 'p', 0, scalar @parameters)
+		  . join(q{}, map { defined $_ ? pack 'N/a*', $_ : pack 'l>', -1 } @parameters)
+		  . pack 'n',
+		0
+	);
+	$self->put('E', pack 'Z* N', q{}, 0);
+	return $self->put('S', q{});
+}
+
 # Returns the next message's type and body, or nothing if it takes longer than the timeout.
 sub next_message
 {
@@ -67,7 +84,7 @@ sub values_of
 }
 
 # Returns the result of the oldest query that was sent, or nothing after the timeout.  A result
-# has the "rows" of all its statements, and after an error a "state" and a "message".
+# has the "rows" of all its statements, the "tag" of the last, and after an error a "state" and a "message".
 sub receive
 {
 	my ($self, $timeout) = @_;
@@ -77,6 +94,7 @@ sub receive
 	{
 		return delete $self->{result} if $type eq 'Z';
 		push @{ $result->{rows} }, values_of($body) if $type eq 'D';
+		$result->{tag} = unpack 'Z*', $body if $type eq 'C';
 		$self->{pid} = unpack 'N', $body if $type eq 'K';
 		if ($type eq 'G')
 		{

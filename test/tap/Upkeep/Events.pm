@@ -32,6 +32,7 @@ our @EXPORT_OK = qw(start_server rare_events frequent_events crash vacuum_all wa
 # Autovacuum would take locks at times that no seed decides.
 my @SETTINGS = (
 	'autovacuum = off',
+	'bloomx.min_partitions_to_prune = 1',
 	'client_min_messages = error',
 	'jit = off',
 	'log_min_messages = log',
@@ -42,6 +43,7 @@ my @SETTINGS = (
 	'max_wal_senders = 10',
 	'max_wal_size = 128MB',
 	'max_worker_processes = 16',
+	'session_preload_libraries = bloomx',
 	'wal_level = logical',
 	'wal_retrieve_retry_interval = 10ms'
 );

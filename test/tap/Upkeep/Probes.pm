@@ -8,7 +8,7 @@ use List::Util qw(min);
 use Upkeep::Model qw($KEYS $BLOCK $BLOCK_SIZE);
 use Upkeep::Schema qw($STRIDE);
 
-our @EXPORT_OK = qw(probed_of_block probe_sql unique_probe_sql mismatches_sql);
+our @EXPORT_OK = qw(probed_of_block probe_sql unique_probe_sql pruned_probe_sql mismatches_sql);
 
 # While no statement has used the block, this many of its keys are probed.
 my $BLOCK_SAMPLE = 4;
@@ -81,6 +81,28 @@ sub unique_probe_sql
 	  . "FULL JOIN generate_series($last - $RECENT_IDS, $last) AS id USING (id) "
 	  . "WHERE (SELECT bloom_partitions('$filter', bloom_key(id, 0))) IS DISTINCT FROM tableoid "
 	  . "OR (SELECT part FROM bloom_find(NULL::$name, '$filter', bloom_key(id, 0))) IS DISTINCT FROM part";
+}
+
+# Gives "same" if a query for a few keys, or for recent ids, finds the rows that it finds unpruned.
+sub pruned_probe_sql
+{
+	my ($subject, $filter, $last) = @_;
+	my @numbers = map { $STRIDE * int(1 + rand $KEYS) } 1 .. 2;
+	my @conditions;
+
+	for my $field (split /, /, $filter->{columns})
+	{
+		my @values =
+			$field eq 'id' ? map { $last - int rand $RECENT_IDS } 1 .. 4
+		  : $field eq 'place' ? 0
+		  : map { $field =~ s/\bn\b/$_\::bigint/r =~ s/\bkey\b/'key$_'/r } @numbers;
+
+		push @conditions, "$field IN (" . join(', ', @values) . ')';
+	}
+	my $query = "ARRAY(SELECT id FROM $subject->{name} WHERE (" . join(' AND ', @conditions) . ') %s ORDER BY id)';
+
+	return sprintf "SELECT CASE WHEN a = b THEN 'same' ELSE concat(a, b) END FROM (SELECT $query, $query) AS s (a, b)",
+	  q{}, 'IS TRUE';
 }
 
 # A query for the number of keys on which a counting filter and its source differ.

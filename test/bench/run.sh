@@ -19,6 +19,7 @@
 #   edges    small tables, old snapshots, long transactions and partitions
 #   writer   bloom_track_concurrently and bloom_rebuild beside a writer, at 30 million rows
 #   partitions  bloom_unique and bloom_find on 365 partitions with PARTITION_ROWS rows, by default 36 million
+#   unchanged  ON CONFLICT DO NOTHING, and queries by id on 365 and 3,650 partitions, with bloomx preloaded
 #   unbatched  the probes that no plan can batch
 #   check    bloom_check and bloom_repair of ROWS keys, beside a build
 #   deletes  deleting a million rows from ROWS, with and without a filter
@@ -59,6 +60,8 @@ HERE=$(cd "$(dirname "$0")" && pwd)
 . "$HERE/writer.sh"
 # shellcheck source=test/bench/partitions.sh
 . "$HERE/partitions.sh"
+# shellcheck source=test/bench/unchanged_sql.sh
+. "$HERE/unchanged_sql.sh"
 # shellcheck source=test/bench/growth.sh
 . "$HERE/growth.sh"
 # shellcheck source=test/bench/release.sh
@@ -88,7 +91,7 @@ KEYS=${ROWS:-9000000}
 [[ $KEYS =~ ^[1-9][0-9]{5,8}$ ]] || die "ROWS must be a whole number from 100000 to 999999999, not \"$KEYS\"."
 [ $# -gt 0 ] ||
     set -- value table pool held streams batches loaders commands sizes floor hash btree64 btree redis core edges writer partitions \
-        unbatched check deletes drops year repeated claims
+        unchanged unbatched check deletes drops year repeated claims
 for part in "$@"; do
     declare -F "bench_$part" >/dev/null || die "there is no benchmark \"$part\"; see test/bench/run.sh."
 done

@@ -111,9 +111,18 @@ WITH targets (work, subject, kind, other, target) AS (VALUES
     SELECT work, subject, 'ratio', other, target
     FROM medians, (VALUES ('^Beside \d+ million(, an old snapshot)?: (one row|a plain insert), clients: \d+$', 'primary key', 1.3),
                           ('^Beside \d+ million: ten rows, clients: \d+$', 'primary key', 1),
+                          ('^Not pruned', 'without bloomx', 1.02),
+                          ('^Skip duplicates: one row', 'bloom_remember', 1),
+                          ('^Skip duplicates: a million rows', 'bloom_remember', 1.2),
                           ('^Loaders', '1 at once', 2.5),
                           ('^Truncate \d+ partitions', 'an index', 2)) AS families (pattern, other, target)
     WHERE work ~ pattern AND NOT is_baseline
+    UNION ALL
+    SELECT work, subject, kind, other, target
+    FROM medians, (VALUES ('^By id among 365,', 'ratio', 'with the partition key', 1.5),
+                          ('^By id among 365,', 'speed', 'the best plan that is not pruned', 25),
+                          ('^By id among 3650,', 'ratio', 'among 365', 1.3)) AS families (pattern, kind, other, target)
+    WHERE work ~ pattern AND subject = 'pruned'
     UNION ALL
     SELECT work, subject, 'value', NULL, CASE WHEN subject ~ 'vacuums|^1500 times' THEN 8 ELSE 13 END
     FROM medians WHERE work ~ '^Size for a key, '),
@@ -129,6 +138,10 @@ others (work, subject, value) AS (
     UNION ALL
     SELECT '1,000 rows without the disk, clients: 16', 'one client', value
     FROM medians WHERE (work, subject) = ('1,000 rows without the disk, clients: 1', 'bloom_remember')
+    UNION ALL
+    SELECT work, 'the best plan that is not pruned', min(value) FROM medians WHERE subject ~ '^not pruned' GROUP BY work
+    UNION ALL
+    SELECT replace(work, '365', '3650'), 'among 365', value FROM medians WHERE work ~ '^By id among 365,' AND subject = 'pruned'
     UNION ALL
     SELECT :'check' || ': memory', 'maintenance_work_mem', pg_size_bytes(current_setting('maintenance_work_mem')) / 1e6
     UNION ALL

@@ -42,7 +42,9 @@ sub outcome_of
 	my $result = $connection->receive;
 
 	return $result->{state} || join q{ }, $result->{tag}, sort map {
-		join '|', map { $_ // 'null' } @{$_}
+		join '|',
+		  map { $_ // 'null' }
+		  @{$_}
 	} @{ $result->{rows} };
 }
 

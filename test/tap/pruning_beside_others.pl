@@ -6,9 +6,12 @@ use PostgreSQL::Test::Cluster;
 use PostgreSQL::Test::Utils;
 use Test::More;
 
-my $LOCKED = q{SELECT string_agg(relation::regclass::text, ' ') FROM pg_locks
+my $LOCKED = q{SELECT string_agg(DISTINCT relation::regclass::text, ' ') FROM pg_locks
 	WHERE pid = pg_backend_pid() AND relation::regclass::text ~ '^t_\d+$'};
 my $node = start_node('main', streaming => 1);
+
+plan skip_all => 'this PostgreSQL has no pg_stat_statements'
+  unless sql($node, q{SELECT count(*) FROM pg_available_extensions WHERE name = 'pg_stat_statements'});
 
 sql(
 	$node, q{

@@ -50,7 +50,8 @@ my @sides = map { connect_side($_) } qw(indexed filtered);
 my (@savepoints, @has_failed, @level_of, @prepared, @levels, @log, %touched_by, $has_touches, $serial);
 
 # The outcomes of the latest step on each side, and the clients that waited before it.
-my (@outcomes, %was_waiting);
+# @skipping has the keys of a client's latest step, if that is to skip the taken ones.
+my (@outcomes, %was_waiting, @skipping);
 my %tally;
 
 sub connect_side
@@ -147,6 +148,7 @@ sub run_step
 	my ($client, %step) = @_;
 
 	@outcomes = ();
+	$skipping[$client] = $step{skipping} // [];
 	%was_waiting = %{ $sides[0]{running} };
 	for my $side (@sides)
 	{
@@ -205,7 +207,10 @@ sub skip_taken
 	my ($client) = @_;
 	my %step = insert($client);
 
-	return (sql => "$step{sql} ON CONFLICT " . pick(q{}, '(key) ') . 'DO NOTHING RETURNING t', skips => 1);
+	return (
+		sql => "$step{sql} ON CONFLICT " . pick(q{}, '(key) ') . 'DO NOTHING RETURNING t',
+		skipping => [ $step{sql} =~ /[(]\d+, \d+, (\w+)/g ]
+	);
 }
 
 # COPY checks its rows partition by partition, so these all go to one.
@@ -251,7 +256,7 @@ sub remove
 	return (sql => 'DELETE FROM t WHERE ' . one_row($client) . ' RETURNING t');
 }
 
-# bloom_find takes fewer predicate locks than a scan, so serializable transactions do without it.
+# A query by key takes fewer predicate locks than a scan, so serializable transactions do without it.
 sub find
 {
 	my ($client) = @_;
@@ -400,13 +405,40 @@ sub run_history
 	  && run_step(0, sql => q{SELECT '(0,0)'}, filtered => q{SELECT bloom_check('keys')});
 }
 
-# An index waits for the updater of a row whose key stays, and bloom_unique reports the duplicate at once.
+# Has bloom_unique skipped a row, or gone on to the statement's second one?
+sub has_gone_on
+{
+	my ($client) = @_;
+	my $rows = @{ $skipping[$client] };
+
+	return $outcomes[1]{$client} =~ /^ok/ ? (() = $outcomes[1]{$client} =~ /[(]/g) < $rows : $rows > 1;
+}
+
+# An index fails unless the snapshot sees the very row that has the key.  bloom_unique skips if the
+# snapshot has any row with that key.
+sub is_skip_of_replaced_row
+{
+	my ($client) = @_;
+
+	return 0 unless $outcomes[0]{$client} eq '40001' && has_gone_on($client);
+	return 1 if $outcomes[1]{$client} !~ /^ok/;
+	for my $key (grep { $_ ne 'NULL' } @{ $skipping[$client] })
+	{
+		$sides[1]{connections}[$client]->send_query("SELECT FROM t WHERE key + 0 = $key");
+		my $result = $sides[1]{connections}[$client]->receive;
+
+		return $result->{state} eq '40001' unless @{ $result->{rows} };
+	}
+	return 1;
+}
+
+# An index waits for the updater of a row whose key stays, and bloom_unique reports or skips the duplicate at once.
 sub is_early_duplicate
 {
 	my ($client) = @_;
 	my ($blocker) = $outcomes[0]{$client} =~ /^waits for (\w+)/;
 
-	return 0 if $outcomes[1]{$client} ne '23505';
+	return 0 if $outcomes[1]{$client} ne '23505' && !has_gone_on($client);
 	return $outcomes[0]{$client} eq '57014' ? any { $_ } values %touched_by : defined $blocker && $touched_by{$blocker};
 }
 
@@ -445,7 +477,14 @@ sub has_lost_race
 # One client's different outcome can change those of the clients that wait for it.
 sub is_known_difference
 {
-	return any { has_lost_race($_) || is_early_duplicate($_) || is_late_failure($_) || is_needless_failure($_) }
+	return any
+	{
+			 has_lost_race($_)
+		  || is_early_duplicate($_)
+		  || is_skip_of_replaced_row($_)
+		  || is_late_failure($_)
+		  || is_needless_failure($_)
+	  }
 	  grep { defined $outcomes[0]{$_} && $outcomes[0]{$_} ne $outcomes[1]{$_} } @CLIENTS;
 }
 

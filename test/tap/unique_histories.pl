@@ -409,7 +409,7 @@ sub run_history
 sub has_gone_on
 {
 	my ($client) = @_;
-	my $rows = @{ $skipping[$client] };
+	my $rows = @{ $skipping[$client] // [] };
 
 	return $outcomes[1]{$client} =~ /^ok/ ? (() = $outcomes[1]{$client} =~ /[(]/g) < $rows : $rows > 1;
 }
@@ -438,6 +438,10 @@ sub is_early_duplicate
 	my ($client) = @_;
 	my ($blocker) = $outcomes[0]{$client} =~ /^waits for (\w+)/;
 
+	# That wait may have been a deadlock, which was ended by cancelling the updater.
+	return $touched_by{$client} && any { $outcomes[1]{$_} eq '23505' || has_gone_on($_) }
+	  grep { $_ != $client } keys %{ $outcomes[1] }
+	  if $was_waiting{$client} && $outcomes[0]{$client} eq '57014' && $outcomes[1]{$client} =~ /^waits/;
 	return 0 if $outcomes[1]{$client} ne '23505' && !has_gone_on($client);
 	return $outcomes[0]{$client} eq '57014' ? any { $_ } values %touched_by : defined $blocker && $touched_by{$blocker};
 }
@@ -459,7 +463,10 @@ sub is_late_failure
 sub is_needless_failure
 {
 	my ($client) = @_;
-	return is_serializable($client) && $outcomes[1]{$client} eq '40001';
+	my $is_ending = $log[-2] =~ /^$client: (?:COMMIT --|PREPARE)/;
+
+	return ($is_ending ? $level_of[$client] eq 'SERIALIZABLE' : is_serializable($client))
+	  && $outcomes[1]{$client} eq '40001';
 }
 
 # The server wakes a prepared transaction's waiters before it forgets that one's conflicts.  So

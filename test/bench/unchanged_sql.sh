@@ -63,7 +63,7 @@ queries_by_id() {
 unpruned_query() {
     local statements setting
 
-    statements=$(yes "$2;" | head -n 20000)
+    statements=$(printf "$2;\n%.0s" $(seq 20000))
     for _ in $(seq $((5 * REPEATS))); do
         for setting in '*without bloomx=' 'preloaded=bloomx'; do
             PGOPTIONS="-c session_preload_libraries=${setting#*=}" queried "Not pruned: $1" "${setting%=*}" us \

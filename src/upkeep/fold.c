@@ -305,7 +305,9 @@ bloomx_fold(BloomxTable *table, BloomxHead *head, const BloomxRuns *runs)
 		BloomxCounts changes = bloomx_sum_part(runs->items, runs->count, bits, part);
 
 		bloomx_counts_prune(&changes, &live);
-		if (part == 0)
+
+		/* The new bases of a split would not be rewritten, and so would keep removed keys. */
+		if (part == 0 && growth_by(&changes) > 0)
 			bloomx_split_segments(table, head, growth_by(&changes) << bits);
 		change_segments(table, head, changes, &live, is_held);
 		bloomx_counts_free(&changes);

@@ -19,16 +19,27 @@ bloomx_call_site(FunctionCallInfo fcinfo)
 
 	if (unlikely(call->fn_extra == NULL))
 	{
-		BloomxCallSite site = {.kind =
+		BloomxCallSite site = {.declared =
 								   bloomx_resolve_key_argument(fcinfo, PG_NARGS() - 1),
 							   .memory = call->fn_mcxt};
 
+		site.kind = site.declared;
 		if (call->fn_expr && IsA(call->fn_expr, FuncExpr))
 			site.key = llast(((FuncExpr *) call->fn_expr)->args);
 		call->fn_extra =
 			memcpy(MemoryContextAlloc(call->fn_mcxt, sizeof(site)), &site, sizeof(site));
 	}
 	return call->fn_extra;
+}
+
+/* Checks that the caller may probe the filter, and returns the view to ask. */
+BloomxView *
+bloomx_begin_site_probes(BloomxCallSite *site, BloomxHandle *handle)
+{
+	BloomxView *view = bloomx_begin_probes(handle, ACL_SELECT);
+
+	bloomx_fit_call_site(site, view->contents.head.layout.key_type);
+	return view;
 }
 
 static pg_noinline void

@@ -9,8 +9,9 @@
 
 typedef struct BloomxCallSite
 {
-	const BloomxKeyKind *kind;
-	Node *key; /* the argument's expression, if it is known */
+	const BloomxKeyKind *declared;
+	const BloomxKeyKind *kind; /* as which the key is read for the last filter */
+	Node *key;                 /* the argument's expression, if it is known */
 
 	/* What was last found out, about which filter, and from which description of it. */
 	Oid filter;
@@ -20,7 +21,18 @@ typedef struct BloomxCallSite
 	MemoryContext memory;
 } BloomxCallSite;
 
+/* Call before hashing keys for a filter with that key type. */
+static inline void
+bloomx_fit_call_site(BloomxCallSite *site, BloomxKeyType of_filter)
+{
+	site->kind =
+		of_filter == BLOOMX_KEY_UUID && site->declared->key_type == BLOOMX_KEY_TEXT
+			? &bloomx_uuid_text_kind
+			: site->declared;
+}
+
 /* call_site.c */
+extern BloomxView *bloomx_begin_site_probes(BloomxCallSite *site, BloomxHandle *handle);
 extern BloomxCallSite *bloomx_call_site(FunctionCallInfo fcinfo);
 extern uint64_t bloomx_hash_key_for(BloomxCallSite *site, Oid filter, uint64 seed,
 									Datum key);
@@ -32,7 +44,7 @@ extern void bloomx_require_current(Oid filter);
 extern void bloomx_prepare_filter(BloomxHandle *handle, BloomxKeyType key_type);
 extern void bloomx_begin_changes(BloomxHandle *handle, BloomxKeyType key_type);
 extern void bloomx_check_may_claim(Oid relid, BloomxAction action);
-extern void bloomx_begin_claims(const BloomxClaimant *claimant, BloomxKeyType key_type);
+extern void bloomx_begin_claims(const BloomxClaimant *claimant, BloomxCallSite *site);
 extern bool bloomx_count_row(const BloomxClaimant *row, uint64_t hash, bool is_unique);
 
 /* duplicate.c */

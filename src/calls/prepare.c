@@ -190,10 +190,11 @@ prepare_claims(BloomxHandle *handle, BloomxAction action, BloomxKeyType key_type
 	handle->access.prepared_for |= 1 << action;
 }
 
-/* Checks that the caller may remember or forget keys of that type.  Call before hashing. */
+/* Checks that the caller may remember or forget the site's keys.  Call before hashing. */
 void
-bloomx_begin_claims(const BloomxClaimant *claimant, BloomxKeyType key_type)
+bloomx_begin_claims(const BloomxClaimant *claimant, BloomxCallSite *site)
 {
+	BloomxKeyType key_type = site->declared->key_type;
 	BloomxHandle *handle = claimant->handle;
 	const BloomxHead *head = &handle->latest_view.contents.head;
 
@@ -211,15 +212,16 @@ bloomx_begin_claims(const BloomxClaimant *claimant, BloomxKeyType key_type)
 
 	if (unlikely(OidIsValid(target)))
 		bloomx_check_claim_target(&handle->description, target);
-	require_key_type(handle, key_type);
-	if (likely(handle->description.is_guarded))
-		return;
 
 	/* Without a guard, SQL can have deleted or replaced the rows. */
-	bloomx_latest_view(handle);
-	if (!head->has_metadata || head->layout.seed != handle->description.layout.seed)
-		find_layout(handle, key_type, true);
-	require_key_type(handle, key_type);
+	if (unlikely(!handle->description.is_guarded))
+	{
+		bloomx_latest_view(handle);
+		if (!head->has_metadata || head->layout.seed != handle->description.layout.seed)
+			find_layout(handle, key_type, true);
+	}
+	bloomx_fit_call_site(site, handle->description.layout.key_type);
+	require_key_type(handle, site->kind->key_type);
 }
 
 /* Counts a new row, after bloomx_begin_changes().  False if its key is unique and taken. */

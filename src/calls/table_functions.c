@@ -40,7 +40,7 @@ bloomx_sql_seen(PG_FUNCTION_ARGS)
 
 	BloomxCallSite *site = bloomx_call_site(fcinfo);
 	BloomxHandle *handle = filter_argument(fcinfo);
-	BloomxView *view = bloomx_begin_probes(handle, ACL_SELECT);
+	BloomxView *view = bloomx_begin_site_probes(site, handle);
 	uint64_t hash = PG_ARGISNULL(1) ? 0
 									: bloomx_hash_key_for(site, handle->relid,
 														  bloomx_seed_of(handle, view),
@@ -61,7 +61,7 @@ bloomx_sql_seen_each(PG_FUNCTION_ARGS)
 
 	BloomxCallSite *site = bloomx_call_site(fcinfo);
 	BloomxHandle *handle = filter_argument(fcinfo);
-	BloomxView *view = bloomx_begin_probes(handle, ACL_SELECT);
+	BloomxView *view = bloomx_begin_site_probes(site, handle);
 
 	if (PG_ARGISNULL(1))
 		PG_RETURN_NULL();
@@ -91,7 +91,7 @@ claim_key(FunctionCallInfo fcinfo, BloomxAction action)
 		bloomx_check_may_claim(handle->relid, action);
 		PG_RETURN_BOOL(action == BLOOMX_REMEMBER);
 	}
-	bloomx_begin_claims(&claimant, site->kind->key_type);
+	bloomx_begin_claims(&claimant, site);
 
 	uint64_t hash =
 		bloomx_hash_key_for(site, handle->relid, handle->description.layout.seed,
@@ -152,7 +152,7 @@ claim_array(FunctionCallInfo fcinfo, BloomxAction action)
 
 	/* Only a key gives an empty table its key type, and the seed to hash it with. */
 	if (has_key(array))
-		bloomx_begin_claims(&claimant, site->kind->key_type);
+		bloomx_begin_claims(&claimant, site);
 
 	BloomxKeyArray keys =
 		bloomx_hash_keys_for(site, handle->relid, handle->description.layout.seed,

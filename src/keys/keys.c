@@ -99,6 +99,22 @@ hash_uuid(Datum key, uint64 seed)
 	return bloomx_hash_seeded(DatumGetUUIDP(key)->data, UUID_LEN, seed);
 }
 
+/* Raises the usual error unless the text is a uuid. */
+Datum
+bloomx_read_uuid(Datum key)
+{
+	return DirectFunctionCall1(uuid_in, CStringGetDatum(TextDatumGetCString(key)));
+}
+
+static uint64
+hash_uuid_text(Datum key, uint64 seed)
+{
+	return hash_uuid(bloomx_read_uuid(key), seed);
+}
+
+/* A parameter without a type arrives as text, and a uuid's text can mean nothing else. */
+const BloomxKeyKind bloomx_uuid_text_kind = {TEXTOID, BLOOMX_KEY_UUID, hash_uuid_text};
+
 /* Functions see only the four KEY types; columns and queries also bring the rest. */
 static const BloomxKeyKind key_kinds[] = {
 	{TEXTOID, BLOOMX_KEY_TEXT, hash_text},     {VARCHAROID, BLOOMX_KEY_TEXT, hash_text},

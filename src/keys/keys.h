@@ -27,7 +27,10 @@ typedef struct BloomxKeyArray
 	size_t count;
 } BloomxKeyArray;
 
+extern const BloomxKeyKind bloomx_uuid_text_kind;
+
 /* keys.c */
+extern Datum bloomx_read_uuid(Datum key);
 extern bool bloomx_is_key_type(Oid type);
 extern const BloomxKeyKind *bloomx_key_kind(Oid type, Oid collation);
 extern const BloomxKeyKind *bloomx_resolve_key_argument(FunctionCallInfo fcinfo,

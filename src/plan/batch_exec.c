@@ -142,7 +142,7 @@ begin_claims(const NodeState *node, const BloomxClaimant *claimant)
 	if (claimant->action == BLOOMX_RESERVE)
 		bloomx_begin_changes(claimant->handle, node->kind->key_type);
 	else
-		bloomx_begin_claims(claimant, node->kind->key_type);
+		bloomx_begin_claims(claimant, bloomx_call_site(node->call));
 }
 
 /* Makes the checks that the function makes before it looks at a key. */
@@ -154,21 +154,22 @@ begin_keys(NodeState *node)
 		node->kind = bloomx_key_argument(node->call, node->probe.key_argno);
 		return;
 	}
-	if (node->probe.kind != BLOOMX_CALL_SKIP)
-		node->kind = bloomx_call_site(node->call)->kind;
 	if (node->probe.kind == BLOOMX_CALL_SEEN)
-	{
 		node->seed = bloomx_seed_of(table_of(node),
-									bloomx_begin_probes(table_of(node), ACL_SELECT));
-		return;
+									bloomx_begin_site_probes(bloomx_call_site(node->call),
+															 table_of(node)));
+	else
+	{
+		if (node->probe.kind != BLOOMX_CALL_SKIP)
+			open_scope(node);
+
+		BloomxClaimant claimant = claimant_of(node);
+
+		begin_claims(node, &claimant);
+		node->seed = claimant.handle->description.layout.seed;
 	}
 	if (node->probe.kind != BLOOMX_CALL_SKIP)
-		open_scope(node);
-
-	BloomxClaimant claimant = claimant_of(node);
-
-	begin_claims(node, &claimant);
-	node->seed = claimant.handle->description.layout.seed;
+		node->kind = bloomx_call_site(node->call)->kind;
 }
 
 /* A filter that comes with the row outlasts it only as a pointer to a stored value. */

@@ -39,7 +39,7 @@ bloomx_sql_partitions(PG_FUNCTION_ARGS)
 
 	BloomxCallSite *site = bloomx_call_site(fcinfo);
 	BloomxHandle *handle = bloomx_handle(PG_GETARG_OID(0));
-	BloomxView *view = bloomx_begin_probes(handle, ACL_SELECT);
+	BloomxView *view = bloomx_begin_site_probes(site, handle);
 
 	bloomx_check_knows_tables(handle, view, site->kind->key_type);
 	if (PG_ARGISNULL(1))
@@ -88,18 +88,25 @@ field_equals(ParseState *parser, Node *field, Node *value)
 static List *
 read_key(BloomxKeyedQuery *keyed, FunctionCallInfo fcinfo)
 {
-	const BloomxCallSite *site = bloomx_call_site(fcinfo);
+	BloomxCallSite *site = bloomx_call_site(fcinfo);
 	const BloomxDescription *filter = bloomx_describe(keyed->filter);
 	Node *key = copyObjectImpl(filter->key);
 	List *types = copyObjectImpl(filter->field_types);
 
+	bloomx_fit_call_site(site, filter->key_type);
 	bloomx_check_key_type(filter->key_type, site->kind->key_type);
 	keyed->is_composite = types != NIL;
 	if (!keyed->is_composite)
 	{
+		bool is_converted = site->kind != site->declared;
+		Datum value = is_converted && !PG_ARGISNULL(2)
+						  ? bloomx_read_uuid(PG_GETARG_DATUM(2))
+						  : PG_GETARG_DATUM(2);
+
 		bloomx_check_not_wrapped(site->key);
-		keyed->values = list_make1(
-			make_value(site->kind->sql_type, PG_GETARG_DATUM(2), PG_ARGISNULL(2)));
+		keyed->values =
+			list_make1(make_value(is_converted ? UUIDOID : site->kind->sql_type, value,
+								  PG_ARGISNULL(2)));
 		return list_make1(key);
 	}
 	bloomx_match_fields(site->key, types);

@@ -7,8 +7,10 @@
  */
 #include "postgres.h"
 
+#include "access/genam.h"
 #include "access/relation.h"
 #include "access/sysattr.h"
+#include "access/table.h"
 #include "access/xact.h"
 #include "catalog/dependency.h"
 #include "catalog/pg_trigger.h"
@@ -18,9 +20,11 @@
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "rewrite/rewriteManip.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 
 #include "admin/admin.h"
+#include "core/hash.h"
 
 static ObjectAddress
 address_of(const BloomxTrigger *trigger)
@@ -120,13 +124,34 @@ bloomx_tie_statement_triggers(const BloomxTracker *tracker)
 			tie(address_of(trigger), tracker);
 }
 
-/* The names have the filter's OID, unless a restore has brought a tracker that has it. */
+static bool
+any_trigger_is_named(const char *name)
+{
+	Relation catalog = table_open(TriggerRelationId, AccessShareLock);
+	ScanKeyData key;
+
+	ScanKeyInit(&key, Anum_pg_trigger_tgname, BTEqualStrategyNumber, F_NAMEEQ,
+				CStringGetDatum(name));
+
+	SysScanDesc scan = systable_beginscan(catalog, InvalidOid, false, NULL, 1, &key);
+	bool found = HeapTupleIsValid(systable_getnext(scan));
+
+	systable_endscan(scan);
+	table_close(catalog, AccessShareLock);
+	return found;
+}
+
+/*
+ * The number comes from the filter's name, so that one migration gives every database the
+ * same schema.  No other table may have it either, since that could become a partition.
+ */
 static char *
 choose_prefix(const BloomxTracker *definition)
 {
-	for (Oid number = definition->filter;; number++)
-		if (!OidIsValid(get_trigger_oid(definition->table,
-										psprintf("bloomx_%u_insert", number), true)) &&
+	const char *name = bloomx_qualified_name(definition->filter);
+
+	for (uint32 number = (uint32) bloomx_hash_bytes(name, strlen(name));; number++)
+		if (!any_trigger_is_named(psprintf("bloomx_%u_insert", number)) &&
 			!OidIsValid(get_trigger_oid(definition->table,
 										psprintf("bloomx_%u_end", number), true)))
 			return psprintf("bloomx_%u", number);

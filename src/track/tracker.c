@@ -180,6 +180,14 @@ summarize(BloomxTracker *tracker)
 	tracker->version += tracker->key_version;
 }
 
+static int
+oldest_first(const ListCell *first, const ListCell *second)
+{
+	const BloomxTracker *a = lfirst(first), *b = lfirst(second);
+
+	return (a->filter > b->filter) - (a->filter < b->filter);
+}
+
 /* A BloomxTracker for each filter that the table feeds. */
 List *
 bloomx_trackers_on(Oid table)
@@ -207,6 +215,7 @@ bloomx_trackers_on(Oid table)
 		}
 		take_row_trigger(find_tracker(trackers, form->tgconstrrelid), row);
 	}
+	list_sort(trackers, oldest_first);
 	foreach_ptr (HeapTupleData, row, rows)
 		take_other_trigger(trackers, row);
 	foreach_ptr (BloomxTracker, tracker, trackers)

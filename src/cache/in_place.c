@@ -34,17 +34,15 @@ bloomx_fetch_in_place(const void *source, size_t offset, size_t length, uint8_t 
 	const BloomxCacheEntry *entry = source;
 
 	CHECK_FOR_INTERRUPTS();
-	if (entry->map)
-		bloomx_read_slices(&(BloomxSlice){entry->map, offset, length, buffer}, 1);
-	else
-		bloomx_read_slice(PointerGetDatum(entry->datum), offset, length, buffer);
+	bloomx_read_slices(&(BloomxSlice){entry->datum, entry->map, offset, length, buffer},
+					   1);
 }
 
 static void
 fetch_or_note(const void *source, size_t offset, size_t length, uint8_t *buffer)
 {
 	Probe *probe = (Probe *) source;
-	BloomxSlice slice = {.map = probe->next.map, .offset = offset, .length = length};
+	BloomxSlice slice = {probe->next.datum, probe->next.map, offset, length};
 
 	probe->used += length;
 	if (probe->used <= probe->saved)
@@ -80,7 +78,7 @@ run_rounds(Probe **probes, int count, BloomxCacheEntry *const *entries, size_t s
 			const BloomxCacheEntry *entry = entries[probe->place * stride];
 
 			probe->used = 0;
-			probe->next = (BloomxSlice){.map = entry->map};
+			probe->next = (BloomxSlice){entry->datum, entry->map};
 			found[probe->place] =
 				bloomx_contains_by_slices(&entry->filter, hashes[probe->place],
 										  fetch_or_note, probe);
@@ -115,12 +113,6 @@ bloomx_probe_in_place(BloomxCacheEntry *const *entries, size_t stride,
 			continue;
 		Assert(entry->place == BLOOMX_IN_PLACE);
 		bloomx_probes_in_place++;
-		if (entry->map == NULL)
-		{
-			found[i] = bloomx_contains_by_slices(&entry->filter, hashes[i],
-												 bloomx_fetch_in_place, entry);
-			continue;
-		}
 		room[waiting].place = i;
 		room[waiting].saved = 0;
 		probes[waiting] = &room[waiting];

@@ -4,10 +4,14 @@
  *
  * The caller's snapshot must see the value's row during each call.
  *
- * Most of the time for a TOAST slice goes into the index.  A map from chunk number to
- * TID saves that.  The chunks of a visible value are neither removed nor changed, and
- * only a rewrite of the table moves them.  Still the map is only a hint: each chunk must
- * carry the expected value id and number, or else the slice is read in the usual way.
+ * Slices are read many at a time.  First the places of all their chunks are found, and
+ * the pages are asked for, so that reads of the disk overlap.
+ *
+ * If the pages are in memory, most of the time goes into the index.  A map from chunk
+ * number to TID saves that.  The chunks of a visible value are neither removed nor
+ * changed, and only a rewrite of the table moves them.  Still a place is only a hint:
+ * each chunk must carry the expected value id and number, or else the slice is read in
+ * the usual way.
  */
 #include "postgres.h"
 
@@ -41,14 +45,11 @@ typedef struct Chunk
 
 struct BloomxChunkMap
 {
-	Oid toast_id;
-	Oid value_id;
 	Oid file;
 	BlockNumber last_block;
 	uint64 checked_in; /* the last statement that found that block in the file */
 	bool is_outdated;
-	size_t size;
-	char datum[TOAST_POINTER_SIZE];
+	size_t chunks;
 	ItemPointerData tids[FLEXIBLE_ARRAY_MEMBER];
 };
 
@@ -56,12 +57,25 @@ struct BloomxChunkMap
 typedef struct Piece
 {
 	BloomxSlice slice;
+	Oid value_id;
+	size_t value_size;
 	ItemPointerData tid;
 	Buffer page;
 } Piece;
 
+/* The pieces whose pages are asked for together.  Most slices of a probe are one piece. */
+#define MAX_PIECES (2 * BLOOMX_MAX_SLICES)
+
 /* The pieces whose pages are pinned at once.  A temporary table may have few buffers. */
-#define MAX_PIECES 32
+#define MAX_PINNED 32
+
+/* A TOAST table that is being read.  The index is opened when it is first needed. */
+typedef struct Source
+{
+	Relation table;
+	Relation index;
+	IndexScanDesc scan;
+} Source;
 
 /*
  * The server refuses to read TOAST unless some snapshot is in use, and none is just
@@ -104,58 +118,76 @@ bloomx_read_slice(Datum value, size_t offset, size_t length, uint8 *buffer)
 	pfree(slice);
 }
 
-/* The index gives the chunks in order, so their numbers need not be read. */
-static bool
-find_chunks(BloomxChunkMap *map, Relation toast, size_t count)
+static inline struct varatt_external
+pointer_of(const struct varlena *datum)
 {
-	Relation index = index_open(toast_get_valid_index(map->toast_id, AccessShareLock),
-								AccessShareLock);
-	IndexScanDesc scan = bloomx_index_beginscan(toast, index, SnapshotAny, 1);
-	ScanKeyData key;
+	struct varatt_external pointer;
+
+	VARATT_EXTERNAL_GET_POINTER(pointer, datum);
+	return pointer;
+}
+
+/*
+ * Finds so many chunks of a value, from `first` on.  The index gives them in order, so
+ * their numbers need not be read.  False if it has too few, or the table is no heap.
+ */
+static bool
+find_chunks(Source *source, Oid value_id, size_t first, size_t count,
+			ItemPointerData *tids)
+{
+	ScanKeyData keys[2];
 	ItemPointer tid;
 	size_t found = 0;
 
-	ScanKeyInit(&key, 1, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(map->value_id));
-	index_rescan(scan, &key, 1, NULL, 0);
-	while (found < count && (tid = index_getnext_tid(scan, ForwardScanDirection)))
+	if (source->table->rd_tableam != GetHeapamTableAmRoutine())
+		return false;
+	if (source->index == NULL)
 	{
-		map->tids[found++] = *tid;
-		map->last_block = Max(map->last_block, ItemPointerGetBlockNumber(tid));
+		source->index = index_open(toast_get_valid_index(RelationGetRelid(source->table),
+														 AccessShareLock),
+								   AccessShareLock);
+		source->scan = bloomx_index_beginscan(source->table, source->index, SnapshotAny,
+											  lengthof(keys));
 	}
-	index_endscan(scan);
-	index_close(index, AccessShareLock);
+	ScanKeyInit(&keys[0], 1, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(value_id));
+	ScanKeyInit(&keys[1], 2,
+				count == 1 ? BTEqualStrategyNumber : BTGreaterEqualStrategyNumber,
+				count == 1 ? F_INT4EQ : F_INT4GE, Int32GetDatum((int32) first));
+	index_rescan(source->scan, keys, lengthof(keys), NULL, 0);
+	while (found < count && (tid = index_getnext_tid(source->scan, ForwardScanDirection)))
+		tids[found++] = *tid;
 	return found == count;
 }
 
-static size_t
-count_chunks(size_t size)
+static void
+close_source(const Source *source)
 {
-	return (size + CHUNK_BYTES - 1) / CHUNK_BYTES;
+	if (source->index)
+	{
+		index_endscan(source->scan);
+		index_close(source->index, AccessShareLock);
+	}
+	table_close(source->table, AccessShareLock);
 }
 
 /* Maps an external, uncompressed value, as one allocation in CurrentMemoryContext. */
 BloomxChunkMap *
 bloomx_map_chunks(const struct varlena *datum)
 {
-	struct varatt_external pointer;
-
 	Assert(bloomx_is_sliceable(datum));
-	VARATT_EXTERNAL_GET_POINTER(pointer, datum);
 
-	size_t size = VARATT_EXTERNAL_GET_EXTSIZE(pointer);
-	size_t count = count_chunks(size);
+	struct varatt_external pointer = pointer_of(datum);
+	size_t count = (VARATT_EXTERNAL_GET_EXTSIZE(pointer) + CHUNK_BYTES - 1) / CHUNK_BYTES;
 	BloomxChunkMap *map =
 		palloc0(sizeof(BloomxChunkMap) + count * sizeof(ItemPointerData));
-	Relation toast = table_open(pointer.va_toastrelid, AccessShareLock);
+	Source source = {table_open(pointer.va_toastrelid, AccessShareLock)};
 
-	map->toast_id = pointer.va_toastrelid;
-	map->value_id = pointer.va_valueid;
-	map->file = toast->rd_rel->relfilenode;
-	map->size = size;
-	memcpy(map->datum, datum, TOAST_POINTER_SIZE);
-	map->is_outdated =
-		toast->rd_tableam != GetHeapamTableAmRoutine() || !find_chunks(map, toast, count);
-	table_close(toast, AccessShareLock);
+	map->file = source.table->rd_rel->relfilenode;
+	map->chunks = count;
+	map->is_outdated = !find_chunks(&source, pointer.va_valueid, 0, count, map->tids);
+	for (size_t i = 0; !map->is_outdated && i < count; i++)
+		map->last_block = Max(map->last_block, ItemPointerGetBlockNumber(&map->tids[i]));
+	close_source(&source);
 	return map;
 }
 
@@ -163,8 +195,7 @@ bloomx_map_chunks(const struct varlena *datum)
 BloomxChunkMap *
 bloomx_keep_map(BloomxChunkMap *map, MemoryContext memory)
 {
-	size_t bytes =
-		sizeof(BloomxChunkMap) + count_chunks(map->size) * sizeof(ItemPointerData);
+	size_t bytes = sizeof(BloomxChunkMap) + map->chunks * sizeof(ItemPointerData);
 	BloomxChunkMap *kept = memcpy(MemoryContextAlloc(memory, bytes), map, bytes);
 
 	pfree(map);
@@ -213,7 +244,7 @@ copy_piece(const Piece *piece)
 	Page page = BufferGetPage(piece->page);
 	OffsetNumber place = ItemPointerGetOffsetNumber(&piece->tid);
 	size_t number = slice->offset / CHUNK_BYTES;
-	size_t bytes = Min(CHUNK_BYTES, slice->map->size - number * CHUNK_BYTES);
+	size_t bytes = Min(CHUNK_BYTES, piece->value_size - number * CHUNK_BYTES);
 
 	if (place > PageGetMaxOffsetNumber(page))
 		return false;
@@ -226,7 +257,7 @@ copy_piece(const Piece *piece)
 	const char *tuple = (const char *) PageGetItem(page, item);
 	const Chunk *chunk = (const Chunk *) (tuple + MAXALIGN(SizeofHeapTupleHeader));
 
-	if (chunk->value_id != slice->map->value_id || chunk->number != number ||
+	if (chunk->value_id != piece->value_id || chunk->number != number ||
 		!VARATT_IS_4B_U(chunk->data))
 		return false;
 	memcpy(slice->buffer, tuple + CHUNK_DATA_OFFSET + slice->offset % CHUNK_BYTES,
@@ -237,14 +268,16 @@ copy_piece(const Piece *piece)
 static void
 read_through_index(const BloomxSlice *slice)
 {
-	bloomx_read_slice(PointerGetDatum(slice->map->datum), slice->offset, slice->length,
+	bloomx_read_slice(PointerGetDatum(slice->datum), slice->offset, slice->length,
 					  slice->buffer);
 }
 
 /* Each loop asks for the memory that the next will need. */
 static void
-read_pieces(Relation toast, Piece *pieces, int count)
+read_pinned(Relation toast, Piece *pieces, int count)
 {
+	bool is_copied[MAX_PINNED];
+
 	CHECK_FOR_INTERRUPTS();
 	for (int i = 0; i < count; i++)
 	{
@@ -263,21 +296,56 @@ read_pieces(Relation toast, Piece *pieces, int count)
 	{
 		if (i == 0 || pieces[i].page != pieces[i - 1].page)
 			LockBuffer(pieces[i].page, BUFFER_LOCK_SHARE);
-		if (!copy_piece(&pieces[i]))
-			pieces[i].slice.map->is_outdated = true;
+		is_copied[i] = copy_piece(&pieces[i]);
 		if (i == count - 1 || pieces[i].page != pieces[i + 1].page)
 			UnlockReleaseBuffer(pieces[i].page);
 	}
 	for (int i = 0; i < count; i++)
-		if (pieces[i].slice.map->is_outdated)
+		if (!is_copied[i])
+		{
+			if (pieces[i].slice.map)
+				pieces[i].slice.map->is_outdated = true;
 			read_through_index(&pieces[i].slice);
+		}
+}
+
+/*
+ * The operating system reads consecutive pages ahead by itself, and the first is needed
+ * at once.
+ */
+static void
+read_pieces(Relation toast, Piece *pieces, int count)
+{
+	for (int i = 1; i < count; i++)
+	{
+		BlockNumber block = ItemPointerGetBlockNumber(&pieces[i].tid);
+
+		if (block - ItemPointerGetBlockNumber(&pieces[i - 1].tid) > 1)
+			PrefetchBuffer(toast, MAIN_FORKNUM, block);
+	}
+	for (int done = 0; done < count; done += MAX_PINNED)
+		read_pinned(toast, pieces + done, Min(count - done, MAX_PINNED));
+}
+
+/* Finds the place of the chunk in which the piece starts. */
+static inline bool
+place_piece(Source *source, Piece *piece)
+{
+	const BloomxChunkMap *map = piece->slice.map;
+	size_t number = piece->slice.offset / CHUNK_BYTES;
+
+	if (map == NULL || map->is_outdated)
+		return find_chunks(source, piece->value_id, number, 1, &piece->tid);
+	piece->tid = map->tids[number];
+	return true;
 }
 
 /* Reads slices of values that are all in one TOAST table. */
 static void
 read_from_table(const BloomxSlice *slices, int count)
 {
-	Relation toast = table_open(slices->map->toast_id, AccessShareLock);
+	Source source = {
+		table_open(pointer_of(slices->datum).va_toastrelid, AccessShareLock)};
 	uint64 statement = bloomx_statement();
 	Piece pieces[MAX_PIECES];
 	int waiting = 0;
@@ -285,40 +353,48 @@ read_from_table(const BloomxSlice *slices, int count)
 	for (int i = 0; i < count; i++)
 	{
 		BloomxSlice rest = slices[i];
+		struct varatt_external pointer = pointer_of(rest.datum);
+		size_t size = VARATT_EXTERNAL_GET_EXTSIZE(pointer);
 
-		Assert(rest.offset + rest.length <= rest.map->size);
-		check_file(rest.map, toast, statement);
-		while (rest.length > 0 && !rest.map->is_outdated)
+		Assert(bloomx_is_sliceable(rest.datum) && rest.offset + rest.length <= size);
+		if (rest.map)
+			check_file(rest.map, source.table, statement);
+		while (rest.length > 0)
 		{
 			size_t length = Min(rest.length, CHUNK_BYTES - rest.offset % CHUNK_BYTES);
 
-			pieces[waiting] =
-				(Piece){.slice = rest, .tid = rest.map->tids[rest.offset / CHUNK_BYTES]};
+			pieces[waiting] = (Piece){rest, pointer.va_valueid, size};
+			if (!place_piece(&source, &pieces[waiting]))
+				break;
 			pieces[waiting++].slice.length = length;
 			rest.offset += length;
 			rest.buffer += length;
 			rest.length -= length;
 			if (waiting == MAX_PIECES)
 			{
-				read_pieces(toast, pieces, waiting);
+				read_pieces(source.table, pieces, waiting);
 				waiting = 0;
 			}
 		}
 		if (rest.length > 0)
 			read_through_index(&rest);
 	}
-	read_pieces(toast, pieces, waiting);
-	table_close(toast, AccessShareLock);
+	read_pieces(source.table, pieces, waiting);
+	close_source(&source);
 }
 
-/* Fills the buffers of up to BLOOMX_MAX_SLICES slices, overlapping the cache misses. */
+/*
+ * Fills the buffers of up to BLOOMX_MAX_SLICES slices, overlapping the waits for their
+ * pages.
+ */
 void
 bloomx_read_slices(const BloomxSlice *slices, int count)
 {
 	Assert(count <= BLOOMX_MAX_SLICES);
 	for (int first = 0, end = 0; first < count; first = end)
 	{
-		while (end < count && slices[end].map->toast_id == slices[first].map->toast_id)
+		while (end < count && pointer_of(slices[end].datum).va_toastrelid ==
+								  pointer_of(slices[first].datum).va_toastrelid)
 			end++;
 		read_from_table(slices + first, end - first);
 	}

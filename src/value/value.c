@@ -55,8 +55,9 @@ void
 bloomx_read_into(BloomxFilter *filter, Datum value, uint8 *buffer)
 {
 	bool pushed = bloomx_ensure_snapshot(value);
-	BloomxSlice all = {.map =
-						   bloomx_map_chunks((struct varlena *) DatumGetPointer(value)),
+	const struct varlena *datum = (struct varlena *) DatumGetPointer(value);
+	BloomxSlice all = {.datum = datum,
+					   .map = bloomx_map_chunks(datum),
 					   .length = bloomx_datum_size(value),
 					   .buffer = buffer};
 

@@ -53,14 +53,16 @@ extern void bloomx_check_can_remove(double p);
 /* The largest n that is sized at all: far past any filter, and safe from overflow. */
 #define BLOOMX_MAX_N 1e15
 
-#define BLOOMX_MAX_SLICES 32
+/* So many reads of the disk can be under way at once. */
+#define BLOOMX_MAX_SLICES 128
 
 /* Where the chunks of one value were when the map was made. */
 typedef struct BloomxChunkMap BloomxChunkMap;
 
 typedef struct BloomxSlice
 {
-	BloomxChunkMap *map;
+	const struct varlena *datum; /* external, and not compressed */
+	BloomxChunkMap *map;         /* or NULL */
 	size_t offset;
 	size_t length;
 	uint8 *buffer;

@@ -4,10 +4,13 @@
 # Both run on the same data directory, so they share t.  They take turns, so that a slow
 # spell of the machine does not fall on one alone.
 
-# switch_to BINDIR: restarts the server from that installation, and creates its bloomx.
+# restart_from BINDIR: restarts the server from that installation.
+restart_from() { unprivileged pg_ctl -D "$WORK/data" -l "$WORK/server.log" -p "$1/postgres" -m fast -t 300 -s restart; }
+
+# switch_to BINDIR: the same, and creates that installation's bloomx.
 switch_to() {
     sql -c 'DROP EXTENSION bloomx CASCADE'
-    unprivileged pg_ctl -D "$WORK/data" -l "$WORK/server.log" -p "$1/postgres" -m fast -t 300 -s restart
+    restart_from "$1"
     sql -c 'CREATE EXTENSION bloomx'
 }
 

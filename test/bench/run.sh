@@ -7,6 +7,7 @@
 #   held     one-row transactions over OLD_COMMITS under an old snapshot, by default a million
 #   streams  transactions of 1 to 1,000 rows from 1 to 64 clients beside a primary key, at a million keys and at ROWS
 #   batches  transactions of 1,000 rows and the job of a million without the disk, beside storing the same rows
+#   used     probing the tracked filter after 10 million more rows have come in small batches
 #   loaders  many loaders at once, open and prepared transactions, old snapshots, and the memory of large transactions
 #   commands inserts and commands on a table of up to 5,000 partitions, beside an index
 #   sizes    a filter's size after a first load, and in steady use
@@ -33,7 +34,7 @@
 #   growth   a table created for 1,000 keys and fed GROWTH_ROWS, by default 30 million
 #   roaring  dense integers beside pg_roaringbitmap, which must be installed
 #   rates    measured false-positive rates beside current_p
-#   large    bloom_load of LARGE_ROWS keys, by default a billion
+#   large    loading and probing a blacklist of LARGE_ROWS URLs, by default 10 billion, which takes 65 GB of disk
 #
 # RESULTS, by default results/performance.csv, receives the medians, and a chart is drawn beside it.
 # AGAINST=commit measures each part under that commit too, TURNS times each, and compares the two.
@@ -80,17 +81,17 @@ HERE=$(cd "$(dirname "$0")" && pwd)
 . "$HERE/loaders.sh"
 # shellcheck source=test/bench/partition_commands.sh
 . "$HERE/partition_commands.sh"
+# shellcheck source=test/bench/large.sh
+. "$HERE/large.sh"
 # shellcheck source=test/bench/roaring.sh
 . "$HERE/roaring.sh"
 
 bench_rates() { sql -f "$HERE/rates.sql"; }
 
-bench_large() { sql -v keys="${LARGE_ROWS:-1000000000}" -f "$HERE/large.sql"; }
-
 KEYS=${ROWS:-9000000}
 [[ $KEYS =~ ^[1-9][0-9]{5,8}$ ]] || die "ROWS must be a whole number from 100000 to 999999999, not \"$KEYS\"."
 [ $# -gt 0 ] ||
-    set -- value table pool held streams batches loaders commands sizes floor hash btree64 btree redis core edges writer partitions \
+    set -- value table pool held streams batches used loaders commands sizes floor hash btree64 btree redis core edges writer partitions \
         unchanged unbatched check deletes drops year repeated claims
 for part in "$@"; do
     declare -F "bench_$part" >/dev/null || die "there is no benchmark \"$part\"; see test/bench/run.sh."
@@ -111,7 +112,7 @@ sql -c 'CREATE EXTENSION bloomx' -c 'CREATE EXTENSION pg_prewarm' -f "$HERE/url.
 
 for part in "$@"; do
     say "Measuring $part, $SECONDS s into the run"
-    if [[ -n ${AGAINST:-} && ! $part =~ ^(floor|hash|btree|btree64|core)$ ]]; then
+    if [[ -n ${AGAINST:-} && ! $part =~ ^(floor|hash|btree|btree64|core|large)$ ]]; then
         measure_both "$part"
     else
         "bench_$part"

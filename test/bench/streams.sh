@@ -120,3 +120,21 @@ bench_batches() {
     sql -c 'DROP TABLE floor, t_key_bloom'
     remove_added_keys
 }
+
+# The server has its default settings.  The scan is the same query without the probe.
+bench_used() {
+    local work='Probe after 10 million rows in batches, default settings'
+
+    need_keys
+    use_settings 'shared_buffers = 128MB' 'max_wal_size = 1GB' 'full_page_writes = on' 'wal_level = replica'
+    sql -c "SELECT bloom_track('t', 'key')" >/dev/null
+    latency "INSERT INTO t SELECT url(:first::bigint + i) FROM generate_series(1, 1000) AS i" -t 10000 >/dev/null
+    next_batch
+    for _ in $(seq $((3 * REPEATS))); do
+        warm "$work" '*the scan' 'SELECT count(*) FROM incoming WHERE new_key IS NOT NULL'
+        warm "$work" bloom_seen "$UNSEEN"
+    done
+    sql -c 'DROP TABLE t_key_bloom'
+    use_settings
+    remove_added_keys
+}

@@ -97,6 +97,7 @@ WITH targets (work, subject, kind, other, target) AS (VALUES
     ('1,000 rows without the disk, clients: 1', 'bloom_remember', 'ratio', 'no dedup', 1.8),
     ('1,000 rows without the disk, clients: 16', 'bloom_remember', 'speed', 'one client', 1.4),
     ('A million rows without the disk', 'bloom_remember', 'ratio', 'no dedup', 1.8),
+    ('Probe after 10 million rows in batches, default settings', 'bloom_seen', 'ratio', 'the scan', 4),
     ('Insert 2 million unique keys', 'beside 64 transactions that hold 5,000', 'ratio', 'alone', 1.5),
     ('Beside an open load: one row', 'beside 10 million keys', 'ratio', 'alone', 3),
     ('Beside an open load: 1,000 rows', 'beside 10 million keys', 'ratio', 'alone', 3),

@@ -14,7 +14,7 @@ RELEASE_1_0=3794ce4
 RELEASE_1_1=9a8d0a7
 # shellcheck disable=SC2034
 RELEASE_1_2=bada63e
-SOURCE_FILES=(.clang-format .clang-tidy .ci CHANGELOG.md CONTRIBUTING.md LICENSE Makefile README.md bloomx.control
+SOURCE_FILES=(.clang-format .clang-tidy .ci CHANGELOG.md CONTRIBUTING.md Dockerfile LICENSE Makefile README.md bloomx.control
     docs expected packaging sql src test)
 
 # The user's own connection settings, and those of an outer make, do not apply here.

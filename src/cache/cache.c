@@ -435,6 +435,17 @@ bloomx_count_probes(BloomxProbeCount *so_far, size_t probes)
 	return so_far->count > BLOOMX_BULK_PROBES;
 }
 
+/*
+ * Copies of a small share of a filter would serve few probes, and keep evicting each
+ * other.
+ */
+static bool
+is_too_large(const Entry *entry)
+{
+	return entry->whole_bytes / 2 >
+		   (uint64) Max(cache_size, bloomx_pool_kilobytes()) * 1024;
+}
+
 static pg_noinline void
 look_for_copy(Entry *entry, bool is_bulk)
 {
@@ -444,11 +455,12 @@ look_for_copy(Entry *entry, bool is_bulk)
 	bool is_paid = entry->slices >= (is_bulk   ? price / EARLY_LOAD_DIVISOR
 									 : is_busy ? price
 											   : price + BLOOMX_BULK_PROBES);
+	bool may_load = is_paid && !is_too_large(entry);
 	BloomxPoolOutcome outcome = BLOOMX_POOL_LACKS_COPY;
 
 	if (cache_size > 0 && (is_bulk || is_busy))
 		outcome = bloomx_pool_find(&key, &entry->ref);
-	if (cache_size > 0 && outcome == BLOOMX_POOL_LACKS_COPY && is_paid)
+	if (cache_size > 0 && outcome == BLOOMX_POOL_LACKS_COPY && may_load)
 		outcome = bloomx_pool_load(&key, fill_from_storage, entry, &entry->ref);
 	if (outcome == BLOOMX_POOL_HAS_COPY)
 	{
@@ -456,7 +468,7 @@ look_for_copy(Entry *entry, bool is_bulk)
 		entry->filter.bytes = entry->ref.bytes;
 		bloomx_pool_note_use(&entry->ref);
 	}
-	else if (outcome == BLOOMX_POOL_LACKS_COPY && is_paid &&
+	else if (outcome == BLOOMX_POOL_LACKS_COPY && may_load &&
 			 entry->statement_slices.count >= price * PRIVATE_LOAD_FACTOR &&
 			 has_private_room(entry))
 		load_privately(entry);

@@ -45,6 +45,7 @@ typedef struct BloomxCacheEntry
 	uint64 key;           /* in the index */
 	bool is_indexed;      /* false once it is forgotten, or its id names another value */
 	int pins;
+	uint64 whole_bytes;  /* of the filter table that it is a segment of, or 0 */
 	uint64 checked_in;   /* the last statement that compared it with storage */
 	uint64 slices;       /* spent on it */
 	uint64 next_attempt; /* at so many of those, a copy is looked for again */
@@ -90,6 +91,7 @@ extern uint64 bloomx_probes_in_place;
 
 /* reader.c */
 extern BloomxReader *bloomx_reader_open(Datum value, const uint64 *digest);
+extern void bloomx_reader_set_whole(BloomxReader *reader, uint64 bytes);
 extern BloomxReader *bloomx_reader_copy(BloomxReader *reader);
 extern const BloomxFilter *bloomx_reader_header(const BloomxReader *reader);
 extern void bloomx_probe(BloomxReader *reader, const uint64_t *hashes, size_t count,

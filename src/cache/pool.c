@@ -112,6 +112,13 @@ bloomx_pool_init(void)
 							PGC_SIGHUP, GUC_UNIT_KB, note_source_of_limit, NULL, NULL);
 }
 
+/* The limit, as this process has last read it. */
+int
+bloomx_pool_kilobytes(void)
+{
+	return total_cache_size;
+}
+
 /* Maps the pool's present area, and may make one.  Needs the lock, for that exclusively. */
 static dsa_area *
 current_area(void)

@@ -41,6 +41,7 @@ typedef void (*BloomxLoader)(uint8 *bytes, void *arg);
 extern BloomxSharedPart bloomx_pool_part;
 
 extern void bloomx_pool_init(void);
+extern int bloomx_pool_kilobytes(void);
 extern BloomxPoolOutcome bloomx_pool_find(const BloomxCopyKey *key, BloomxPoolRef *ref);
 extern BloomxPoolOutcome bloomx_pool_load(const BloomxCopyKey *key, BloomxLoader fill,
 										  void *arg, BloomxPoolRef *ref);

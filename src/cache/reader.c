@@ -77,6 +77,17 @@ bloomx_reader_open(Datum value, const uint64 *digest)
 	return reader;
 }
 
+/*
+ * Says that the value is one of many that are probed evenly, and that have about so many
+ * bytes.
+ */
+void
+bloomx_reader_set_whole(BloomxReader *reader, uint64 bytes)
+{
+	if (reader->entry)
+		reader->entry->whole_bytes = bytes;
+}
+
 /* The filter's header, for as long as the reader is open.  Do not use its bytes. */
 const BloomxFilter *
 bloomx_reader_header(const BloomxReader *reader)

@@ -185,6 +185,8 @@ bloomx_read_segments(BloomxContents *contents, const BloomxTable *table,
 
 		Segment *segment = *segment_for(contents, route) = palloc0(sizeof(Segment));
 
+		bloomx_reader_set_whole(stored.runs.items[0].reader,
+								(uint64) stored.runs.items[0].bytes * layout->segments);
 		contents->cache->unread--;
 		segment->runs = stored.runs;
 		for (int i = 0; i < stored.runs.count; i++)

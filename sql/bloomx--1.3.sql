@@ -331,6 +331,10 @@ GRANT SELECT ON bloom_tables, bloom_stats, bloom_progress TO PUBLIC;
 
 -- Everything that takes a key, once for each key type.  None of it is STRICT:
 -- a null result would make WHERE NOT ... drop the row.
+--
+-- There is no ||, because f || tenant || ':' || id would add three keys.  The names for
+-- one key take no array, because an array without a type would become one text key.
+-- There is no bloom @> bloom, because the literal in f @> 'abc' would be read as a filter.
 
 DO $do$
 DECLARE

@@ -27,10 +27,9 @@ install_clone() {
     pgxs -C clone install DESTDIR="$STAGE"
 }
 
-# readme_job PATTERN: the README's first block of SQL that matches, for a database that has bloomx.
+# readme_job PATTERN: the README's first block of SQL that matches.
 readme_job() {
-    PATTERN=$1 perl -0777 -ne 'print((grep { /$ENV{PATTERN}/ } /```sql\n(.*?)```/gs)[0] // die "no such job\n")' \
-        "$ROOT/README.md" | sed 's/CREATE EXTENSION bloomx;//'
+    PATTERN=$1 perl -0777 -ne 'print((grep { /$ENV{PATTERN}/ } /```sql\n(.*?)```/gs)[0] // die "no such job\n")' "$ROOT/README.md"
 }
 
 # expect ANSWER QUERY
@@ -59,13 +58,11 @@ check_way() {
     expect 1001 "SELECT count(*) FROM generate_series(1, 1001) AS id WHERE bloom_seen('old_id_bloom', id)"
     expect 1000 "SELECT count(*) FROM generate_series(1, 1000) AS id, stored WHERE f @> id"
 
-    for job in 'bloom_track\(' 'CREATE TABLE seen'; do
-        sql -c "CREATE TABLE t AS SELECT 'key' || generate_series(1, 1000) AS key;
-            CREATE TABLE incoming AS SELECT 'key' || generate_series(901, 1100) AS new_key"
-        readme_job "$job" | sql -o /dev/null
-        expect '1100|1100' 'SELECT count(*), count(DISTINCT key) FROM t'
-        sql -c 'SET client_min_messages = warning; DROP TABLE IF EXISTS t, t_key_bloom, incoming CASCADE'
-    done
+    sql -c "CREATE TABLE pages AS SELECT 'url' || generate_series(1, 1000) AS url, 'old' AS title;
+        CREATE TABLE incoming AS SELECT 'url' || generate_series(901, 1100) AS url, 'new' AS title"
+    expect 100 "SELECT $(readme_job 'CREATE TABLE seen' | sql -At | wc -l)"
+    readme_job 'bloom_track\(' | sql -o /dev/null
+    expect '1100|1100' 'SELECT count(*), count(DISTINCT url) FROM pages'
     stop_server fast
     rm -rf data
     echo "$1: updated a 1.0 database and ran both jobs"

@@ -1,6 +1,9 @@
 /*
  * estimates.c
  *	  What the planner is told about probes.
+ *
+ * A filter is taken to have half of the keys that it is asked about, and several filters to
+ * share them out.
  */
 #include "postgres.h"
 

@@ -86,6 +86,14 @@ bloomx_is_hypertable(Oid source)
 	return found;
 }
 
+/* A chunk has its hypertable as its only parent, and gets copies of that one's triggers. */
+bool
+bloomx_is_chunk(Oid table)
+{
+	return has_superclass(table) &&
+		   bloomx_is_hypertable(get_partition_parent(table, true));
+}
+
 /* The table must be locked. */
 void
 bloomx_check_trackable(Oid source)
@@ -97,8 +105,7 @@ bloomx_check_trackable(Oid source)
 				errmsg("cannot track \"%s\"", get_rel_name(source)),
 				errdetail_relkind_not_supported(kind), errhint(LOAD_HINT));
 
-	/* A chunk has its hypertable as its only parent. */
-	Oid whole = has_superclass(source) ? get_partition_parent(source, true) : source;
+	Oid whole = bloomx_is_chunk(source) ? get_partition_parent(source, true) : source;
 
 	if (bloomx_is_hypertable(whole))
 		ereport(ERROR, errcode(ERRCODE_FEATURE_NOT_SUPPORTED),

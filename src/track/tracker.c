@@ -330,7 +330,7 @@ source_by_trigger(Oid trigger, Oid filter)
 	Form_pg_trigger form = rows != NIL ? form_of(linitial(rows)) : NULL;
 
 	return form && form->tgconstrrelid == filter && !OidIsValid(form->tgparentid) &&
-				   is_row_trigger(form)
+				   is_row_trigger(form) && !bloomx_is_chunk(form->tgrelid)
 			   ? form->tgrelid
 			   : InvalidOid;
 }
@@ -374,7 +374,7 @@ bloomx_check_only_source(const BloomxTracker *tracker)
 {
 	Oid other = find_source(tracker->filter, tracker->table);
 
-	if (OidIsValid(other))
+	if (OidIsValid(other) && !bloomx_is_chunk(tracker->table))
 		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
 				errmsg("filter table \"%s\" cannot track both %s and %s",
 					   get_rel_name(tracker->filter), bloomx_qualified_name(other),

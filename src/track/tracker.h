@@ -119,6 +119,7 @@ extern void bloomx_check_not_writing(Oid source);
 
 /* trackable.c */
 extern bool bloomx_is_hypertable(Oid source);
+extern bool bloomx_is_chunk(Oid table);
 extern bool bloomx_has_heirs(Oid source);
 extern void bloomx_check_no_heirs(Oid source);
 extern void bloomx_check_trackable(Oid source);

@@ -19,7 +19,7 @@ my $database;
 for my $node ($coordinator, @workers)
 {
 	$node->append_conf('postgresql.conf', $_)
-	  for 'shared_preload_libraries = citus', "citus.local_hostname = '$host'", 'citus.shard_count = 4',
+	  for q{shared_preload_libraries = 'citus, bloomx'}, "citus.local_hostname = '$host'", 'citus.shard_count = 4',
 	  'citus.enable_statistics_collection = off', 'max_connections = 100', 'work_mem = 64kB';
 	$node->restart;
 }
@@ -303,5 +303,18 @@ query(
 	ALTER EXTENSION bloomx UPDATE}
 );
 is(query('TABLE counted'), 50, 'a cluster updates from 1.0, and keeps its views');
+
+query(
+	q{
+	CREATE TABLE spread AS SELECT generate_series(1, 20) AS number;
+	SELECT create_distributed_table('spread', 'number');
+	CREATE TABLE orders (day integer, id integer) PARTITION BY LIST (day);
+	SELECT format('CREATE TABLE orders_%s PARTITION OF orders FOR VALUES IN (%1$s)', generate_series(0, 9)) \gexec
+	SELECT FROM bloom_unique('orders', 'id');
+	INSERT INTO orders SELECT i % 10, i % 50 FROM generate_series(1, 100) AS i ON CONFLICT DO NOTHING}
+);
+is(query(q{SELECT day FROM orders WHERE id = 13; SELECT day FROM orders JOIN spread ON number = id WHERE id = 14}),
+	"3\n4", 'a local table is queried by its key, also in a join with a distributed one');
+is(query(q{SELECT pruned FROM bloom_stats WHERE filter = 'orders_id_bloom'::regclass}), 2, 'and is pruned');
 
 done_testing();

@@ -11,7 +11,7 @@ plan skip_all => 'this PostgreSQL has no TimescaleDB'
   unless sql($node, q{SELECT count(*) FROM pg_available_extensions WHERE name = 'timescaledb'});
 
 $node->append_conf('postgresql.conf', $_)
-  for 'shared_preload_libraries = timescaledb', 'timescaledb.telemetry_level = off';
+  for q{shared_preload_libraries = 'timescaledb, bloomx'}, 'timescaledb.telemetry_level = off';
 $node->restart;
 sql(
 	$node, q{
@@ -62,6 +62,16 @@ SKIP:
 	);
 	compare('compressed');
 }
+
+sql(
+	$node, q{
+	CREATE TABLE orders (day integer, id integer) PARTITION BY LIST (day);
+	SELECT format('CREATE TABLE orders_%s PARTITION OF orders FOR VALUES IN (%1$s)', generate_series(0, 9)) \gexec
+	SELECT FROM bloom_unique('orders', 'id');
+	INSERT INTO orders SELECT i % 10, i % 50 FROM generate_series(1, 100) AS i ON CONFLICT DO NOTHING}
+);
+is(sql($node, q{SELECT day, key FROM orders JOIN events ON key = id WHERE id = 13; SELECT pruned FROM bloom_stats}),
+	"3|13\n1", 'a table is pruned in a join with a hypertable');
 
 sql(
 	$node, q{

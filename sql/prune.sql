@@ -68,6 +68,8 @@ BEGIN;
 SELECT day FROM events WHERE id = 1 OR note = 'x'; :locks
 SELECT day FROM events WHERE id = 1.0; :locks
 SELECT day FROM events WHERE id = (SELECT 1); :locks
+SET LOCAL app.id = 1;
+SELECT set_config('app.id', i::text, true), (SELECT day FROM events WHERE id = current_setting('app.id')::bigint AND i > 0) FROM generate_series(1, 2) AS i; :locks
 SELECT count(*) FROM (VALUES (1)) AS one LEFT JOIN events ON true WHERE id = 1; :locks
 DECLARE rows SCROLL CURSOR FOR SELECT day FROM events WHERE id = 1; FETCH LAST FROM rows; :locks
 DO $$ BEGIN PERFORM FROM events WHERE id = 1; END $$; :locks
@@ -84,6 +86,7 @@ GRANT USAGE ON SCHEMA pruning TO regress_pruner;
 GRANT SELECT ON locked TO regress_pruner;
 SET ROLE regress_pruner;
 EXECUTE get(999);
+BEGIN; WITH unused AS (SELECT FROM events WHERE id = 1) TABLE locked; COMMIT;
 RESET ROLE;
 GRANT SELECT (id, shop), UPDATE (note) ON events TO regress_pruner;
 ALTER TABLE events ENABLE ROW LEVEL SECURITY;
@@ -98,6 +101,21 @@ EXECUTE get(1);
 ROLLBACK;
 RESET ROLE;
 DROP TRIGGER announce ON events;
+
+-- An argument that writes is part of the statement's own command, as it is without pruning.
+CREATE FUNCTION touch(bigint) RETURNS bigint LANGUAGE sql AS $$UPDATE events SET note = 'touched' WHERE id = $1 RETURNING id$$;
+PREPARE change (bigint) AS UPDATE events SET note = 'changed' WHERE id = $1;
+SET bloomx.enable_pruning = off; EXECUTE change(touch(3)); RESET bloomx.enable_pruning;
+EXECUTE change(touch(3));
+
+-- The function in a partition key is not called again, since it may give another value by now.
+SET bloomx.min_partitions_to_prune = 1;
+CREATE FUNCTION day_of(timestamptz) RETURNS date LANGUAGE plpgsql IMMUTABLE AS 'BEGIN RETURN $1; END';
+CREATE TABLE visits (at timestamptz, id integer) PARTITION BY LIST (day_of(at));
+CREATE TABLE visits_1 PARTITION OF visits FOR VALUES IN ('2026-01-01');
+SET timezone = 'UTC'; INSERT INTO visits VALUES ('2026-01-01 23:00', 1); SET timezone = 'Etc/GMT-9';
+SELECT bloom_unique('visits', 'id');
+SELECT id FROM visits WHERE id = 1 UNION ALL SELECT id FROM bloom_find(NULL::visits, 'visits_id_bloom', 1);
 
 -- A stale filter costs time, and gives no error.  Nor does one that is gone.
 TRUNCATE ids;

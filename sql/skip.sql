@@ -43,6 +43,11 @@ BEGIN
 END $$;
 SELECT array_agg(add_event(i / 2)) FROM generate_series(12, 25) AS i;
 
+-- A partition's own index on the key does not know of the other partitions.
+CREATE UNIQUE INDEX own_ids ON events_2 (id);
+INSERT INTO events_2 (day, id) VALUES (2, 1), (2, 2) ON CONFLICT (id) DO NOTHING;
+DROP INDEX own_ids;
+
 -- Only stored rows count.  A key is free after a delete and after a rollback, and a claim takes none.
 BEGIN;
 DELETE FROM events WHERE id = 1;
@@ -78,6 +83,11 @@ INSERT INTO people (email) VALUES ('Ann') ON CONFLICT (lowered) DO UPDATE SET ph
 CREATE TABLE links (url text, a float8, b float8);
 SELECT bloom_unique('links', 'lower(url)');
 INSERT INTO links SELECT url, random(), random() FROM unnest('{A,a,B}'::text[]) AS url ON CONFLICT (lower(url)) DO NOTHING RETURNING url, a <> b;
+
+-- A key that needs the row's table is not known in time.
+CREATE TABLE placed (a integer, key bigint GENERATED ALWAYS AS (tableoid::bigint + a) STORED);
+SELECT bloom_unique('placed', 'key');
+INSERT INTO placed VALUES (1) ON CONFLICT DO NOTHING;
 
 -- A volatile function sees the rows that the statement has stored before.
 CREATE FUNCTION next_url() RETURNS text LANGUAGE sql AS 'SELECT count(*)::text FROM links';

@@ -15,6 +15,16 @@
 #include "varatt.h"
 #define bloomx_take_permissions(query, parser)                                           \
 	((query)->rteperminfos = (parser)->p_rteperminfos)
+#define bloomx_has_rights_for(query, entry)                                               \
+	((entry)->perminfoindex == 0 ||                                                       \
+	 ExecCheckPermissions(list_make1((                                                    \
+							  &(RangeTblEntry){T_RangeTblEntry, .rtekind = RTE_RELATION,  \
+											   .relid = (entry)->relid,                   \
+											   .relkind = (entry)->relkind,               \
+											   .rellockmode = (entry)->rellockmode,       \
+											   .perminfoindex = 1})),                     \
+						  list_make1(getRTEPermissionInfo((query)->rteperminfos, entry)), \
+						  false))
 #define bloomx_mark_nullable(var, join) ((var)->varnullingrels = bms_make_singleton(join))
 #define bloomx_function_aclcheck(function, role)                                         \
 	object_aclcheck(ProcedureRelationId, function, role, ACL_EXECUTE)
@@ -23,6 +33,7 @@
 						 ShareRowExclusiveLock)
 #else
 #define bloomx_take_permissions(query, parser) ((void) 0)
+#define bloomx_has_rights_for(query, entry) ExecCheckRTPerms(list_make1(entry), false)
 #define bloomx_mark_nullable(var, join) ((void) 0)
 
 /* Before 16 every input error is a hard one. */

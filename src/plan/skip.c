@@ -149,6 +149,11 @@ add_node(PlannerInfo *root, RelOptInfo *final, Relation table, Oid filter, Node 
 		table->rd_rel->relkind == RELKIND_RELATION)
 		return;
 	key = linitial(in_query(root, list_make1(compute_generated(key, table))));
+
+	/* A generated column may use tableoid, which the row does not have yet. */
+	foreach_node (Var, column, pull_var_clause(key, 0))
+		if (column->varattno <= 0)
+			return;
 	foreach_node (ModifyTablePath, path, final->pathlist)
 		path->subpath = bloomx_skip_path(root, path->subpath, filter, key,
 										 is_lowest && !depends_on_order(root));
@@ -193,11 +198,18 @@ bloomx_skip_taken_keys(PlannerInfo *root, RelOptInfo *final)
 		root->glob->relationOids = lappend_oid(root->glob->relationOids, filter);
 		if (key && conflict->arbiterElems == NIL)
 			add_node(root, final, table, filter, key, nodes++ == 0);
-		else if (key && are_same_fields(in_query(root, bloomx_fields_of(key)), target) &&
-				 !has_matching_index(root, table, target))
+		else if (key && are_same_fields(in_query(root, bloomx_fields_of(key)), target))
 		{
-			remove_clause(root, final, filter);
-			add_node(root, final, table, filter, key, true);
+			bool has_index = has_matching_index(root, table, target);
+
+			if (!has_index)
+				remove_clause(root, final, filter);
+
+			/* The index of one partition does not know the keys of the others. */
+			if (!has_index ||
+				(conflict->action == ONCONFLICT_NOTHING &&
+				 bloomx_describe(filter)->source != RelationGetRelid(table)))
+				add_node(root, final, table, filter, key, true);
 			break;
 		}
 	}

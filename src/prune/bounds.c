@@ -5,8 +5,10 @@
 #include "postgres.h"
 
 #include "access/table.h"
+#include "access/transam.h"
 #include "catalog/partition.h"
 #include "nodes/makefuncs.h"
+#include "nodes/nodeFuncs.h"
 #include "parser/parsetree.h"
 #include "partitioning/partbounds.h"
 #include "partitioning/partdesc.h"
@@ -30,8 +32,41 @@ place_in(const PartitionDescData *partitions, Oid child)
 	return -1;
 }
 
+static bool
+is_not_built_in(Oid function, void *context)
+{
+	return function >= FirstGenbkiObjectId;
+}
+
+static bool
+calls_added_function(Node *node, void *context)
+{
+	return node && (check_functions_in_node(node, is_not_built_in, context) ||
+					expression_tree_walker(node, calls_added_function, context));
+}
+
 /*
- * Has the table bounds of its own that prune?  The bounds of a hash do not.  Those of a
+ * The bounds of a hash prune nothing.  The others are tested on each row, and a user's
+ * function might then need a right, or give another value than when the row was stored.
+ */
+static bool
+has_usable_key(Relation parent)
+{
+	PartitionKey key = RelationGetPartitionKey(parent);
+
+	return key->strategy != PARTITION_STRATEGY_HASH &&
+		   !calls_added_function((Node *) key->partexprs, NULL);
+}
+
+/* The bounds of its partitions would include its own, if it were one itself. */
+bool
+bloomx_can_prune(Relation source)
+{
+	return !source->rd_rel->relispartition && has_usable_key(source);
+}
+
+/*
+ * Has the table bounds of its own that can be added to a query?  Those of a
  * default partition narrow with each new sibling, and can then reject a row that an older
  * snapshot sees.
  */
@@ -42,7 +77,7 @@ has_useful_bounds(Oid parent, Oid child)
 	const PartitionDescData *partitions = RelationGetPartitionDesc(relation, false);
 	int place = place_in(partitions, child);
 	bool is_useful = place >= 0 && place != partitions->boundinfo->default_index &&
-					 partitions->boundinfo->strategy != PARTITION_STRATEGY_HASH;
+					 has_usable_key(relation);
 
 	table_close(relation, NoLock);
 	return is_useful;
@@ -114,10 +149,10 @@ bloomx_bounds_of(const Query *query, Index table, List *partitions)
 
 	Relation source = table_open(entry->relid, NoLock);
 
-	foreach_oid (partition, bounded)
+	foreach_oid (partition, bloomx_can_prune(source) ? bounded : NIL)
 		alternatives = lappend(alternatives, bounds_on_source(source, table, partition));
 	table_close(source, NoLock);
-	if (list_member_ptr(alternatives, NULL))
+	if (alternatives == NIL || list_member_ptr(alternatives, NULL))
 		return NULL;
 	return list_length(alternatives) == 1 ? linitial(alternatives)
 										  : (Node *) make_orclause(alternatives);

@@ -15,10 +15,7 @@
 #include "prune/prune.h"
 #include "track/tracker.h"
 
-/*
- * Is it made of constants and parameters, by steps that run no query and no user's
- * volatile code?
- */
+/* Is it made of more than constants and parameters, or by steps that run a query? */
 static bool
 varies(Node *node, void *context)
 {
@@ -78,7 +75,11 @@ values_in(Node *condition, Node *field)
 				  : !is_list && bloomx_is_field(lsecond(sides), field) ? linitial(sides)
 																	   : NULL;
 
-	if (value == NULL || varies(value, NULL) || contain_volatile_functions(value))
+	/*
+	 * The executor works the value out again, and a stable function might then give
+	 * another.
+	 */
+	if (value == NULL || varies(value, NULL) || contain_mutable_functions(value))
 		return NULL;
 
 	Oid type = getBaseType(exprType(field)), collation = exprInputCollation(condition);

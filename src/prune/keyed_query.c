@@ -104,13 +104,13 @@ conditions_of(const Level *level)
 	return plain;
 }
 
-/* The planner prunes a query that names the partition key, and no bound of a hash does. */
+/* The planner prunes a query that names the partition key. */
 static bool
 is_worth_pruning(Relation source, Index table, List *conjuncts, int min_partitions)
 {
 	Bitmapset *columns = NULL;
 
-	if (RelationGetPartitionKey(source)->strategy == PARTITION_STRATEGY_HASH)
+	if (!bloomx_can_prune(source))
 		return false;
 	pull_varattnos((Node *) conjuncts, table, &columns);
 	if (has_partition_attrs(source, columns, NULL))
@@ -225,41 +225,17 @@ search_level(const Level *level)
 							 QTW_IGNORE_RANGE_TABLE);
 }
 
-static bool
-list_queries(Node *node, void *queries)
-{
-	if (node == NULL || !IsA(node, Query))
-		return expression_tree_walker(node, list_queries, queries);
-	*(List **) queries = lappend(*(List **) queries, node);
-	return query_tree_walker((Query *) node, list_queries, queries, 0);
-}
-
-/* The query that has the table, within the keyed one or within a copy of it. */
-Query *
-bloomx_keyed_level(const BloomxKeyedQuery *keyed, Query *statement)
-{
-	List *queries = NIL;
-
-	if (keyed->level == 0)
-		return statement;
-	list_queries((Node *) statement, &queries);
-	return list_nth(queries, keyed->level);
-}
-
 /* Looks at a rewritten statement, whose tables are locked.  It locks no partition. */
 bool
 bloomx_find_keyed_table(Query *query, int min_partitions, BloomxKeyedQuery *keyed)
 {
-	List *queries = NIL;
-
 	if (!search_level(
 			&(Level){query, .keyed = keyed, .min_partitions = min_partitions}) ||
 		has_rules(query))
 		return false;
-	if (keyed->query != query)
-		list_queries((Node *) query, &queries);
-	while (queries != NIL && list_nth(queries, keyed->level) != keyed->query)
-		keyed->level++;
+	foreach_node (Query, level, bloomx_queries_in(query))
+		if (level == keyed->query)
+			keyed->level = foreach_current_index(level);
 	keyed->query = query;
 	return true;
 }

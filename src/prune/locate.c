@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "access/relation.h"
 #include "access/xact.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
@@ -162,6 +163,29 @@ must_be_raised(int code)
 		   code == ERRCODE_LOCK_NOT_AVAILABLE || code == ERRCODE_T_R_DEADLOCK_DETECTED;
 }
 
+/*
+ * Locks a table with its indexes and its TOAST table, unless that means a wait, as for
+ * REINDEX.
+ */
+static bool
+try_to_lock(Oid relid)
+{
+	Relation table = ConditionalLockRelationOid(relid, AccessShareLock)
+						 ? try_relation_open(relid, NoLock)
+						 : NULL;
+
+	if (table == NULL)
+		return false;
+
+	Oid toast = table->rd_rel->reltoastrelid;
+	bool is_locked = !OidIsValid(toast) || try_to_lock(toast);
+
+	foreach_oid (index, RelationGetIndexList(table))
+		is_locked = is_locked && ConditionalLockRelationOid(index, AccessShareLock);
+	relation_close(table, NoLock);
+	return is_locked;
+}
+
 /* Whatever keeps the filter from answering, the query can still run as it was written. */
 static BloomxLocation
 try_to_ask(const BloomxKeyedQuery *keyed, const BloomxExecution *execution,
@@ -171,14 +195,19 @@ try_to_ask(const BloomxKeyedQuery *keyed, const BloomxExecution *execution,
 	ResourceOwner owner = CurrentResourceOwner;
 	volatile BloomxLocation location = {0};
 
-	if (!ConditionalLockRelationOid(keyed->filter, AccessShareLock))
+	if (!try_to_lock(keyed->filter))
 		return location;
 	BeginInternalSubTransaction(NULL);
 	MemoryContextSwitchTo(memory);
 	PG_TRY();
 	{
 		location = ask_filter(keyed, execution, owner, later);
-		ReleaseCurrentSubTransaction();
+
+		/* Its commit would end a command that has written, as an argument of EXECUTE can. */
+		if (TransactionIdIsValid(GetTopTransactionIdIfAny()))
+			RollbackAndReleaseCurrentSubTransaction();
+		else
+			ReleaseCurrentSubTransaction();
 	}
 	PG_CATCH();
 	{

@@ -7,6 +7,7 @@
 #include "access/xact.h"
 #include "commands/prepare.h"
 #include "executor/executor.h"
+#include "miscadmin.h"
 #include "nodes/extensible.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
@@ -34,7 +35,8 @@ enum
 	NUMBER_FILTER,
 	NUMBER_IS_COMPOSITE,
 	NUMBER_CURSOR_OPTIONS,
-	NUMBER_STATEMENT
+	NUMBER_STATEMENT,
+	NUMBER_COLUMNS
 };
 
 static bool enable_pruning = true;
@@ -100,7 +102,7 @@ is_being_explained(const char *text)
 static bool
 is_client_statement(const char *text, int cursor_options)
 {
-	return text &&
+	return MyBackendType == B_BACKEND && text &&
 		   (cursor_options & ~(CURSOR_OPT_PARALLEL_OK | CURSOR_OPT_GENERIC_PLAN |
 							   CURSOR_OPT_CUSTOM_PLAN)) == 0 &&
 		   (ActivePortal ? is_being_explained(text) || text == prepared_text()
@@ -140,9 +142,10 @@ make_placeholder(const BloomxKeyedQuery *keyed, int cursor_options)
 	node->scan.plan.targetlist = describe_result(query);
 	node->custom_private =
 		list_make3(keyed->query, keyed->values,
-				   lappend_oid(list_make5_oid(keyed->level, keyed->table, keyed->filter,
+				   list_concat(list_make5_oid(keyed->level, keyed->table, keyed->filter,
 											  keyed->is_composite, cursor_options),
-							   statements));
+							   list_make2_oid(statements,
+											  bloomx_hash_of_columns(keyed->query))));
 	statement->commandType = query->commandType;
 	statement->queryId = query->queryId;
 	statement->hasReturning = query->returningList != NIL;
@@ -186,8 +189,15 @@ replace_placeholder(QueryDesc *run, List *kept, int flags)
 								 .statement = list_nth_oid(numbers, NUMBER_STATEMENT)};
 	MemoryContext caller = MemoryContextSwitchTo(GetMemoryChunkContext(run));
 
+	/* Our locks keep others out, but the client can run commands between Bind and Execute. */
+	if (TransactionIdIsValid(GetTopTransactionIdIfAny()) &&
+		bloomx_hash_of_columns(keyed.query) != list_nth_oid(numbers, NUMBER_COLUMNS))
+		ereport(ERROR, errcode(ERRCODE_DATATYPE_MISMATCH),
+				errmsg(
+					"the columns of a table have changed since the statement was bound"),
+				errhint("Bind the statement again."));
 	if (IsInParallelMode() || !ActiveSnapshotSet() ||
-		run->snapshot != GetActiveSnapshot())
+		run->snapshot != GetActiveSnapshot() || !bloomx_may_use_tables(keyed.query))
 		run->plannedstmt = bloomx_plan_as_written(&keyed, &execution);
 	else
 	{

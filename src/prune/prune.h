@@ -10,13 +10,14 @@
 #include "nodes/params.h"
 #include "nodes/parsenodes.h"
 #include "nodes/plannodes.h"
+#include "utils/relcache.h"
 #include "utils/snapshot.h"
 
 /* A query whose every row of one table has one of a few keys. */
 typedef struct BloomxKeyedQuery
 {
 	Query *query; /* rewritten, and never changed */
-	int level;    /* which of its queries has the table, or 0 for itself */
+	int level;    /* the place in bloomx_queries_in() of the one that has the table */
 	Index table;  /* in the range table of that one */
 	Oid source;   /* the same table */
 	Oid filter;
@@ -42,11 +43,15 @@ typedef struct BloomxExecution
 	bool is_pruned;   /* the outcome */
 } BloomxExecution;
 
+/* statement_tables.c */
+extern List *bloomx_queries_in(Query *statement);
+extern bool bloomx_may_use_tables(Query *statement);
+extern uint32 bloomx_hash_of_columns(Query *statement);
+
 /* key_values.c */
 extern List *bloomx_key_values(Node *key, Index table, List *conjuncts);
 
 /* keyed_query.c */
-extern Query *bloomx_keyed_level(const BloomxKeyedQuery *keyed, Query *statement);
 extern bool bloomx_find_keyed_table(Query *query, int min_partitions,
 									BloomxKeyedQuery *keyed);
 
@@ -63,6 +68,7 @@ extern BloomxLocation bloomx_locate_keys(const BloomxKeyedQuery *keyed,
 										 const BloomxExecution *execution);
 
 /* bounds.c */
+extern bool bloomx_can_prune(Relation source);
 extern Node *bloomx_bounds_of(const Query *query, Index table, List *partitions);
 
 /* kept_plans.c */

@@ -73,7 +73,7 @@ static PlannedStmt *
 plan_within(const BloomxKeyedQuery *keyed, List *tables, const BloomxExecution *execution)
 {
 	Query *statement = copyObjectImpl(keyed->query),
-		  *level = bloomx_keyed_level(keyed, statement);
+		  *level = list_nth(bloomx_queries_in(statement), keyed->level);
 	Node *bounds = bloomx_bounds_of(level, keyed->table, tables);
 
 	if (bounds == NULL)

@@ -24,6 +24,7 @@ step a_truncate   { TRUNCATE t_1; INSERT INTO t_1 VALUES (1, 1, 'new'); }
 step a_rewrite    { CREATE INDEX t_1_id ON t_1 (id); CLUSTER t_1 USING t_1_id; }
 step a_drop       { DROP TABLE t_1; }
 step a_lock_keys  { LOCK t_id_bloom; }
+step a_reindex    { REINDEX TABLE t_id_bloom; }
 step a_new_key    { UPDATE t SET id = 5 WHERE day = 1; }
 step a_new_day    { UPDATE t SET day = 3 WHERE day = 1; }
 step a_new_note   { UPDATE t SET note = 'new' WHERE day = 1; }
@@ -43,6 +44,7 @@ step b_commit     { COMMIT; }
 # The lock of another partition, or of the filter, holds no query up.
 permutation a_lock_2 b_update a_commit
 permutation a_lock_keys b_select a_commit
+permutation a_reindex b_select a_commit
 
 # It sees what the holder of the partition's lock has done, wherever the key is now.
 permutation a_lock_1 b_update a_replace a_commit

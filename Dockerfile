@@ -24,4 +24,5 @@ RUN set -eux; \
     xargs apt-mark manual </tmp/manual >/dev/null; \
     apt-get purge -y --auto-remove -o APT::AutoRemove::RecommendsImportant=false -o APT::AutoRemove::SuggestsImportant=false; \
     apt-mark unhold "postgresql-$PG_MAJOR"; \
+    apt-get clean; \
     rm -rf /tmp/bloomx /tmp/manual /var/lib/apt/lists/*

@@ -46,6 +46,7 @@ typedef struct Request
 	Oid schema;
 	char *name;
 	const BloomxTracker *earlier; /* that does the same already, or NULL */
+	Oid twin; /* a filter that differs from the new one only in its name */
 } Request;
 
 static void
@@ -142,19 +143,38 @@ wanted_mode(const Request *request, FunctionCallInfo fcinfo, BloomxMode otherwis
 													 request->definition.p, otherwise);
 }
 
-/* The table's own tracker with that key and p, and with the mode and name if given. */
+/* A filter that has been moved to another schema still goes by its name. */
+static bool
+has_name(const Request *request, Oid filter, Oid named)
+{
+	return OidIsValid(named)
+			   ? filter == named
+			   : request->schema == get_rel_namespace(request->definition.table) &&
+					 strcmp(get_rel_name(filter), request->name) == 0;
+}
+
+/*
+ * The tracker that the request describes, if there is one.  Sets `twin` to one with
+ * another name.
+ */
 static const BloomxTracker *
-find_equal_tracker(const Request *request, FunctionCallInfo fcinfo, Oid named)
+find_equal_tracker(Request *request, FunctionCallInfo fcinfo, Oid named)
 {
 	const BloomxTracker *definition = &request->definition;
 	char *key = bloomx_describe_key(definition->table, definition->key);
 
 	foreach_ptr (const BloomxTracker, tracker, bloomx_trackers_on(definition->table))
-		if (!tracker->is_inherited && tracker->key && tracker->p == definition->p &&
-			(PG_ARGISNULL(ARG_NAME) || tracker->filter == named) &&
-			wanted_mode(request, fcinfo, tracker->mode) == tracker->mode &&
-			strcmp(bloomx_describe_key(tracker->table, tracker->key), key) == 0)
+	{
+		if (tracker->is_inherited || tracker->key == NULL ||
+			tracker->p != definition->p ||
+			wanted_mode(request, fcinfo, tracker->mode) != tracker->mode ||
+			strcmp(bloomx_describe_key(tracker->table, tracker->key), key) != 0)
+			continue;
+		if (PG_ARGISNULL(ARG_NAME) || has_name(request, tracker->filter, named))
 			return tracker;
+		if (tracker->mode == definition->mode)
+			request->twin = tracker->filter;
+	}
 	return NULL;
 }
 
@@ -324,6 +344,12 @@ create_tracker(Request *request, BloomxFilling *kind)
 	BloomxTracker *definition = &request->definition;
 	BloomxLayout layout = bloomx_tracked_layout(definition, 0);
 
+	if (OidIsValid(request->twin))
+		ereport(NOTICE,
+				errmsg("filter table \"%s\" tracks that key too",
+					   get_rel_name(request->twin)),
+				errhint(
+					"Each filter slows writes down. To use that one instead of a second, give its name, or none."));
 	*kind = BLOOMX_REBUILD;
 	if (OidIsValid(definition->filter))
 		*kind = take_over(definition, &layout);
@@ -346,7 +372,10 @@ report_earlier(const BloomxTracker *earlier, bool is_allowed)
 			errmsg(is_allowed ? "filter table \"%s\" already tracks that key, skipping"
 							  : "filter table \"%s\" already tracks that key",
 				   get_rel_name(earlier->filter)),
-			is_allowed ? 0 : errhint("bloom_rebuild() refills it."));
+			is_allowed
+				? 0
+				: errhint(
+					  "Pass if_not_exists => true to allow that. bloom_rebuild() refills it."));
 }
 
 PG_FUNCTION_INFO_V1(bloomx_sql_track);

@@ -65,7 +65,8 @@ bloomx_track_guard(PG_FUNCTION_ARGS)
 				errmsg("cannot change the rows of filter table \"%s\"",
 					   get_rel_name(filter)),
 				errdetail("Each of them holds many keys."),
-				errhint("Use bloom_forget(), bloom_rebuild() or TRUNCATE."));
+				errhint(
+					"A tracked filter follows its source, so change that. For another, use bloom_forget() or TRUNCATE."));
 	if (is_insert && bloomx_is_filter_table(filter))
 		bloomx_read_columns(data->tg_trigslot, &row);
 

@@ -41,8 +41,6 @@ expect() {
 }
 
 check_way() {
-    local job
-
     find "$STAGE" -path "$BUILD" -prune -o -name 'bloomx*' -type f -exec rm {} +
     pgxs -C "$BUILD" install DESTDIR="$STAGE"
     start_server "fsync = off"

@@ -2,10 +2,11 @@
  * batch_exec.c
  *	  Running the node BloomProbe.
  *
- * The node reads rows, hashes their keys and copies the columns that are needed above
- * it.  It then probes the hashes together, and returns the rows that pass.  A key is
+ * The node reads rows, hashes their keys and copies the columns that are needed above it.
+ * It then probes the hashes together, and returns the rows that pass.  A key is
  * remembered or forgotten only when its row's turn comes, since a trigger of an earlier
- * row may use the same filter; the batch just does the looking up for that.
+ * row may use the same filter; the batch just does the looking up for that.  For ON
+ * CONFLICT the node has a filter and a key, and no function.
  */
 #include "postgres.h"
 
@@ -62,6 +63,7 @@ typedef struct NodeState
 	ExprState *key_expression;
 	bool filter_varies;
 	FunctionCallInfo call; /* of the SQL function, with the current arguments */
+	BloomxCallSite *site;  /* if that takes a filter table */
 	const BloomxKeyKind *kind;
 	uint64 seed;       /* of the batch's hashes */
 	BloomxScope scope; /* of its claims, which end with the query */
@@ -103,11 +105,13 @@ open_scope(NodeState *node)
 static inline BloomxClaimant
 claimant_of(const NodeState *node)
 {
+	static const BloomxAction actions[] = {[BLOOMX_CALL_REMEMBER] = BLOOMX_REMEMBER,
+										   [BLOOMX_CALL_FORGET] = BLOOMX_FORGET,
+										   [BLOOMX_CALL_SKIP] = BLOOMX_RESERVE};
+
+	Assert(bloomx_is_claim(&node->probe));
 	return (BloomxClaimant){.handle = table_of(node),
-							.action =
-								node->probe.kind == BLOOMX_CALL_REMEMBER ? BLOOMX_REMEMBER
-								: node->probe.kind == BLOOMX_CALL_SKIP   ? BLOOMX_RESERVE
-																		 : BLOOMX_FORGET,
+							.action = actions[node->probe.kind],
 							.scope = node->scope};
 }
 
@@ -142,7 +146,7 @@ begin_claims(const NodeState *node, const BloomxClaimant *claimant)
 	if (claimant->action == BLOOMX_RESERVE)
 		bloomx_begin_changes(claimant->handle, node->kind->key_type);
 	else
-		bloomx_begin_claims(claimant, bloomx_call_site(node->call));
+		bloomx_begin_claims(claimant, node->site);
 }
 
 /* Makes the checks that the function makes before it looks at a key. */
@@ -152,15 +156,17 @@ begin_keys(NodeState *node)
 	if (node->probe.kind == BLOOMX_CALL_CONTAINS)
 	{
 		node->kind = bloomx_key_argument(node->call, node->probe.key_argno);
+		node->seed = BLOOMX_VALUE_SEED;
 		return;
 	}
+	if (node->probe.kind != BLOOMX_CALL_SKIP)
+		node->site = bloomx_call_site(node->call);
 	if (node->probe.kind == BLOOMX_CALL_SEEN)
 		node->seed = bloomx_seed_of(table_of(node),
-									bloomx_begin_site_probes(bloomx_call_site(node->call),
-															 table_of(node)));
+									bloomx_begin_site_probes(node->site, table_of(node)));
 	else
 	{
-		if (node->probe.kind != BLOOMX_CALL_SKIP)
+		if (node->site)
 			open_scope(node);
 
 		BloomxClaimant claimant = claimant_of(node);
@@ -168,8 +174,8 @@ begin_keys(NodeState *node)
 		begin_claims(node, &claimant);
 		node->seed = claimant.handle->description.layout.seed;
 	}
-	if (node->probe.kind != BLOOMX_CALL_SKIP)
-		node->kind = bloomx_call_site(node->call)->kind;
+	if (node->site)
+		node->kind = node->site->kind;
 }
 
 /* A filter that comes with the row outlasts it only as a pointer to a stored value. */
@@ -212,12 +218,9 @@ take_key(NodeState *node, ExprContext *context)
 	if (unlikely(batch->keys == 0))
 		begin_keys(node);
 	batch->hashes[batch->keys] =
-		node->probe.kind == BLOOMX_CALL_CONTAINS
-			? node->kind->hash(key->value, BLOOMX_VALUE_SEED)
-		: node->probe.kind == BLOOMX_CALL_SKIP
-			? node->kind->hash(key->value, node->seed)
-			: bloomx_hash_key_for(node->call->flinfo->fn_extra,
-								  DatumGetObjectId(node->filter), node->seed, key->value);
+		node->site ? bloomx_hash_key_for(node->site, DatumGetObjectId(node->filter),
+										 node->seed, key->value)
+				   : node->kind->hash(key->value, node->seed);
 	return (int16) batch->keys++;
 }
 
@@ -584,13 +587,12 @@ static void
 explain_node(CustomScanState *state, List *ancestors, ExplainState *explain)
 {
 	const PlanState *self = &state->ss.ps;
+	const NodeState *node = (NodeState *) state;
 
-	if (((NodeState *) state)->call == NULL)
+	if (node->call == NULL)
 		return;
 
 	List *names = set_deparse_context_plan(explain->deparse_cxt, self->plan, ancestors);
-
-	const NodeState *node = (NodeState *) state;
 	char *probe =
 		deparse_expression(llast(((CustomScan *) self->plan)->custom_exprs), names,
 						   explain->verbose || list_length(explain->rtable) > 1, false);

@@ -42,7 +42,7 @@ static void
 fetch_or_note(const void *source, size_t offset, size_t length, uint8_t *buffer)
 {
 	Probe *probe = (Probe *) source;
-	BloomxSlice slice = {probe->next.datum, probe->next.map, offset, length};
+	BloomxSlice slice = {probe->next.datum, probe->next.map, offset, length, NULL};
 
 	probe->used += length;
 	if (probe->used <= probe->saved)
@@ -78,7 +78,7 @@ run_rounds(Probe **probes, int count, BloomxCacheEntry *const *entries, size_t s
 			const BloomxCacheEntry *entry = entries[probe->place * stride];
 
 			probe->used = 0;
-			probe->next = (BloomxSlice){entry->datum, entry->map};
+			probe->next = (BloomxSlice){.datum = entry->datum, .map = entry->map};
 			found[probe->place] =
 				bloomx_contains_by_slices(&entry->filter, hashes[probe->place],
 										  fetch_or_note, probe);

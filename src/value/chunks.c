@@ -180,7 +180,7 @@ bloomx_map_chunks(const struct varlena *datum)
 	size_t count = (VARATT_EXTERNAL_GET_EXTSIZE(pointer) + CHUNK_BYTES - 1) / CHUNK_BYTES;
 	BloomxChunkMap *map =
 		palloc0(sizeof(BloomxChunkMap) + count * sizeof(ItemPointerData));
-	Source source = {table_open(pointer.va_toastrelid, AccessShareLock)};
+	Source source = {.table = table_open(pointer.va_toastrelid, AccessShareLock)};
 
 	map->file = source.table->rd_rel->relfilenode;
 	map->chunks = count;
@@ -345,7 +345,7 @@ static void
 read_from_table(const BloomxSlice *slices, int count)
 {
 	Source source = {
-		table_open(pointer_of(slices->datum).va_toastrelid, AccessShareLock)};
+		.table = table_open(pointer_of(slices->datum).va_toastrelid, AccessShareLock)};
 	uint64 statement = bloomx_statement();
 	Piece pieces[MAX_PIECES];
 	int waiting = 0;
@@ -363,7 +363,9 @@ read_from_table(const BloomxSlice *slices, int count)
 		{
 			size_t length = Min(rest.length, CHUNK_BYTES - rest.offset % CHUNK_BYTES);
 
-			pieces[waiting] = (Piece){rest, pointer.va_valueid, size};
+			pieces[waiting] = (Piece){.slice = rest,
+									  .value_id = pointer.va_valueid,
+									  .value_size = size};
 			if (!place_piece(&source, &pieces[waiting]))
 				break;
 			pieces[waiting++].slice.length = length;

@@ -57,10 +57,10 @@ struct BloomxChunkMap
 typedef struct Piece
 {
 	BloomxSlice slice;
-	Oid value_id;
 	size_t value_size;
-	ItemPointerData tid;
+	Oid value_id;
 	Buffer page;
+	ItemPointerData tid;
 } Piece;
 
 /* The pieces whose pages are asked for together.  Most slices of a probe are one piece. */

@@ -140,12 +140,13 @@ bloomx_bounds_of(const Query *query, Index table, List *partitions)
 	if (list_length(partitions) > MAX_PARTITIONS)
 		return NULL;
 	foreach_oid (partition, partitions)
-		if (llast_oid(bounded =
-						  list_append_unique_oid(bounded,
-												 lowest_bounded(entry->relid, partition,
-																entry->rellockmode))) ==
-			entry->relid)
+	{
+		Oid lowest = lowest_bounded(entry->relid, partition, entry->rellockmode);
+
+		if (lowest == entry->relid)
 			return NULL;
+		bounded = list_append_unique_oid(bounded, lowest);
+	}
 
 	Relation source = table_open(entry->relid, NoLock);
 

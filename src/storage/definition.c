@@ -91,6 +91,21 @@ bloomx_read_mode(Oid relid)
 	return BLOOMX_STANDS_ALONE;
 }
 
+/* Does the snapshot see the filter as tracked? */
+bool
+bloomx_was_tracked(Oid relid, Snapshot snapshot)
+{
+	foreach_ptr (HeapTupleData, row,
+				 bloomx_catalog_rows(ConstraintRelationId,
+									 ConstraintRelidTypidNameIndexId,
+									 Anum_pg_constraint_conrelid, relid, snapshot))
+		for (BloomxMode mode = BLOOMX_COUNTS_ROWS; mode > BLOOMX_STANDS_ALONE; mode--)
+			if (strcmp(NameStr(((Form_pg_constraint) GETSTRUCT(row))->conname),
+					   mode_constraints[mode]) == 0)
+				return true;
+	return false;
+}
+
 /* Only a filter that counts rows can be.  Takes no lock. */
 bool
 bloomx_is_unique(Oid relid)

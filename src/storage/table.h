@@ -74,6 +74,7 @@ extern void bloomx_store_definition(Oid relid, const BloomxLayout *layout);
 extern BloomxLayout bloomx_read_definition(Oid relid);
 extern void bloomx_store_mode(Oid relid, BloomxMode mode);
 extern BloomxMode bloomx_read_mode(Oid relid);
+extern bool bloomx_was_tracked(Oid relid, Snapshot snapshot);
 extern void bloomx_store_unique(Oid relid, bool is_unique);
 extern bool bloomx_is_unique(Oid relid);
 extern bool bloomx_is_mode_constraint(Oid relid, const char *name);

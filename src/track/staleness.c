@@ -304,8 +304,18 @@ bloomx_check_current(BloomxDescription *description, const BloomxTable *table,
 				   ? BLOOMX_FOR_SNAPSHOT
 				   : check_tracked(description, &judgement, *table, contents, is_latest);
 	bloomx_copy_liveness(&contents->live, &(BloomxLiveness){0}, NULL);
-	if (head->stamps_version == 0 || is_latest)
+	if (is_latest)
 		return BLOOMX_FOR_SNAPSHOT;
+
+	/*
+	 * An emptied filter has no marker to show that it was tracked, and stale, before a
+	 * repair.
+	 */
+	if (head->stamps_version == 0)
+		return head->unseen_writers != NIL &&
+					   bloomx_was_tracked(description->filter, table->snapshot)
+				   ? BLOOMX_NOT_FOR_SNAPSHOT
+				   : BLOOMX_FOR_SNAPSHOT;
 
 	/* The snapshot may be from before bloom_untrack(), which drops the dead counts. */
 	BloomxHead latest = bloomx_latest_head(description->filter);

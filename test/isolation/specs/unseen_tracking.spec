@@ -17,6 +17,7 @@ step finish { ROLLBACK; }
 session other
 step track { SELECT FROM bloom_track('e', 'k', keep_deleted => true, name => 'f'); }
 step untrack { SELECT FROM bloom_untrack('f'); }
+step empty { TRUNCATE f; }
 step disable
 {
     DO $$ BEGIN
@@ -26,6 +27,9 @@ step disable
 }
 
 permutation begin track untrack probe finish
+
+# The snapshot sees a filter that is empty and stale.  bloom_untrack repairs it first.
+permutation track empty begin untrack probe finish
 
 # A TRUNCATE could then be followed by COPY FREEZE, whose rows every snapshot sees.
 permutation track disable probe

@@ -5,7 +5,7 @@
  * A few probes are best served by TOAST slices, and many by a copy.  Each stored filter
  * in use has an entry that holds its header and counts the slices that are spent on it.
  * Once that count shows it to be worth it, a copy is loaded into the server's pool.  If
- * the pool has no room, the entry gets a map of its chunks, which is 0.3% of the size,
+ * the pool has no room, the entry gets a map of its chunks,
  * and a large statement makes a copy of its own.
  *
  * Nothing is ever invalidated.  A TOAST value never changes, and a caller can only hold a
@@ -44,7 +44,10 @@
  */
 #define MAX_IDLE_ENTRIES 2048
 
-/* The most that a connection keeps in maps, which is enough for 5 GB of filters. */
+/*
+ * The most that a connection keeps in maps.  That is enough for 10 GB of filters whose
+ * pages are scattered, and for 100 GB whose pages are in order.
+ */
 #define MAX_MAP_BYTES ((size_t) 16 * 1024 * 1024)
 
 /* Statements of a few keys get a map too, once they have asked this often. */
@@ -436,14 +439,13 @@ bloomx_count_probes(BloomxProbeCount *so_far, size_t probes)
 }
 
 /*
- * Copies of a small share of a filter would serve few probes, and keep evicting each
- * other.
+ * Is a filter table of that size always probed in place?  Copies of a small share of it
+ * would serve few probes, and keep evicting each other.
  */
-static bool
-is_too_large(const Entry *entry)
+bool
+bloomx_is_too_large_to_copy(uint64 bytes)
 {
-	return entry->whole_bytes / 2 >
-		   (uint64) Max(cache_size, bloomx_pool_kilobytes()) * 1024;
+	return bytes / 2 > (uint64) Max(cache_size, bloomx_pool_kilobytes()) * 1024;
 }
 
 static pg_noinline void
@@ -455,7 +457,11 @@ look_for_copy(Entry *entry, bool is_bulk)
 	bool is_paid = entry->slices >= (is_bulk   ? price / EARLY_LOAD_DIVISOR
 									 : is_busy ? price
 											   : price + BLOOMX_BULK_PROBES);
-	bool may_load = is_paid && !is_too_large(entry);
+	bool is_too_large = bloomx_is_too_large_to_copy(entry->whole_bytes);
+	bool may_load = is_paid && !is_too_large;
+
+	/* No copy will come, and a batch cannot ask ahead for the pages of an index. */
+	bool needs_map_now = is_too_large && is_bulk;
 	BloomxPoolOutcome outcome = BLOOMX_POOL_LACKS_COPY;
 
 	if (cache_size > 0 && (is_bulk || is_busy))
@@ -475,11 +481,14 @@ look_for_copy(Entry *entry, bool is_bulk)
 	if (entry->place != BLOOMX_IN_PLACE ||
 		(entry->map && bloomx_map_is_outdated(entry->map)))
 		drop_map(entry);
-	else if (entry->map == NULL && entry->slices > price / EARLY_LOAD_DIVISOR +
-													   (is_bulk ? 0 : MIN_SLICES_FOR_MAP))
+	else if (entry->map == NULL &&
+			 (needs_map_now || entry->slices > price / EARLY_LOAD_DIVISOR +
+												   (is_bulk ? 0 : MIN_SLICES_FOR_MAP)))
 		add_map(entry);
 	entry->next_attempt =
-		is_paid ? entry->slices + price / EARLY_LOAD_DIVISOR + BLOOMX_BULK_PROBES : 0;
+		is_paid || needs_map_now
+			? entry->slices + price / EARLY_LOAD_DIVISOR + BLOOMX_BULK_PROBES
+			: 0;
 }
 
 /*

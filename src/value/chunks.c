@@ -32,6 +32,7 @@
 
 #define CHUNK_BYTES ((size_t) TOAST_MAX_CHUNK_SIZE)
 #define CACHE_LINE_BYTES 64
+#define ALL_CHUNKS (-1)
 
 /* The columns of a TOAST table, none of which is ever null. */
 typedef struct Chunk
@@ -43,14 +44,24 @@ typedef struct Chunk
 
 #define CHUNK_DATA_OFFSET (MAXALIGN(SizeofHeapTupleHeader) + sizeof(Chunk) + VARHDRSZ)
 
+/*
+ * Chunks that follow each other in the table as they do in the value.  Each page after
+ * the first is full of them.
+ */
+typedef struct Extent
+{
+	uint32 first_chunk;
+	ItemPointerData first_tid;
+} Extent;
+
 struct BloomxChunkMap
 {
 	Oid file;
 	BlockNumber last_block;
 	uint64 checked_in; /* the last statement that found that block in the file */
 	bool is_outdated;
-	size_t chunks;
-	ItemPointerData tids[FLEXIBLE_ARRAY_MEMBER];
+	uint32 extent_count;
+	Extent extents[FLEXIBLE_ARRAY_MEMBER];
 };
 
 /* The part of a slice that lies in one chunk. */
@@ -128,16 +139,15 @@ pointer_of(const struct varlena *datum)
 }
 
 /*
- * Finds so many chunks of a value, from `first` on.  The index gives them in order, so
- * their numbers need not be read.  False if it has too few, or the table is no heap.
+ * Starts a scan of the index for one chunk of a value, or for ALL_CHUNKS.  Those come in
+ * order, so their numbers need not be read.  False if the table is no heap.  A source is
+ * used for one of the two kinds of scan.
  */
 static bool
-find_chunks(Source *source, Oid value_id, size_t first, size_t count,
-			ItemPointerData *tids)
+look_up(Source *source, Oid value_id, int32 number)
 {
 	ScanKeyData keys[2];
-	ItemPointer tid;
-	size_t found = 0;
+	int key_count = number == ALL_CHUNKS ? 1 : 2;
 
 	if (source->table->rd_tableam != GetHeapamTableAmRoutine())
 		return false;
@@ -146,17 +156,25 @@ find_chunks(Source *source, Oid value_id, size_t first, size_t count,
 		source->index = index_open(toast_get_valid_index(RelationGetRelid(source->table),
 														 AccessShareLock),
 								   AccessShareLock);
-		source->scan = bloomx_index_beginscan(source->table, source->index, SnapshotAny,
-											  lengthof(keys));
+		source->scan =
+			bloomx_index_beginscan(source->table, source->index, SnapshotAny, key_count);
 	}
+	Assert(source->scan->numberOfKeys == key_count);
 	ScanKeyInit(&keys[0], 1, BTEqualStrategyNumber, F_OIDEQ, ObjectIdGetDatum(value_id));
-	ScanKeyInit(&keys[1], 2,
-				count == 1 ? BTEqualStrategyNumber : BTGreaterEqualStrategyNumber,
-				count == 1 ? F_INT4EQ : F_INT4GE, Int32GetDatum((int32) first));
-	index_rescan(source->scan, keys, lengthof(keys), NULL, 0);
-	while (found < count && (tid = index_getnext_tid(source->scan, ForwardScanDirection)))
-		tids[found++] = *tid;
-	return found == count;
+	ScanKeyInit(&keys[1], 2, BTEqualStrategyNumber, F_INT4EQ, Int32GetDatum(number));
+	index_rescan(source->scan, keys, key_count, NULL, 0);
+	return true;
+}
+
+/* False if the index cannot tell where the chunk is. */
+static bool
+find_chunk(Source *source, Oid value_id, size_t number, ItemPointer tid)
+{
+	if (!look_up(source, value_id, (int32) number) ||
+		index_getnext_tid(source->scan, ForwardScanDirection) == NULL)
+		return false;
+	*tid = source->scan->xs_heaptid;
+	return true;
 }
 
 static void
@@ -170,6 +188,58 @@ close_source(const Source *source)
 	table_close(source->table, AccessShareLock);
 }
 
+/* Asks the disk for the first page of a value that is stored apart from its row. */
+void
+bloomx_prefetch_header(const struct varlena *datum)
+{
+	Assert(VARATT_IS_EXTERNAL_ONDISK(datum));
+
+	struct varatt_external pointer = pointer_of(datum);
+	Source source = {.table = table_open(pointer.va_toastrelid, AccessShareLock)};
+	ItemPointerData tid;
+
+	if (find_chunk(&source, pointer.va_valueid, 0, &tid))
+		PrefetchBuffer(source.table, MAIN_FORKNUM, ItemPointerGetBlockNumber(&tid));
+	close_source(&source);
+}
+
+/* Where a chunk is, if the extent reaches as far as that. */
+static inline void
+place_in_extent(const Extent *extent, size_t number, ItemPointer tid)
+{
+	size_t slot = ItemPointerGetOffsetNumber(&extent->first_tid) - FirstOffsetNumber +
+				  number - extent->first_chunk;
+
+	*tid = extent->first_tid;
+	if (number > extent->first_chunk)
+		ItemPointerSet(tid,
+					   ItemPointerGetBlockNumber(tid) + slot / EXTERN_TUPLES_PER_PAGE,
+					   FirstOffsetNumber + slot % EXTERN_TUPLES_PER_PAGE);
+}
+
+static inline void
+place_in_map(const BloomxChunkMap *map, size_t number, ItemPointer tid)
+{
+	const Extent *extent = map->extents;
+
+	for (uint32 count = map->extent_count; count > 1; count -= count / 2)
+		if (extent[count / 2].first_chunk <= number)
+			extent += count / 2;
+	place_in_extent(extent, number, tid);
+}
+
+static void
+add_to_map(BloomxChunkMap *map, size_t number, ItemPointer tid)
+{
+	ItemPointerData expected;
+
+	map->last_block = Max(map->last_block, ItemPointerGetBlockNumber(tid));
+	if (number > 0)
+		place_in_extent(&map->extents[map->extent_count - 1], number, &expected);
+	if (number == 0 || memcmp(&expected, tid, sizeof(expected)) != 0)
+		map->extents[map->extent_count++] = (Extent){(uint32) number, *tid};
+}
+
 /* Maps an external, uncompressed value, as one allocation in CurrentMemoryContext. */
 BloomxChunkMap *
 bloomx_map_chunks(const struct varlena *datum)
@@ -178,15 +248,21 @@ bloomx_map_chunks(const struct varlena *datum)
 
 	struct varatt_external pointer = pointer_of(datum);
 	size_t count = (VARATT_EXTERNAL_GET_EXTSIZE(pointer) + CHUNK_BYTES - 1) / CHUNK_BYTES;
-	BloomxChunkMap *map =
-		palloc0(sizeof(BloomxChunkMap) + count * sizeof(ItemPointerData));
+	BloomxChunkMap *map = palloc(sizeof(BloomxChunkMap) + count * sizeof(Extent));
 	Source source = {.table = table_open(pointer.va_toastrelid, AccessShareLock)};
 
-	map->file = source.table->rd_rel->relfilenode;
-	map->chunks = count;
-	map->is_outdated = !find_chunks(&source, pointer.va_valueid, 0, count, map->tids);
-	for (size_t i = 0; !map->is_outdated && i < count; i++)
-		map->last_block = Max(map->last_block, ItemPointerGetBlockNumber(&map->tids[i]));
+	*map = (BloomxChunkMap){.file = source.table->rd_rel->relfilenode,
+							.is_outdated =
+								!look_up(&source, pointer.va_valueid, ALL_CHUNKS)};
+	for (size_t number = 0; number < count && !map->is_outdated; number++)
+	{
+		ItemPointer tid = index_getnext_tid(source.scan, ForwardScanDirection);
+
+		if (tid == NULL)
+			map->is_outdated = true;
+		else
+			add_to_map(map, number, tid);
+	}
 	close_source(&source);
 	return map;
 }
@@ -195,7 +271,7 @@ bloomx_map_chunks(const struct varlena *datum)
 BloomxChunkMap *
 bloomx_keep_map(BloomxChunkMap *map, MemoryContext memory)
 {
-	size_t bytes = sizeof(BloomxChunkMap) + map->chunks * sizeof(ItemPointerData);
+	size_t bytes = sizeof(BloomxChunkMap) + map->extent_count * sizeof(Extent);
 	BloomxChunkMap *kept = memcpy(MemoryContextAlloc(memory, bytes), map, bytes);
 
 	pfree(map);
@@ -335,8 +411,8 @@ place_piece(Source *source, Piece *piece)
 	size_t number = piece->slice.offset / CHUNK_BYTES;
 
 	if (map == NULL || map->is_outdated)
-		return find_chunks(source, piece->value_id, number, 1, &piece->tid);
-	piece->tid = map->tids[number];
+		return find_chunk(source, piece->value_id, number, &piece->tid);
+	place_in_map(map, number, &piece->tid);
 	return true;
 }
 

@@ -5,8 +5,8 @@
  * A few probes are best served by TOAST slices, and many by a copy.  Each stored filter
  * in use has an entry that holds its header and counts the slices that are spent on it.
  * Once that count shows it to be worth it, a copy is loaded into the server's pool.  If
- * the pool has no room, the entry gets a map of its chunks,
- * and a large statement makes a copy of its own.
+ * the pool has no room, the entry gets a map of its chunks, and a large statement makes
+ * a copy of its own.
  *
  * Nothing is ever invalidated.  A TOAST value never changes, and a caller can only hold a
  * pointer to a version that it may see.  But ids are reused, so an entry is trusted only
@@ -439,13 +439,14 @@ bloomx_count_probes(BloomxProbeCount *so_far, size_t probes)
 }
 
 /*
- * Is a filter table of that size always probed in place?  Copies of a small share of it
- * would serve few probes, and keep evicting each other.
+ * Copies of a small share of a filter would serve few probes, and keep evicting each
+ * other.
  */
-bool
-bloomx_is_too_large_to_copy(uint64 bytes)
+static bool
+is_too_large(const Entry *entry)
 {
-	return bytes / 2 > (uint64) Max(cache_size, bloomx_pool_kilobytes()) * 1024;
+	return entry->whole_bytes / 2 >
+		   (uint64) Max(cache_size, bloomx_pool_kilobytes()) * 1024;
 }
 
 static pg_noinline void
@@ -457,11 +458,10 @@ look_for_copy(Entry *entry, bool is_bulk)
 	bool is_paid = entry->slices >= (is_bulk   ? price / EARLY_LOAD_DIVISOR
 									 : is_busy ? price
 											   : price + BLOOMX_BULK_PROBES);
-	bool is_too_large = bloomx_is_too_large_to_copy(entry->whole_bytes);
-	bool may_load = is_paid && !is_too_large;
+	bool may_load = is_paid && !is_too_large(entry);
 
 	/* No copy will come, and a batch cannot ask ahead for the pages of an index. */
-	bool needs_map_now = is_too_large && is_bulk;
+	bool needs_map_now = is_bulk && is_too_large(entry);
 	BloomxPoolOutcome outcome = BLOOMX_POOL_LACKS_COPY;
 
 	if (cache_size > 0 && (is_bulk || is_busy))

@@ -74,7 +74,6 @@ extern void bloomx_cache_use(BloomxCacheEntry *entry, size_t probes, bool is_bul
 extern bool bloomx_must_be_read_whole(const BloomxCacheEntry *entry);
 extern void bloomx_cache_lose_copy(BloomxCacheEntry *entry);
 extern bool bloomx_may_copy(void);
-extern bool bloomx_is_too_large_to_copy(uint64 bytes);
 extern bool bloomx_cache_share(const struct varlena *datum, uint64 digest,
 							   BloomxLoader fill, void *arg, BloomxPoolRef *ref);
 extern void bloomx_cache_forget(Datum value, uint64 digest);

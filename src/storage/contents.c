@@ -165,73 +165,40 @@ bloomx_has_segments(const BloomxContents *contents, const uint64_t *hashes, size
 	return true;
 }
 
-/* Reads the route's segment, and returns the size of the filter that it suggests. */
-static uint64
-read_segment(BloomxContents *contents, const BloomxTable *table, BloomxRoute route)
-{
-	const BloomxLayout *layout = &contents->head.layout;
-	BloomxSegment stored;
-
-	bloomx_read_segment(&stored, table, &contents->head,
-						bloomx_segment_of(layout, route));
-
-	Segment *segment = *segment_for(contents, route) = palloc0(sizeof(Segment));
-	uint64 whole_bytes = (uint64) stored.runs.items[0].bytes * layout->segments;
-
-	bloomx_reader_set_whole(stored.runs.items[0].reader, whole_bytes);
-	contents->cache->unread--;
-	segment->runs = stored.runs;
-	for (int i = 0; i < stored.runs.count; i++)
-	{
-		BloomxRun run = stored.runs.items[i];
-		BloomxRun *place = &stored.runs.items[segment->negative_runs];
-
-		if (!run.has_negative)
-			continue;
-		memmove(place + 1, place, (i - segment->negative_runs++) * sizeof(BloomxRun));
-		*place = run;
-	}
-	return whole_bytes;
-}
-
-static void
-prefetch_segments(const BloomxContents *contents, const BloomxTable *table,
-				  const uint64_t *hashes, size_t count)
-{
-	const BloomxLayout *layout = &contents->head.layout;
-
-	for (size_t key = 0; key < count; key++)
-	{
-		BloomxRoute route = bloomx_route_of(layout, hashes[key]);
-
-		if (*segment_for(contents, route) == NULL)
-			bloomx_prefetch_segment(table, bloomx_segment_of(layout, route));
-	}
-}
-
-/*
- * Reads those that have not.  The table's snapshot must see the head's metadata row.  If
- * the first one shows the filter to be very large, the others are asked for ahead.
- */
+/* Reads those that have not.  The table's snapshot must see the head's metadata row. */
 void
 bloomx_read_segments(BloomxContents *contents, const BloomxTable *table,
 					 const uint64_t *hashes, size_t count)
 {
+	const BloomxLayout *layout = &contents->head.layout;
 	MemoryContext caller = MemoryContextSwitchTo(contents->cache->memory);
-	bool is_first = true;
 
 	for (size_t key = 0; key < count && contents->cache->unread > 0; key++)
 	{
-		BloomxRoute route = bloomx_route_of(&contents->head.layout, hashes[key]);
+		BloomxRoute route = bloomx_route_of(layout, hashes[key]);
+		BloomxSegment stored;
 
 		if (*segment_for(contents, route))
 			continue;
+		bloomx_read_segment(&stored, table, &contents->head,
+							bloomx_segment_of(layout, route));
 
-		uint64 whole_bytes = read_segment(contents, table, route);
+		Segment *segment = *segment_for(contents, route) = palloc0(sizeof(Segment));
 
-		if (is_first && bloomx_is_too_large_to_copy(whole_bytes))
-			prefetch_segments(contents, table, hashes + key, count - key);
-		is_first = false;
+		bloomx_reader_set_whole(stored.runs.items[0].reader,
+								(uint64) stored.runs.items[0].bytes * layout->segments);
+		contents->cache->unread--;
+		segment->runs = stored.runs;
+		for (int i = 0; i < stored.runs.count; i++)
+		{
+			BloomxRun run = stored.runs.items[i];
+			BloomxRun *place = &stored.runs.items[segment->negative_runs];
+
+			if (!run.has_negative)
+				continue;
+			memmove(place + 1, place, (i - segment->negative_runs++) * sizeof(BloomxRun));
+			*place = run;
+		}
 	}
 	MemoryContextSwitchTo(caller);
 }

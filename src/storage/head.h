@@ -155,7 +155,6 @@ extern void bloomx_write_marker(BloomxTable *table);
 /* segment.c */
 extern bool bloomx_try_read_segment(BloomxSegment *segment, const BloomxTable *table,
 									const BloomxHead *head, int32 number);
-extern void bloomx_prefetch_segment(const BloomxTable *table, int32 number);
 extern void bloomx_read_segment(BloomxSegment *segment, const BloomxTable *table,
 								const BloomxHead *head, int32 number);
 extern uint32 bloomx_writes_to(const BloomxSegment *segment);

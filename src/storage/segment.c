@@ -83,24 +83,6 @@ bloomx_read_segment(BloomxSegment *segment, const BloomxTable *table,
 		bloomx_report_damage(table->relid, psprintf("Segment %d is missing.", number));
 }
 
-/* Asks the disk for the pages that reading the segment will wait for. */
-void
-bloomx_prefetch_segment(const BloomxTable *table, int32 number)
-{
-	BloomxScan scan;
-	BloomxRow row;
-
-	bloomx_scan_begin(&scan, table, number);
-	while (bloomx_scan_next_visible(&scan, &row))
-	{
-		Pointer value = DatumGetPointer(row.filter ? row.filter : row.hashes);
-
-		if (value && VARATT_IS_EXTERNAL_ONDISK(value))
-			bloomx_prefetch_header((struct varlena *) value);
-	}
-	bloomx_scan_end(&scan);
-}
-
 /* How often a segment that has a base has been written. */
 uint32
 bloomx_writes_to(const BloomxSegment *segment)

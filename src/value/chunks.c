@@ -188,21 +188,6 @@ close_source(const Source *source)
 	table_close(source->table, AccessShareLock);
 }
 
-/* Asks the disk for the first page of a value that is stored apart from its row. */
-void
-bloomx_prefetch_header(const struct varlena *datum)
-{
-	Assert(VARATT_IS_EXTERNAL_ONDISK(datum));
-
-	struct varatt_external pointer = pointer_of(datum);
-	Source source = {.table = table_open(pointer.va_toastrelid, AccessShareLock)};
-	ItemPointerData tid;
-
-	if (find_chunk(&source, pointer.va_valueid, 0, &tid))
-		PrefetchBuffer(source.table, MAIN_FORKNUM, ItemPointerGetBlockNumber(&tid));
-	close_source(&source);
-}
-
 /* Where a chunk is, if the extent reaches as far as that. */
 static inline void
 place_in_extent(const Extent *extent, size_t number, ItemPointer tid)

@@ -72,7 +72,6 @@ typedef struct BloomxSlice
 extern bool bloomx_ensure_snapshot(Datum value);
 extern bool bloomx_is_sliceable(const struct varlena *datum);
 extern void bloomx_read_slice(Datum value, size_t offset, size_t length, uint8 *buffer);
-extern void bloomx_prefetch_header(const struct varlena *datum);
 extern BloomxChunkMap *bloomx_map_chunks(const struct varlena *datum);
 extern BloomxChunkMap *bloomx_keep_map(BloomxChunkMap *map, MemoryContext memory);
 extern bool bloomx_map_is_outdated(const BloomxChunkMap *map);

@@ -16,11 +16,12 @@ load_blacklist() {
     done
 }
 
-# probe_batch SUBJECT [BEFORE]: 100,000 URLs, half of them listed, in a connection that has probed another batch.
+# probe_batch SUBJECT [BEFORE]: 100,000 URLs, half of them listed, as a connection's first batch and as its second.
 probe_batch() {
     local batch
 
     batch="SELECT count(*) FROM (SELECT $(listed "abs(hashint8extended(i, @seed) % (2 * $KEYS::bigint))") FROM generate_series(1, 100000) AS i OFFSET 0) AS batch (url) WHERE bloom_seen('blacklist', url)"
+    timed "Blacklist: a first batch${2:+, none cached}" "$1" "${2:-}" "${batch/@seed/$RANDOM$RANDOM}"
     timed "Blacklist: probe 100,000 URLs${2:+, none cached}" "$1" "${batch/@seed/$RANDOM$RANDOM}; ${2:-}" "${batch/@seed/$RANDOM$RANDOM}"
 }
 

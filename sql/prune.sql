@@ -117,6 +117,13 @@ SET timezone = 'UTC'; INSERT INTO visits VALUES ('2026-01-01 23:00', 1); SET tim
 SELECT bloom_unique('visits', 'id');
 SELECT id FROM visits WHERE id = 1 UNION ALL SELECT id FROM bloom_find(NULL::visits, 'visits_id_bloom', 1);
 
+-- Nor is a value turned into text again, if that follows a setting.
+CREATE TABLE blobs (content bytea, id integer) PARTITION BY LIST (left(content::text, 3));
+CREATE TABLE blobs_6 PARTITION OF blobs FOR VALUES IN ('\x6');
+SET bytea_output = hex; INSERT INTO blobs VALUES ('a', 1); SET bytea_output = escape;
+SELECT bloom_unique('blobs', 'id');
+SELECT id FROM blobs WHERE id = 1;
+
 -- A stale filter costs time, and gives no error.  Nor does one that is gone.
 TRUNCATE ids;
 BEGIN; EXECUTE get(1); EXECUTE get(2); EXECUTE get(3); :locks COMMIT;

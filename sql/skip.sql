@@ -84,6 +84,13 @@ CREATE TABLE links (url text, a float8, b float8);
 SELECT bloom_unique('links', 'lower(url)');
 INSERT INTO links SELECT url, random(), random() FROM unnest('{A,a,B}'::text[]) AS url ON CONFLICT (lower(url)) DO NOTHING RETURNING url, a <> b;
 
+-- A generated column has its own type, whatever it is made from.
+BEGIN; CREATE EXTENSION citext;
+CREATE TABLE names (tenant integer, name citext, exact text GENERATED ALWAYS AS (name) STORED);
+SELECT bloom_unique('names', 'tenant, exact', name => 'exact_names');
+INSERT INTO names VALUES (1, 'a'), (1, 'A'), (1, 'a') ON CONFLICT DO NOTHING;
+ROLLBACK;
+
 -- A key that needs the row's table is not known in time.
 CREATE TABLE placed (a integer, key bigint GENERATED ALWAYS AS (tableoid::bigint + a) STORED);
 SELECT bloom_unique('placed', 'key');

@@ -100,14 +100,22 @@ has_matching_index(PlannerInfo *root, Relation table, List *target)
 	return found;
 }
 
-/* Generated columns are still null in the row. */
+/*
+ * Generated columns are still null in the row.  Each is replaced by its expression, cast
+ * explicitly to the column's own type and collation.
+ */
 static Node *
 compute_generated(Node *node, void *table)
 {
+	const Var *column = (Var *) node;
+
 	if (node && IsA(node, Var) &&
-		TupleDescAttr(RelationGetDescr((Relation) table), ((Var *) node)->varattno - 1)
+		TupleDescAttr(RelationGetDescr((Relation) table), column->varattno - 1)
 			->attgenerated)
-		return build_column_default(table, ((Var *) node)->varattno);
+		return (Node *) makeRelabelType((Expr *) build_column_default(table,
+																	  column->varattno),
+										column->vartype, column->vartypmod,
+										column->varcollid, COERCE_EXPLICIT_CAST);
 	return expression_tree_mutator(node, compute_generated, table);
 }
 

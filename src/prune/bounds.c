@@ -7,6 +7,7 @@
 #include "access/table.h"
 #include "access/transam.h"
 #include "catalog/partition.h"
+#include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
 #include "parser/parsetree.h"
@@ -38,11 +39,21 @@ is_not_built_in(Oid function, void *context)
 	return function >= FirstGenbkiObjectId;
 }
 
+/* The text of some other types follows a setting, although it counts as immutable. */
 static bool
-calls_added_function(Node *node, void *context)
+has_fixed_text(Oid type)
+{
+	return type == TEXTOID || type == VARCHAROID || type == INT2OID || type == INT4OID ||
+		   type == INT8OID || type == UUIDOID;
+}
+
+static bool
+may_vary(Node *node, void *context)
 {
 	return node && (check_functions_in_node(node, is_not_built_in, context) ||
-					expression_tree_walker(node, calls_added_function, context));
+					(IsA(node, CoerceViaIO) &&
+					 !has_fixed_text(exprType((Node *) ((CoerceViaIO *) node)->arg))) ||
+					expression_tree_walker(node, may_vary, context));
 }
 
 /*
@@ -55,7 +66,7 @@ has_usable_key(Relation parent)
 	PartitionKey key = RelationGetPartitionKey(parent);
 
 	return key->strategy != PARTITION_STRATEGY_HASH &&
-		   !calls_added_function((Node *) key->partexprs, NULL);
+		   !may_vary((Node *) key->partexprs, NULL);
 }
 
 /* The bounds of its partitions would include its own, if it were one itself. */

@@ -151,7 +151,8 @@ ask_filter(const BloomxKeyedQuery *keyed, const BloomxExecution *execution,
 	list_deduplicate_oid(location.tables);
 
 	/* A view that had to be read again may have moved to a snapshot that is gone. */
-	location.is_known = !view->is_latest;
+	location.is_known =
+		!view->is_latest && !bloomx_may_see_later_rows(&handle->description);
 	return location;
 }
 

@@ -121,6 +121,14 @@ extern void bloomx_delete_runs(const BloomxTable *table, const BloomxRun *runs,
 							   int count);
 
 /* unseen_run.c */
+
+/* What a run does to a key.  One that moves it to another partition does both. */
+typedef struct BloomxKeyChange
+{
+	bool adds;
+	bool subtracts;
+} BloomxKeyChange;
+
 extern BloomxUnseenRun *bloomx_unseen_run(Oid relid, const BloomxRow *row);
 extern BloomxUnseenContent *bloomx_unseen_content(void);
 extern void bloomx_trim_unseen(BloomxUnseenContent *content);
@@ -129,7 +137,7 @@ extern bool bloomx_read_unseen(const BloomxUnseenRun *run, BloomxFilter *list);
 extern bool bloomx_may_subtract(const BloomxUnseenRun *run);
 extern void bloomx_probe_unseen(const BloomxUnseenRun *run, const BloomxLayout *layout,
 								const uint64_t *hashes, size_t count, bool *found,
-								int64 *counts);
+								BloomxKeyChange *changes);
 
 /* legacy.c */
 extern void bloomx_take_legacy_metadata(BloomxHead *head, const BloomxRow *row,

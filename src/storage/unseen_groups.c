@@ -130,7 +130,7 @@ ask_group(BloomxContents *contents, RunGroup *group, const uint64_t *hashes,
 {
 	uint64_t asked[BLOOMX_PROBE_STEP];
 	uint16 asked_places[BLOOMX_PROBE_STEP];
-	int64 changes[BLOOMX_PROBE_STEP];
+	BloomxKeyChange changes[BLOOMX_PROBE_STEP];
 	bool hits[BLOOMX_PROBE_STEP];
 	size_t kept = 0;
 

@@ -273,14 +273,17 @@ bloomx_may_subtract(const BloomxUnseenRun *run)
 }
 
 static void
-add_count(BloomxTally tally, void *sum)
+note_tally(BloomxTally tally, void *arg)
 {
-	*(int64 *) sum += tally.count;
+	BloomxKeyChange *change = arg;
+
+	change->adds |= tally.count > 0;
+	change->subtracts |= tally.count < 0;
 }
 
 static void
 probe_some(const BloomxUnseenRun *run, const BloomxRoute *routes, size_t count,
-		   bool *found, int64 *counts)
+		   bool *found, BloomxKeyChange *changes)
 {
 	const BloomxFilter *list = begin_access(run, count);
 	BloomxFetch way =
@@ -293,22 +296,23 @@ probe_some(const BloomxUnseenRun *run, const BloomxRoute *routes, size_t count,
 		if (way || count == 1)
 			found[i] = way ? bloomx_contains_by_slices(list, routes[i], way, run)
 						   : bloomx_contains(list, routes[i]);
-		counts[i] = found[i] && !bloomx_is_counted_list(list);
+		changes[i] = (BloomxKeyChange){.adds = found[i] && !bloomx_is_counted_list(list)};
 		if (found[i] && bloomx_is_counted_list(list))
-			bloomx_visit_tallies(list, routes[i], way, run, add_count, &counts[i]);
+			bloomx_visit_tallies(list, routes[i], way, run, note_tally, &changes[i]);
 	}
 	leave_pool(run);
 	if (run->content && run->content->is_gone)
 	{
 		memset(found, true, count);
-		memset(counts, 0, count * sizeof(int64));
+		memset(changes, 0, count * sizeof(BloomxKeyChange));
 	}
 }
 
-/* Says which of the hashes the run has, and with what counts. */
+/* Says which of the hashes the run has, and what it does to them. */
 void
 bloomx_probe_unseen(const BloomxUnseenRun *run, const BloomxLayout *layout,
-					const uint64_t *hashes, size_t count, bool *found, int64 *counts)
+					const uint64_t *hashes, size_t count, bool *found,
+					BloomxKeyChange *changes)
 {
 	BloomxRoute routes[KEYS_AT_ONCE];
 
@@ -318,6 +322,6 @@ bloomx_probe_unseen(const BloomxUnseenRun *run, const BloomxLayout *layout,
 
 		for (size_t i = 0; i < step; i++)
 			routes[i] = bloomx_route_of(layout, hashes[done + i]);
-		probe_some(run, routes, step, found + done, counts + done);
+		probe_some(run, routes, step, found + done, changes + done);
 	}
 }

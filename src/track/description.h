@@ -61,6 +61,7 @@ typedef struct BloomxDescription
 	BloomxSnapshotId judged_by;
 	BloomxLiveness live;
 	BloomxLiveness reserved; /* with the partitions that are being detached, if any are */
+	uint64 unaltered_in; /* the generation, plus 1, in which we had altered no table */
 } BloomxDescription;
 
 /* description.c */
@@ -81,6 +82,7 @@ typedef enum BloomxCurrency
 } BloomxCurrency;
 
 extern char *bloomx_why_stale(BloomxDescription *description);
+extern bool bloomx_may_see_later_rows(BloomxDescription *description);
 extern void bloomx_report_stale(Oid filter, const char *reason) __attribute__((noreturn));
 extern BloomxCurrency bloomx_check_current(BloomxDescription *description,
 										   const BloomxTable *table,

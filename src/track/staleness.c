@@ -14,6 +14,7 @@
 #include "utils/inval.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 #include "contexts.h"
 #include "track/description.h"
@@ -175,6 +176,26 @@ bloomx_report_stale(Oid filter, const char *reason)
 					  "Enable the triggers if they are disabled, or call bloom_repair().")
 				: errhint("Call %s with its name, or bloom_untrack() to keep its keys as they are.",
 						  bloomx_is_unique(filter) ? "bloom_unique()" : "bloom_track()"));
+}
+
+/*
+ * An ALTER TABLE that rewrites a table copies its latest rows.  Our own then shows them to
+ * the transaction's snapshot, which does not see their counts.  Call after reading a view.
+ */
+bool
+bloomx_may_see_later_rows(BloomxDescription *description)
+{
+	uint64 generation = description->generation;
+
+	if (!IsolationUsesXactSnapshot() ||
+		!TransactionIdIsValid(GetTopTransactionIdIfAny()) ||
+		description->unaltered_in == generation + 1)
+		return false;
+	foreach_oid (member, bloomx_tables_of(description->source))
+		if (bloomx_is_changed_by_us(RELOID, member))
+			return true;
+	description->unaltered_in = generation + 1;
+	return false;
 }
 
 /* Does the snapshot see a partition that has since been dropped or detached? */

@@ -191,10 +191,10 @@ find_unseen_writer(const BloomxClaimant *claimant, uint64_t hash, int64 sum)
 	foreach_ptr (const BloomxUnseenRun, run, head->log.unseen)
 	{
 		bool in_run;
-		int64 change;
+		BloomxKeyChange change;
 
 		bloomx_probe_unseen(run, &head->layout, &hash, 1, &in_run, &change);
-		if (in_run && (must_wait(claimant, sum, change < 0) ||
+		if (in_run && (must_wait(claimant, sum, change.subtracts) ||
 					   !TransactionIdIsInProgress(run->writer)))
 			return run->writer;
 	}
@@ -426,7 +426,7 @@ static void
 check_run_keeps(const BloomxUnseenRun *run, void *arg)
 {
 	const Forgotten *keys = arg;
-	int64 changes[STEP];
+	BloomxKeyChange changes[STEP];
 	bool in_run[STEP];
 
 	if (!bloomx_may_subtract(run) || !TransactionIdDidCommit(run->writer))
@@ -434,7 +434,7 @@ check_run_keeps(const BloomxUnseenRun *run, void *arg)
 	bloomx_probe_unseen(run, &keys->handle->snapshot_view.contents.head.layout,
 						keys->hashes, keys->count, in_run, changes);
 	for (size_t i = 0; i < keys->count; i++)
-		if (keys->was_present[i] && changes[i] < 0)
+		if (keys->was_present[i] && changes[i].subtracts)
 			bloomx_report_concurrent_change(keys->handle->relid);
 }
 

@@ -68,7 +68,7 @@ overturns(const BloomxUnseenRun *run, const Answers *answers)
 {
 	const Dependence *on = answers->on;
 	bool is_changed[BLOOMX_PROBE_STEP];
-	int64 changes[BLOOMX_PROBE_STEP];
+	BloomxKeyChange changes[BLOOMX_PROBE_STEP];
 
 	if (on[false] == ON_ALL_KEYS || (on[true] == ON_ALL_KEYS && bloomx_may_subtract(run)))
 		return true;
@@ -77,7 +77,7 @@ overturns(const BloomxUnseenRun *run, const Answers *answers)
 	bloomx_probe_unseen(run, &answers->view->contents.head.layout, answers->hashes,
 						answers->count, is_changed, changes);
 	for (size_t i = 0; i < answers->count; i++)
-		if (answers->sums[i] > 0 ? changes[i] < 0 : changes[i] > 0)
+		if (answers->sums[i] > 0 ? changes[i].subtracts : changes[i].adds)
 			return true;
 	return false;
 }

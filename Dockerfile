@@ -11,6 +11,7 @@ COPY sql/bloomx--*.sql /tmp/bloomx/sql/
 COPY src /tmp/bloomx/src
 
 # The server is held, since newer headers would otherwise upgrade it.  All that is installed here goes again.
+# The headers must be named for that, because Debian never removes a server's packages by itself.
 RUN set -eux; \
     apt-mark showmanual >/tmp/manual; \
     apt-mark hold "postgresql-$PG_MAJOR"; \
@@ -22,7 +23,8 @@ RUN set -eux; \
     echo "shared_preload_libraries = 'bloomx'" >>"$("$PG_CONFIG" --sharedir)/postgresql.conf.sample"; \
     apt-mark auto '.*' >/dev/null; \
     xargs apt-mark manual </tmp/manual >/dev/null; \
-    apt-get purge -y --auto-remove -o APT::AutoRemove::RecommendsImportant=false -o APT::AutoRemove::SuggestsImportant=false; \
+    apt-get purge -y --auto-remove -o APT::AutoRemove::RecommendsImportant=false -o APT::AutoRemove::SuggestsImportant=false \
+        "postgresql-server-dev-$PG_MAJOR"; \
     apt-mark unhold "postgresql-$PG_MAJOR"; \
     apt-get clean; \
     rm -rf /tmp/bloomx /tmp/manual /var/lib/apt/lists/*

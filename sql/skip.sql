@@ -84,9 +84,9 @@ CREATE TABLE links (url text, a float8, b float8);
 SELECT bloom_unique('links', 'lower(url)');
 INSERT INTO links SELECT url, random(), random() FROM unnest('{A,a,B}'::text[]) AS url ON CONFLICT (lower(url)) DO NOTHING RETURNING url, a <> b;
 
--- A generated column has its own type, whatever it is made from.
-BEGIN; CREATE EXTENSION citext;
-CREATE TABLE names (tenant integer, name citext, exact text GENERATED ALWAYS AS (name) STORED);
+-- A generated column has its own collation, whatever it is made from.  Not every server has ICU to make one that is not deterministic.
+BEGIN; CREATE COLLATION any_case FROM "C"; UPDATE pg_collation SET collisdeterministic = false WHERE collname = 'any_case';
+CREATE TABLE names (tenant integer, name text COLLATE any_case, exact text GENERATED ALWAYS AS (name) STORED);
 SELECT bloom_unique('names', 'tenant, exact', name => 'exact_names');
 INSERT INTO names VALUES (1, 'a'), (1, 'A'), (1, 'a') ON CONFLICT DO NOTHING;
 ROLLBACK;

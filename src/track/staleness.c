@@ -179,8 +179,9 @@ bloomx_report_stale(Oid filter, const char *reason)
 }
 
 /*
- * An ALTER TABLE that rewrites a table copies its latest rows.  Our own then shows them to
- * the transaction's snapshot, which does not see their counts.  Call after reading a view.
+ * An ALTER TABLE that rewrites a table copies its latest rows, and our own shows them to
+ * the transaction's snapshot.  So if we have altered the filter or one of its tables, the
+ * snapshot may see later rows in that one than in the others.  Call after reading a view.
  */
 bool
 bloomx_may_see_later_rows(BloomxDescription *description)
@@ -191,7 +192,8 @@ bloomx_may_see_later_rows(BloomxDescription *description)
 		!TransactionIdIsValid(GetTopTransactionIdIfAny()) ||
 		description->unaltered_in == generation + 1)
 		return false;
-	foreach_oid (member, bloomx_tables_of(description->source))
+	foreach_oid (member,
+				 lappend_oid(bloomx_tables_of(description->source), description->filter))
 		if (bloomx_is_changed_by_us(RELOID, member))
 			return true;
 	description->unaltered_in = generation + 1;

@@ -15,6 +15,8 @@ teardown { DROP TABLE t_id_bloom, t, other; }
 session a
 setup          { SET bloomx.min_partitions_to_prune = 1; SET enable_seqscan = off; BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT; }
 step a_rewrite { ALTER TABLE t ADD x float8 DEFAULT random(); }
+step a_unlog   { ALTER TABLE t_id_bloom SET UNLOGGED; }
+step a_get     { SELECT day, note FROM t WHERE id = 1; }
 step a_read    { SELECT count(*) FROM t WHERE id = 1 AND note = 'paid'; }
 step a_write   { INSERT INTO other VALUES (1); }
 teardown       { ROLLBACK; }
@@ -30,3 +32,6 @@ permutation b_read b_move b_commit a_read a_write
 
 # The transaction's own rewrite shows it the latest rows.
 permutation b_move b_commit a_rewrite a_read
+
+# Its rewrite of the filter shows it the latest counts, which are not those of its rows.
+permutation b_move b_commit a_unlog a_get

@@ -124,6 +124,16 @@ SET bytea_output = hex; INSERT INTO blobs VALUES ('a', 1); SET bytea_output = es
 SELECT bloom_unique('blobs', 'id');
 SELECT id FROM blobs WHERE id = 1;
 
+-- Nor is any function that is not known to follow none.  The usual ones are pruned.
+CREATE TABLE words (word text, id integer) PARTITION BY LIST (quote_ident(word));
+CREATE TABLE words_a PARTITION OF words FOR VALUES IN ('a');
+INSERT INTO words VALUES ('a', 1); SELECT bloom_unique('words', 'id');
+SET quote_all_identifiers = on; SELECT id FROM words WHERE id = 1; RESET quote_all_identifiers;
+CREATE TABLE logs (at timestamptz, id integer) PARTITION BY LIST (mod(extract(month FROM (at AT TIME ZONE 'UTC')::date)::integer - 1, 2));
+CREATE TABLE logs_0 PARTITION OF logs FOR VALUES IN (0); CREATE TABLE logs_1 PARTITION OF logs FOR VALUES IN (1);
+INSERT INTO logs VALUES ('2026-02-15', 1); SELECT bloom_unique('logs', 'id');
+BEGIN; SELECT id FROM logs WHERE id = 1; TABLE locked; COMMIT;
+
 -- A stale filter costs time, and gives no error.  Nor does one that is gone.
 TRUNCATE ids;
 BEGIN; EXECUTE get(1); EXECUTE get(2); EXECUTE get(3); :locks COMMIT;

@@ -15,6 +15,7 @@
 #include "partitioning/partdesc.h"
 #include "rewrite/rewriteManip.h"
 #include "storage/lmgr.h"
+#include "utils/lsyscache.h"
 #include "utils/partcache.h"
 
 #include "compat.h"
@@ -33,10 +34,31 @@ place_in(const PartitionDescData *partitions, Oid child)
 	return -1;
 }
 
+/*
+ * Built-in casts and operators are known to follow no setting, and so are these.  That a
+ * function is immutable does not show it, as quote_ident() does follow one.
+ */
 static bool
-is_not_built_in(Oid function, void *context)
+is_fixed_function(const FuncExpr *call)
 {
-	return function >= FirstGenbkiObjectId;
+	static const char *const names[] = {"abs",       "date",       "date_bin",
+										"date_part", "date_trunc", "extract",
+										"floor",     "hashtext",   "left",
+										"length",    "lower",      "md5",
+										"mod",       "right",      "split_part",
+										"substr",    "substring",  "timezone",
+										"upper"};
+
+	if (call->funcid >= FirstGenbkiObjectId)
+		return false;
+
+	const char *name = get_func_name(call->funcid);
+
+	for (size_t i = 0; i < lengthof(names); i++)
+		if (strcmp(name, names[i]) == 0)
+			return true;
+	return call->funcformat == COERCE_EXPLICIT_CAST ||
+		   call->funcformat == COERCE_IMPLICIT_CAST;
 }
 
 /* The text of some other types follows a setting, although it counts as immutable. */
@@ -47,17 +69,41 @@ has_fixed_text(Oid type)
 		   type == INT8OID || type == UUIDOID;
 }
 
+/* Is the node known to give the same value for the same arguments, in every session? */
+static bool
+is_fixed(Node *node)
+{
+	switch (nodeTag(node))
+	{
+		case T_BoolExpr:
+		case T_CaseExpr:
+		case T_CoalesceExpr:
+		case T_Const:
+		case T_List:
+		case T_NullTest:
+		case T_RelabelType:
+		case T_Var:
+			return true;
+		case T_OpExpr:
+			return ((OpExpr *) node)->opno < FirstGenbkiObjectId;
+		case T_FuncExpr:
+			return is_fixed_function((FuncExpr *) node);
+		case T_CoerceViaIO:
+			return has_fixed_text(exprType(node)) &&
+				   has_fixed_text(exprType((Node *) ((CoerceViaIO *) node)->arg));
+		default:
+			return false;
+	}
+}
+
 static bool
 may_vary(Node *node, void *context)
 {
-	return node && (check_functions_in_node(node, is_not_built_in, context) ||
-					(IsA(node, CoerceViaIO) &&
-					 !has_fixed_text(exprType((Node *) ((CoerceViaIO *) node)->arg))) ||
-					expression_tree_walker(node, may_vary, context));
+	return node && (!is_fixed(node) || expression_tree_walker(node, may_vary, context));
 }
 
 /*
- * The bounds of a hash prune nothing.  The others are tested on each row, and a user's
+ * The bounds of a hash prune nothing.  The others are tested on each row, and an unknown
  * function might then need a right, or give another value than when the row was stored.
  */
 static bool

@@ -16,6 +16,10 @@ sql(
 	SELECT bloom_unique('t', 'id')}
 );
 my $connection = Upkeep::Connection->new($node, 'postgres');
+my $drop_triggers = sql(
+	$node, q{
+	SELECT string_agg(format('DROP TRIGGER IF EXISTS %I ON t', tgname), '; ') FROM pg_trigger WHERE tgrelid = 't'::regclass AND NOT tgisinternal}
+);
 
 for my $case (
 	[ 'ALTER TABLE t ALTER body TYPE integer USING 1', '42804' ],
@@ -23,7 +27,9 @@ for my $case (
 	[ 'ALTER TABLE t DROP body', '42804' ],
 	[ 'DROP TABLE t', '42804' ],
 	[ 'CREATE INDEX ON t (id)', 'UPDATE 1' ],
-	[ 'TRUNCATE t', 'UPDATE 0' ]
+	[ 'TRUNCATE t', 'UPDATE 0' ],
+	[ "$drop_triggers; SELECT bloom_unique('t', 'day', name => 't_id_bloom')", 'UPDATE 1' ],
+	[ "$drop_triggers; CREATE TABLE u (LIKE t); SELECT bloom_unique('u', 'id', name => 't_id_bloom')", 'UPDATE 1' ]
   )
 {
 	my ($command, $outcome) = @{$case};

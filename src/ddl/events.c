@@ -12,6 +12,7 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_inherits.h"
 #include "commands/event_trigger.h"
+#include "commands/tablecmds.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
@@ -23,6 +24,7 @@
 
 #include "calls/calls.h"
 #include "ddl/ddl.h"
+#include "upkeep/upkeep.h"
 
 static Oid
 table_named(const RangeVar *name)
@@ -175,6 +177,34 @@ before_persistence(const AlterTableStmt *statement)
 									bloomx_stamp_of(bloomx_latest_stamps(tracker->filter,
 																		 tracker->table),
 													tracker->table));
+}
+
+/*
+ * These commands copy a filter table's latest rows, and show them to our snapshot.  This
+ * checks the rights and takes the lock that the command is about to.
+ */
+static void
+before_rewrite(AlterTableStmt *statement)
+{
+	bool may_rewrite = false;
+
+	foreach_node (AlterTableCmd, command, statement->cmds)
+		may_rewrite |= command->subtype == AT_SetLogged ||
+					   command->subtype == AT_SetUnLogged ||
+					   command->subtype == AT_SetAccessMethod;
+
+	Oid table = may_rewrite && IsolationUsesXactSnapshot()
+					? table_named(statement->relation)
+					: InvalidOid;
+
+	if (!OidIsValid(table) || bloomx_guard_of(table) == NULL ||
+		AlterTableLookupRelation(statement, AccessExclusiveLock) != table)
+		return;
+
+	Snapshot latest = bloomx_latest_snapshot();
+
+	bloomx_note_rows_read(table, table, latest);
+	UnregisterSnapshot(latest);
 }
 
 static void
@@ -364,6 +394,7 @@ bloomx_track_ddl(PG_FUNCTION_ARGS)
 		bloomx_check_command(event->parsetree);
 		if (IsA(event->parsetree, AlterTableStmt))
 		{
+			before_rewrite((AlterTableStmt *) event->parsetree);
 			before_persistence((AlterTableStmt *) event->parsetree);
 			bloomx_before_retyping((AlterTableStmt *) event->parsetree);
 		}

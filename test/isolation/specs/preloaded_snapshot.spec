@@ -17,6 +17,7 @@ setup          { SET bloomx.min_partitions_to_prune = 1; SET enable_seqscan = of
 step a_rewrite { ALTER TABLE t ADD x float8 DEFAULT random(); }
 step a_unlog   { ALTER TABLE t_id_bloom SET UNLOGGED; }
 step a_get     { SELECT day, note FROM t WHERE id = 1; }
+step a_seen    { SELECT bloom_seen('t_id_bloom', 1); }
 step a_read    { SELECT count(*) FROM t WHERE id = 1 AND note = 'paid'; }
 step a_write   { INSERT INTO other VALUES (1); }
 teardown       { ROLLBACK; }
@@ -34,4 +35,7 @@ permutation b_read b_move b_commit a_read a_write
 permutation b_move b_commit a_rewrite a_read
 
 # Its rewrite of the filter shows it the latest counts, which are not those of its rows.
-permutation b_move b_commit a_unlog a_get
+permutation b_move b_commit a_unlog a_get a_seen
+
+# That does no harm if nothing has changed.
+permutation b_commit a_unlog a_seen

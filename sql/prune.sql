@@ -144,6 +144,28 @@ BEGIN; EXECUTE get(1); :locks COMMIT;
 DROP TABLE ids;
 BEGIN; EXECUTE get(1); :locks COMMIT;
 
+-- A function in a partition key is not called again even if the server has inlined it.
+CREATE FUNCTION bucket(integer) RETURNS integer LANGUAGE sql IMMUTABLE AS 'SELECT $1 % 8';
+CREATE TABLE buckets (n integer, id integer) PARTITION BY LIST (bucket(n));
+CREATE TABLE buckets_3 PARTITION OF buckets FOR VALUES IN (3);
+INSERT INTO buckets VALUES (11, 1); SELECT bloom_unique('buckets', 'id');
+CREATE OR REPLACE FUNCTION bucket(integer) RETURNS integer LANGUAGE sql IMMUTABLE AS 'SELECT $1 % 16';
+\set QUIET on
+\c
+\set QUIET off
+SET bloomx.min_partitions_to_prune = 1; SELECT id FROM buckets WHERE id = 1;
+
+-- A query that began before its transaction rewrote the filter, or counted a partition again, does not see the counts.
+CREATE FUNCTION after(command text, id integer) RETURNS integer LANGUAGE plpgsql AS 'BEGIN EXECUTE command; RETURN id; END';
+PREPARE log (integer) AS SELECT id FROM logs WHERE id = $1;
+\set rewrite 'ALTER TABLE logs_id_bloom SET UNLOGGED'
+\set recount 'ALTER TABLE logs DETACH PARTITION logs_1; ALTER TABLE logs ATTACH PARTITION logs_1 FOR VALUES IN (1)'
+BEGIN; EXECUTE log(after(:'rewrite', 1)); EXECUTE log(1); ROLLBACK;
+BEGIN; EXECUTE log(after(:'recount', 1)); EXECUTE log(1); ROLLBACK;
+SELECT bloom_seen('logs_id_bloom', after(:'rewrite', 1));
+SELECT bloom_seen('logs_id_bloom', after(:'recount', 1));
+SELECT bloom_seen('logs_id_bloom', after('SELECT bloom_rebuild(''logs_id_bloom'')', 1));
+
 \set QUIET on
 SET client_min_messages = warning;
 DROP SCHEMA pruning CASCADE;

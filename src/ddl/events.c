@@ -180,20 +180,14 @@ before_persistence(const AlterTableStmt *statement)
 }
 
 /*
- * These commands copy a filter table's latest rows, and show them to our snapshot.  This
- * checks the rights and takes the lock that the command is about to.
+ * A command with an exclusive lock may copy a filter table's latest rows, and show them to
+ * our snapshot.  This checks the rights and takes the lock that the command is about to.
  */
 static void
 before_rewrite(AlterTableStmt *statement)
 {
-	bool may_rewrite = false;
-
-	foreach_node (AlterTableCmd, command, statement->cmds)
-		may_rewrite |= command->subtype == AT_SetLogged ||
-					   command->subtype == AT_SetUnLogged ||
-					   command->subtype == AT_SetAccessMethod;
-
-	Oid table = may_rewrite && IsolationUsesXactSnapshot()
+	Oid table = IsolationUsesXactSnapshot() &&
+						AlterTableGetLockLevel(statement->cmds) == AccessExclusiveLock
 					? table_named(statement->relation)
 					: InvalidOid;
 

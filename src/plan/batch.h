@@ -50,11 +50,13 @@ typedef struct BloomxLiftedCondition
 enum
 {
 	BLOOMX_NODE_TARGET, /* a table that gets every row that passes the claim, or InvalidOid */
-	BLOOMX_NODE_MAY_READ_AHEAD
+	BLOOMX_NODE_MAY_READ_AHEAD,
+	BLOOMX_NODE_KEY_IDENTITY /* of the filter, only for ON CONFLICT */
 };
 
 /* skip.c */
 extern void bloomx_skip_taken_keys(PlannerInfo *root, RelOptInfo *final);
+extern void bloomx_check_may_skip(Oid relid, Oid filter, uint32 key_identity);
 
 /* batch_plan.c */
 extern Path *bloomx_skip_path(PlannerInfo *root, Path *child, Oid filter, Node *key,

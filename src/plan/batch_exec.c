@@ -527,6 +527,10 @@ prepare_skipping(NodeState *node, const CustomScan *plan, EState *estate)
 								.filter = linitial(plan->custom_exprs),
 								.key = lsecond(plan->custom_exprs),
 								.key_argno = 1};
+	bloomx_check_may_skip(exec_rt_fetch(column->varno, estate)->relid,
+						  DatumGetObjectId(
+							  castNode(Const, node->probe.filter)->constvalue),
+						  list_nth_oid(plan->custom_private, BLOOMX_NODE_KEY_IDENTITY));
 	node->kind = bloomx_kind_of(node->probe.key);
 	node->is_routed =
 		exec_rt_fetch(column->varno, estate)->relkind == RELKIND_PARTITIONED_TABLE;

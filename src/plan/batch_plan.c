@@ -19,6 +19,7 @@
 #include "utils/guc.h"
 
 #include "plan/batch.h"
+#include "xact/handle.h"
 
 /* Setting the node up takes as long as batching saves on a few rows. */
 #define MIN_ROWS 8
@@ -297,8 +298,8 @@ bloomx_skip_path(PlannerInfo *root, Path *child, Oid filter, Node *key,
 	Path *path =
 		make_path(fetch_upper_rel(root, UPPERREL_FINAL, NULL), child, &skip_methods,
 				  list_make2(list_make2(name, key),
-							 list_make2_oid(InvalidOid,
-											enable_batching && may_read_ahead)));
+							 list_make3_oid(InvalidOid, enable_batching && may_read_ahead,
+											bloomx_describe(filter)->key_identity)));
 
 	castNode(CustomPath, path)->flags = 0;
 	path->pathtarget = child->pathtarget;

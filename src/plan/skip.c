@@ -11,6 +11,7 @@
 
 #include "access/genam.h"
 #include "access/table.h"
+#include "access/xact.h"
 #include "catalog/partition.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
@@ -145,6 +146,38 @@ depends_on_order(const PlannerInfo *root)
 	return contain_volatile_functions_not_nextval((Node *) root->parse);
 }
 
+/* The triggers of partitions are looked at when the statement runs. */
+static bool
+may_change_key(Relation table)
+{
+	return table->trigdesc->trig_insert_before_row &&
+		   table->rd_rel->relkind == RELKIND_RELATION;
+}
+
+/*
+ * Call when the node starts.  Our locks keep others out, but the client can run commands
+ * between Bind and Execute.
+ */
+void
+bloomx_check_may_skip(Oid relid, Oid filter, uint32 key_identity)
+{
+	if (!TransactionIdIsValid(GetTopTransactionIdIfAny()))
+		return;
+
+	Relation table = table_open(relid, NoLock);
+	const BloomxDescription *description =
+		list_member_oid(bloomx_filters_fed_by(table), filter) ? bloomx_describe(filter)
+															  : NULL;
+
+	if (description == NULL || !description->is_unique ||
+		description->key_identity != key_identity || may_change_key(table))
+		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+				errmsg("the unique key of \"%s\" has changed since the statement was bound",
+					   RelationGetRelationName(table)),
+				errhint("Bind the statement again."));
+	table_close(table, NoLock);
+}
+
 /*
  * Each row must be stored before the next one claims its key.  So of the nodes for several
  * filters, only the lowest reads ahead.
@@ -153,8 +186,7 @@ static void
 add_node(PlannerInfo *root, RelOptInfo *final, Relation table, Oid filter, Node *key,
 		 bool is_lowest)
 {
-	if (table->trigdesc->trig_insert_before_row &&
-		table->rd_rel->relkind == RELKIND_RELATION)
+	if (may_change_key(table))
 		return;
 	key = linitial(in_query(root, list_make1(compute_generated(key, table))));
 

@@ -7,6 +7,7 @@
 #include "access/table.h"
 #include "access/transam.h"
 #include "catalog/partition.h"
+#include "catalog/pg_partitioned_table.h"
 #include "catalog/pg_type.h"
 #include "nodes/makefuncs.h"
 #include "nodes/nodeFuncs.h"
@@ -17,7 +18,9 @@
 #include "storage/lmgr.h"
 #include "utils/lsyscache.h"
 #include "utils/partcache.h"
+#include "utils/syscache.h"
 
+#include "catalog.h"
 #include "compat.h"
 #include "prune/prune.h"
 
@@ -35,30 +38,31 @@ place_in(const PartitionDescData *partitions, Oid child)
 }
 
 /*
- * Built-in casts and operators are known to follow no setting, and so are these.  That a
- * function is immutable does not show it, as quote_ident() does follow one.
+ * The built-in operators and functions of these names are known to follow no setting.  That
+ * a function is immutable does not show it, as quote_ident() does follow one.
  */
 static bool
-is_fixed_function(const FuncExpr *call)
+is_fixed_name(const char *name)
 {
-	static const char *const names[] = {"abs",       "date",       "date_bin",
+	static const char *const names[] = {"+",         "-",          "*",
+										"/",         "%",          "&",
+										">>",        "||",         "=",
+										"<>",        "<",          "<=",
+										">",         ">=",         "->",
+										"->>",       "#>>",        "abs",
+										"ceil",      "date",       "date_bin",
 										"date_part", "date_trunc", "extract",
-										"floor",     "hashtext",   "left",
-										"length",    "lower",      "md5",
-										"mod",       "right",      "split_part",
-										"substr",    "substring",  "timezone",
-										"upper"};
-
-	if (call->funcid >= FirstGenbkiObjectId)
-		return false;
-
-	const char *name = get_func_name(call->funcid);
+										"floor",     "hashint8",   "hashtext",
+										"left",      "length",     "lower",
+										"md5",       "mod",        "right",
+										"round",     "split_part", "substr",
+										"substring", "timezone",   "to_timestamp",
+										"trunc",     "upper"};
 
 	for (size_t i = 0; i < lengthof(names); i++)
 		if (strcmp(name, names[i]) == 0)
 			return true;
-	return call->funcformat == COERCE_EXPLICIT_CAST ||
-		   call->funcformat == COERCE_IMPLICIT_CAST;
+	return false;
 }
 
 /* The text of some other types follows a setting, although it counts as immutable. */
@@ -73,11 +77,15 @@ has_fixed_text(Oid type)
 static bool
 is_fixed(Node *node)
 {
+	const OpExpr *operation = (OpExpr *) node;
+	const FuncExpr *call = (FuncExpr *) node;
+
 	switch (nodeTag(node))
 	{
 		case T_BoolExpr:
 		case T_CaseExpr:
 		case T_CoalesceExpr:
+		case T_CollateExpr:
 		case T_Const:
 		case T_List:
 		case T_NullTest:
@@ -85,9 +93,13 @@ is_fixed(Node *node)
 		case T_Var:
 			return true;
 		case T_OpExpr:
-			return ((OpExpr *) node)->opno < FirstGenbkiObjectId;
+			return operation->opno < FirstGenbkiObjectId &&
+				   is_fixed_name(get_opname(operation->opno));
 		case T_FuncExpr:
-			return is_fixed_function((FuncExpr *) node);
+			return call->funcid < FirstGenbkiObjectId &&
+				   (call->funcformat == COERCE_EXPLICIT_CAST ||
+					call->funcformat == COERCE_IMPLICIT_CAST ||
+					is_fixed_name(get_func_name(call->funcid)));
 		case T_CoerceViaIO:
 			return has_fixed_text(exprType(node)) &&
 				   has_fixed_text(exprType((Node *) ((CoerceViaIO *) node)->arg));
@@ -102,6 +114,17 @@ may_vary(Node *node, void *context)
 	return node && (!is_fixed(node) || expression_tree_walker(node, may_vary, context));
 }
 
+/* The server's own copy has a user's functions inlined, or replaced by their values. */
+static Node *
+expressions_as_written(Relation parent)
+{
+	HeapTuple row =
+		SearchSysCacheCopy1(PARTRELID, ObjectIdGetDatum(RelationGetRelid(parent)));
+
+	return stringToNode(bloomx_column_text(PartitionedRelationId, row,
+										   Anum_pg_partitioned_table_partexprs));
+}
+
 /*
  * The bounds of a hash prune nothing.  The others are tested on each row, and an unknown
  * function might then need a right, or give another value than when the row was stored.
@@ -112,7 +135,7 @@ has_usable_key(Relation parent)
 	PartitionKey key = RelationGetPartitionKey(parent);
 
 	return key->strategy != PARTITION_STRATEGY_HASH &&
-		   !may_vary((Node *) key->partexprs, NULL);
+		   (key->partexprs == NIL || !may_vary(expressions_as_written(parent), NULL));
 }
 
 /* The bounds of its partitions would include its own, if it were one itself. */

@@ -93,7 +93,7 @@ read_key(BloomxKeyedQuery *keyed, FunctionCallInfo fcinfo)
 	Node *key = copyObjectImpl(filter->key);
 	List *types = copyObjectImpl(filter->field_types);
 
-	keyed->key = copyObjectImpl(key);
+	keyed->key_identity = filter->key_identity;
 	bloomx_fit_call_site(site, filter->key_type);
 	bloomx_check_key_type(filter->key_type, site->kind->key_type);
 	keyed->is_composite = types != NIL;
@@ -227,9 +227,7 @@ bloomx_sql_find(PG_FUNCTION_ARGS)
 {
 	const ReturnSetInfo *result = (ReturnSetInfo *) fcinfo->resultinfo;
 	Relation source = open_source(fcinfo);
-	BloomxKeyedQuery keyed = {.table = 1,
-							  .source = RelationGetRelid(source),
-							  .filter = PG_GETARG_OID(1)};
+	BloomxKeyedQuery keyed = {.table = 1, .filter = PG_GETARG_OID(1)};
 	BloomxExecution execution = {.text = QUERY_TEXT};
 	List *fields = read_key(&keyed, fcinfo);
 	DestReceiver *rows = CreateDestReceiver(DestTuplestore);

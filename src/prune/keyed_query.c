@@ -133,7 +133,7 @@ find_filter(BloomxKeyedQuery *keyed, Relation source, List *conjuncts)
 			description->source != RelationGetRelid(source) || description->key == NULL)
 			continue;
 		keyed->filter = filter;
-		keyed->key = copyObjectImpl(description->key);
+		keyed->key_identity = description->key_identity;
 		keyed->is_composite =
 			linitial(bloomx_fields_of(description->key)) != description->key;
 		keyed->values = bloomx_key_values(description->key, keyed->table, conjuncts);

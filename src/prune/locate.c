@@ -128,8 +128,7 @@ ask_filter(const BloomxKeyedQuery *keyed, const BloomxExecution *execution,
 	BloomxView *view = bloomx_begin_probes(handle, ACL_NO_RIGHTS);
 
 	/* A takeover since the query was read may have given the filter other keys. */
-	if (handle->description.source != keyed->source ||
-		!equal(handle->description.key, keyed->key))
+	if (handle->description.key_identity != keyed->key_identity)
 		return location;
 	if (view->is_latest && execution->is_for_client && IsolationUsesXactSnapshot())
 		return location;

@@ -24,7 +24,6 @@
 enum
 {
 	KEPT_QUERY,
-	KEPT_KEY,
 	KEPT_VALUES,
 	KEPT_NUMBERS
 };
@@ -38,7 +37,7 @@ enum
 	NUMBER_CURSOR_OPTIONS,
 	NUMBER_STATEMENT,
 	NUMBER_COLUMNS,
-	NUMBER_SOURCE
+	NUMBER_KEY_IDENTITY
 };
 
 static bool enable_pruning = true;
@@ -143,12 +142,12 @@ make_placeholder(const BloomxKeyedQuery *keyed, int cursor_options)
 	node->methods = &methods;
 	node->scan.plan.targetlist = describe_result(query);
 	node->custom_private =
-		list_make4(keyed->query, keyed->key, keyed->values,
+		list_make3(keyed->query, keyed->values,
 				   list_concat(list_make5_oid(keyed->level, keyed->table, keyed->filter,
 											  keyed->is_composite, cursor_options),
 							   list_make3_oid(statements,
 											  bloomx_hash_of_columns(keyed->query),
-											  keyed->source)));
+											  keyed->key_identity)));
 	statement->commandType = query->commandType;
 	statement->queryId = query->queryId;
 	statement->hasReturning = query->returningList != NIL;
@@ -181,9 +180,8 @@ replace_placeholder(QueryDesc *run, List *kept, int flags)
 	BloomxKeyedQuery keyed = {.query = list_nth(kept, KEPT_QUERY),
 							  .table = list_nth_oid(numbers, NUMBER_TABLE),
 							  .level = (int) list_nth_oid(numbers, NUMBER_LEVEL),
-							  .source = list_nth_oid(numbers, NUMBER_SOURCE),
 							  .filter = list_nth_oid(numbers, NUMBER_FILTER),
-							  .key = list_nth(kept, KEPT_KEY),
+							  .key_identity = list_nth_oid(numbers, NUMBER_KEY_IDENTITY),
 							  .values = list_nth(kept, KEPT_VALUES),
 							  .is_composite = list_nth_oid(numbers, NUMBER_IS_COMPOSITE)};
 	BloomxExecution execution = {.text = run->sourceText,

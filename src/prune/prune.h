@@ -21,7 +21,7 @@ typedef struct BloomxKeyedQuery
 	Index table;  /* in the range table of that one */
 	Oid source;   /* the same table */
 	Oid filter;
-	Node *key; /* that the filter had when the query was read */
+	uint32 key_identity; /* of the filter, when the query was read */
 
 	/* For each field of the key, an expression that gives its value or an array of them. */
 	List *values;

@@ -29,6 +29,17 @@ bloomx_report_damage(Oid relid, const char *detail)
 				"If it tracks a table, call bloom_repair(). Otherwise restore it, or create and load it again."));
 }
 
+/* For a query whose snapshot is too old for what its own transaction has done since. */
+void
+bloomx_report_own_change(Oid relid, const char *detail)
+{
+	ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+			errmsg("filter table \"%s\" has changed too much since this query began",
+				   get_rel_name(relid)),
+			errdetail_internal("%s", detail),
+			errhint("Finish the query or cursor before that, or start it afterwards."));
+}
+
 /* For a transaction whose snapshot is too old for what it asks. */
 void
 bloomx_report_concurrent_change(Oid relid)

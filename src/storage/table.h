@@ -51,6 +51,8 @@ typedef enum BloomxMode
 
 /* table.c */
 extern void bloomx_report_damage(Oid relid, const char *detail) __attribute__((noreturn));
+extern void bloomx_report_own_change(Oid relid, const char *detail)
+	__attribute__((noreturn));
 extern void bloomx_report_concurrent_change(Oid relid) __attribute__((noreturn));
 extern bool bloomx_is_distributed(Oid relid);
 extern void bloomx_check_not_distributed(Oid relid);

@@ -11,7 +11,9 @@
  */
 #include "postgres.h"
 
+#include "common/hashfn.h"
 #include "utils/lsyscache.h"
+#include "utils/memutils.h"
 
 #include "track/description.h"
 
@@ -94,6 +96,8 @@ read_filter(BloomxDescription *description)
 	description->is_logged = bloomx_persistence_of(filter) == RELPERSISTENCE_PERMANENT;
 	description->key_type = key ? bloomx_kind_of(key)->key_type : BLOOMX_KEY_NONE;
 	description->key = key;
+	description->key_identity =
+		hash_combine(description->source, string_hash(nodeToString(key), MaxAllocSize));
 	description->key_generation = source ? source->generation : 0;
 	description->key_version = source ? source->key_version : 0;
 	description->field_types = bloomx_field_types(key);

@@ -38,6 +38,7 @@ typedef struct BloomxDescription
 	Oid source;             /* invalid if the filter has none */
 	BloomxKeyType key_type; /* of the source's key, if that is known */
 	Node *key;              /* or NULL */
+	uint32 key_identity;    /* a hash of the source and the key, which a plan can keep */
 	uint64 key_version;
 	uint64 key_generation;
 	List *field_types;     /* if the keys are bloom_key() of the source's fields */

@@ -248,10 +248,40 @@ compare_stamps(List *stamps, List *latest_stamps, List *tables, const BloomxHead
 	return currency;
 }
 
+/*
+ * A snapshot of an earlier command does not see the counts that our own later reading of a
+ * table has written.  That is right only for a table which was not yet a partition.
+ */
+static void
+check_not_read_later(const BloomxTable *table, List *stamps, List *tables)
+{
+	if (table->snapshot->curcid == GetCurrentCommandId(false))
+		return;
+
+	List *earlier = bloomx_read_stamps(table, InvalidOid);
+	bool was_tracked = bloomx_stamp_of(earlier, linitial_oid(tables)).exists;
+
+	foreach_oid (member, tables)
+	{
+		BloomxStamp then = bloomx_stamp_of(earlier, member);
+		BloomxStamp now = bloomx_stamp_of(stamps, member);
+
+		if ((then.exists ? then.number != now.number || then.version != now.version ||
+							   then.is_revoked != now.is_revoked
+						 : !was_tracked) &&
+			bloomx_has_rows(member, table->snapshot))
+			bloomx_report_own_change(table->relid,
+									 psprintf("The transaction has read the keys of \"%s\" into it.",
+											  get_rel_name(member)));
+	}
+}
+
 static BloomxCurrency
 check_tracked(BloomxDescription *description, const Judgement *judgement,
 			  BloomxTable table, BloomxContents *contents, bool is_latest)
 {
+	BloomxTable as_given = table;
+
 	/* Our own commands change the catalog for all our snapshots, and so the stamps too. */
 	PushCopiedSnapshot(table.snapshot);
 	table.snapshot = GetActiveSnapshot();
@@ -271,6 +301,8 @@ check_tracked(BloomxDescription *description, const Judgement *judgement,
 		sees_former_partition(description, judgement->tables, table.snapshot))
 		currency = BLOOMX_NOT_FOR_SNAPSHOT;
 	PopActiveSnapshot();
+	if (currency != BLOOMX_NOT_FOR_SNAPSHOT)
+		check_not_read_later(&as_given, stamps, tables);
 	bloomx_copy_liveness(&contents->live, &live, description->memory);
 	return currency;
 }

@@ -56,6 +56,40 @@ marks_suffice(const BloomxHandle *handle, const BloomxView *view)
 		   !(view->contents.borrows && has_changed(handle, view, BLOOMX_RUN_DELETED));
 }
 
+/* A table's row in pg_class for a snapshot as of one of our commands, or NULL. */
+static Form_pg_class
+class_row_for(Oid relid, Snapshot snapshot, CommandId command)
+{
+	PushCopiedSnapshot(snapshot);
+	GetActiveSnapshot()->curcid = command;
+
+	List *rows = bloomx_catalog_rows(RelationRelationId, ClassOidIndexId,
+									 Anum_pg_class_oid, relid, GetActiveSnapshot());
+
+	PopActiveSnapshot();
+	return rows != NIL ? (Form_pg_class) GETSTRUCT((HeapTuple) llast(rows)) : NULL;
+}
+
+/*
+ * Our own rewrite hides all rows from our earlier commands, under any snapshot.  Unlike
+ * TRUNCATE, after which the filter is indeed empty, it makes a new TOAST table.
+ */
+static void
+check_not_rewritten_later(const BloomxTable *table, const BloomxHead *head)
+{
+	CommandId command = table->snapshot->curcid;
+
+	if (head->has_metadata || command == GetCurrentCommandId(false))
+		return;
+
+	Snapshot latest = bloomx_latest_snapshot();
+	Form_pg_class then = class_row_for(table->relid, latest, command);
+
+	UnregisterSnapshot(latest);
+	if (then && then->reltoastrelid != table->relation->rd_rel->reltoastrelid)
+		bloomx_report_own_change(table->relid, "The transaction has rewritten it.");
+}
+
 /*
  * TRUNCATE, a rewrite and pg_repack give the table another file, in which an older
  * snapshot finds no rows or only some.  Metadata that another transaction wrote there
@@ -70,17 +104,10 @@ sees_present_file(const BloomxTable *table, const BloomxHead *head)
 
 	if (is_by_other && !head->is_copied)
 		return true;
-	PushCopiedSnapshot(table->snapshot);
-	GetActiveSnapshot()->curcid = GetCurrentCommandId(false);
 
-	List *rows =
-		bloomx_catalog_rows(RelationRelationId, ClassOidIndexId, Anum_pg_class_oid,
-							table->relid, GetActiveSnapshot());
 	Form_pg_class now = table->relation->rd_rel;
 	Form_pg_class then =
-		rows != NIL ? (Form_pg_class) GETSTRUCT((HeapTuple) llast(rows)) : NULL;
-
-	PopActiveSnapshot();
+		class_row_for(table->relid, table->snapshot, GetCurrentCommandId(false));
 
 	/* A table that is newer than the snapshot may have tracked rows that this sees. */
 	if (then == NULL)
@@ -151,6 +178,7 @@ read_into(BloomxHandle *handle, BloomxView *view, BloomxTable *table, Snapshot s
 	{
 		CHECK_FOR_INTERRUPTS();
 		open_and_read(handle, view, table, snapshot, command);
+		check_not_rewritten_later(table, head);
 
 		bool needs_latest = snapshot && sees_own_metadata(handle, head);
 
@@ -238,13 +266,9 @@ bloomx_snapshot_view(BloomxHandle *handle, Snapshot snapshot)
 		bloomx_read_view(handle, view, snapshot);
 	}
 	if (handle->pending && !bloomx_pending_can_answer(handle->pending, snapshot->curcid))
-		ereport(ERROR, errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
-				errmsg("filter table \"%s\" has changed too much since this query began",
-					   get_rel_name(handle->relid)),
-				errdetail(
-					"The keys that the transaction added before and after that have been written together."),
-				errhint(
-					"Fetch from a cursor before adding many keys, or open it afterwards."));
+		bloomx_report_own_change(
+			handle->relid,
+			"The keys that the transaction added before and after that have been written together.");
 	view->snapshot = snapshot;
 	return view;
 }

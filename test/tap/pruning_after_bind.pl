@@ -1,4 +1,4 @@
-# A pruned write is planned when it is executed, and so must notice a command that has changed its table since Bind.
+# A pruned write, and an insert that skips keys, must notice a command that has changed their table since Bind.
 use strict;
 use warnings;
 use BloomTest qw(start_node sql);
@@ -21,29 +21,51 @@ my $drop_triggers = sql(
 	SELECT string_agg(format('DROP TRIGGER IF EXISTS %I ON t', tgname), '; ') FROM pg_trigger WHERE tgrelid = 't'::regclass AND NOT tgisinternal}
 );
 
-for my $case (
+my $other_key = "$drop_triggers; SELECT bloom_unique('t', 'day', name => 't_id_bloom')";
+my $other_table = "$drop_triggers; CREATE TABLE u (LIKE t); SELECT bloom_unique('u', 'id', name => 't_id_bloom')";
+
+# Each case is a command, and the statement's tag or SQLSTATE after it.
+sub check_cases
+{
+	my ($statement, @cases) = @_;
+
+	for my $case (@cases)
+	{
+		my ($command, $outcome) = @{$case};
+
+		$connection->column('BEGIN');
+		$connection->put('P', pack 'Z* Z* n', q{}, $statement, 0);
+		$connection->put('B', pack 'Z* Z* n n n', 'bound', q{}, 0, 0, 0);
+		$connection->column($command);
+		$connection->put('E', pack 'Z* N', 'bound', 0);
+		$connection->put('S', q{});
+		my $result = $connection->receive;
+
+		is($result->{state} || $result->{tag}, $outcome, $command);
+		$connection->column('ROLLBACK');
+	}
+	return;
+}
+
+check_cases(
+	q{UPDATE t SET body = body || 'x' WHERE id = 3 RETURNING *},
 	[ 'ALTER TABLE t ALTER body TYPE integer USING 1', '42804' ],
 	[ 'ALTER TABLE t ALTER id TYPE integer', '42804' ],
 	[ 'ALTER TABLE t DROP body', '42804' ],
 	[ 'DROP TABLE t', '42804' ],
 	[ 'CREATE INDEX ON t (id)', 'UPDATE 1' ],
 	[ 'TRUNCATE t', 'UPDATE 0' ],
-	[ "$drop_triggers; SELECT bloom_unique('t', 'day', name => 't_id_bloom')", 'UPDATE 1' ],
-	[ "$drop_triggers; CREATE TABLE u (LIKE t); SELECT bloom_unique('u', 'id', name => 't_id_bloom')", 'UPDATE 1' ]
-  )
-{
-	my ($command, $outcome) = @{$case};
-
-	$connection->column('BEGIN');
-	$connection->put('P', pack 'Z* Z* n', q{}, q{UPDATE t SET body = body || 'x' WHERE id = 3 RETURNING *}, 0);
-	$connection->put('B', pack 'Z* Z* n n n', 'bound', q{}, 0, 0, 0);
-	$connection->column($command);
-	$connection->put('E', pack 'Z* N', 'bound', 0);
-	$connection->put('S', q{});
-	my $result = $connection->receive;
-
-	is($result->{state} || $result->{tag}, $outcome, $command);
-	$connection->column('ROLLBACK');
-}
+	[ $other_key, 'UPDATE 1' ],
+	[ $other_table, 'UPDATE 1' ]
+);
+check_cases(
+	'INSERT INTO t VALUES (1, 3) ON CONFLICT DO NOTHING',
+	[ 'CREATE INDEX ON t (id)', 'INSERT 0 0' ],
+	[ 'DELETE FROM t', 'INSERT 0 1' ],
+	[ q{SELECT bloom_untrack('t_id_bloom'); DELETE FROM t}, '55000' ],
+	[ $other_key, '55000' ],
+	[ $other_table, '55000' ]
+);
+check_cases('INSERT INTO t_1 VALUES (1, 3) ON CONFLICT DO NOTHING', [ 'ALTER TABLE t DETACH PARTITION t_1', '55000' ]);
 
 done_testing();

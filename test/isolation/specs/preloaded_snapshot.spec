@@ -16,6 +16,7 @@ session a
 setup          { SET bloomx.min_partitions_to_prune = 1; SET enable_seqscan = off; BEGIN ISOLATION LEVEL SERIALIZABLE; SELECT; }
 step a_rewrite { ALTER TABLE t ADD x float8 DEFAULT random(); }
 step a_unlog   { ALTER TABLE t_id_bloom SET UNLOGGED; }
+step a_retype  { ALTER TABLE t_id_bloom ALTER segment TYPE integer USING segment + 0; }
 step a_get     { SELECT day, note FROM t WHERE id = 1; }
 step a_seen    { SELECT bloom_seen('t_id_bloom', 1); }
 step a_read    { SELECT count(*) FROM t WHERE id = 1 AND note = 'paid'; }
@@ -36,6 +37,7 @@ permutation b_move b_commit a_rewrite a_read
 
 # Its rewrite of the filter shows it the latest counts, which are not those of its rows.
 permutation b_move b_commit a_unlog a_get a_seen
+permutation b_move b_commit a_retype a_seen
 
 # That does no harm if nothing has changed.
 permutation b_commit a_unlog a_seen

@@ -24,6 +24,10 @@ CREATE EVENT TRIGGER bloom_track_ddl ON ddl_command_end
 ALTER EVENT TRIGGER bloom_track_ddl ENABLE ALWAYS;
 COMMENT ON EVENT TRIGGER bloom_track_ddl IS 'keeps filter tables in step when a tracked table is altered';
 
+CREATE EVENT TRIGGER bloom_track_rewrite ON table_rewrite EXECUTE FUNCTION bloom_track_ddl();
+ALTER EVENT TRIGGER bloom_track_rewrite ENABLE ALWAYS;
+COMMENT ON EVENT TRIGGER bloom_track_rewrite IS 'notices a rewrite of a filter table under an older snapshot';
+
 -- The view gets its new columns at the end, so that views on it stay as they are.
 
 ALTER FUNCTION bloom_table_stats(regclass) RENAME TO bloom_old_table_stats;

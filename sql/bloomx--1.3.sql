@@ -270,6 +270,10 @@ ALTER EVENT TRIGGER bloom_track_retype ENABLE ALWAYS;
 COMMENT ON EVENT TRIGGER bloom_track_retype
     IS 'lets a key column of a tracked table change its type, and refuses harmful changes to a filter table';
 
+CREATE EVENT TRIGGER bloom_track_rewrite ON table_rewrite EXECUTE FUNCTION bloom_track_ddl();
+ALTER EVENT TRIGGER bloom_track_rewrite ENABLE ALWAYS;
+COMMENT ON EVENT TRIGGER bloom_track_rewrite IS 'notices a rewrite of a filter table under an older snapshot';
+
 -- Monitoring
 
 CREATE FUNCTION bloom_table_info(

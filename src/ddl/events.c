@@ -12,12 +12,12 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_inherits.h"
 #include "commands/event_trigger.h"
-#include "commands/tablecmds.h"
 #include "executor/spi.h"
 #include "miscadmin.h"
 #include "nodes/makefuncs.h"
 #include "parser/parse_type.h"
 #include "storage/lmgr.h"
+#include "utils/fmgroids.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
 #include "utils/syscache.h"
@@ -179,20 +179,11 @@ before_persistence(const AlterTableStmt *statement)
 													tracker->table));
 }
 
-/*
- * A command with an exclusive lock may copy a filter table's latest rows, and show them to
- * our snapshot.  This checks the rights and takes the lock that the command is about to.
- */
+/* A rewrite copies a filter table's latest rows, and shows them to our own snapshot. */
 static void
-before_rewrite(AlterTableStmt *statement)
+before_rewrite(Oid table)
 {
-	Oid table = IsolationUsesXactSnapshot() &&
-						AlterTableGetLockLevel(statement->cmds) == AccessExclusiveLock
-					? table_named(statement->relation)
-					: InvalidOid;
-
-	if (!OidIsValid(table) || bloomx_guard_of(table) == NULL ||
-		AlterTableLookupRelation(statement, AccessExclusiveLock) != table)
+	if (bloomx_guard_of(table) == NULL)
 		return;
 
 	Snapshot latest = bloomx_latest_snapshot();
@@ -383,12 +374,14 @@ bloomx_track_ddl(PG_FUNCTION_ARGS)
 	PushActiveSnapshot(GetTransactionSnapshot());
 	if (strcmp(event->event, "ddl_command_end") == 0)
 		follow(event->parsetree, get_func_namespace(fcinfo->flinfo->fn_oid));
+	else if (strcmp(event->event, "table_rewrite") == 0)
+		before_rewrite(
+			DatumGetObjectId(OidFunctionCall0(F_PG_EVENT_TRIGGER_TABLE_REWRITE_OID)));
 	else
 	{
 		bloomx_check_command(event->parsetree);
 		if (IsA(event->parsetree, AlterTableStmt))
 		{
-			before_rewrite((AlterTableStmt *) event->parsetree);
 			before_persistence((AlterTableStmt *) event->parsetree);
 			bloomx_before_retyping((AlterTableStmt *) event->parsetree);
 		}

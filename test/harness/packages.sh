@@ -22,7 +22,7 @@ as_root() {
     fi
 }
 
-# need_packages NAME...: installs the Debian packages that are missing.
+# need_packages NAME...: installs the Debian packages that are missing.  Callers take turns.
 need_packages() {
     local name output missing=()
 
@@ -37,7 +37,7 @@ need_packages() {
 
     say "Installing missing packages: ${missing[*]}"
     as_root true || die "that needs root. Ask for: apt-get install ${missing[*]}"
-    output=$(as_root sh -c 'apt-get update -qq &&
+    output=$(as_root flock /var/lib/apt sh -c 'apt-get update -qq &&
         DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "$@"' \
         sh "${missing[@]}" 2>&1) || die "apt-get failed:"$'\n'"$output"
 }

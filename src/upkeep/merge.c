@@ -8,6 +8,7 @@
 #include "postgres.h"
 
 #include "access/xact.h"
+#include "miscadmin.h"
 #include "storage/lmgr.h"
 
 #include "upkeep/upkeep.h"
@@ -266,6 +267,7 @@ void
 bloomx_do_upkeep(BloomxHandle *handle, bool is_between_statements)
 {
 	bool is_ending = bloomx_phase != BLOOMX_RUNNING;
+	LOCKTAG tag;
 
 	if (!handle->needs_upkeep)
 		return;
@@ -276,9 +278,12 @@ bloomx_do_upkeep(BloomxHandle *handle, bool is_between_statements)
 		bloomx_pending_has_written_claims(handle->pending))
 		handle->needs_upkeep = false;
 
-	/* A rollback to a savepoint may have released the lock of that write. */
-	while (handle->needs_upkeep &&
-		   ConditionalLockRelationOid(handle->relid, RowExclusiveLock) &&
+	/*
+	 * A rollback to a savepoint that has released the writer's lock has undone our writes.
+	 * Taking it again would make others wait for a transaction that has changed nothing.
+	 */
+	SET_LOCKTAG_RELATION(tag, MyDatabaseId, handle->relid);
+	while (handle->needs_upkeep && bloomx_lock_is_held(&tag, RowExclusiveLock) &&
 		   bloomx_is_filter_table(handle->relid) &&
 		   bloomx_try_lock(handle->relid, BLOOMX_LOCK_MERGE, ShareUpdateExclusiveLock))
 	{

@@ -92,4 +92,21 @@ is(sql($node, q{SELECT state FROM bloom_tables WHERE source = 'mixed'::regclass}
 sql($node, 'SELECT bloom_repair()');
 is(sql($node, q{SELECT bloom_seen_each('mixed_id_bloom', ARRAY[1, 2])}), '{t,t}', 'and a repair finds both rows');
 
+# Keys that were written and rolled back leave a prepared transaction no lock that the first writer would wait for.
+sql($node, q{CREATE TABLE undone (id integer); SELECT bloom_track('undone', 'id'); TRUNCATE undone_id_bloom});
+sql(
+	$node, q{
+	BEGIN; SAVEPOINT s; INSERT INTO undone VALUES (1); SELECT bloom_repair('undone_id_bloom'); ROLLBACK TO s;
+	PREPARE TRANSACTION 'undone'}
+);
+is(
+	sql(
+		$node,
+		q{SELECT count(*) FROM pg_locks WHERE relation = 'undone_id_bloom'::regclass AND mode <> 'AccessShareLock'}
+	),
+	0,
+	'a transaction whose writes were rolled back is prepared without the lock of a writer'
+);
+sql($node, q{COMMIT PREPARED 'undone'});
+
 done_testing();

@@ -68,4 +68,22 @@ check_cases(
 );
 check_cases('INSERT INTO t_1 VALUES (1, 3) ON CONFLICT DO NOTHING', [ 'ALTER TABLE t DETACH PARTITION t_1', '55000' ]);
 
+# The transaction has all its locks, so the server does not yet know that the statement's plan is outdated.
+my $function = 'CREATE OR REPLACE FUNCTION shifted(n bigint) RETURNS bigint IMMUTABLE LANGUAGE sql RETURN n +';
+
+sql(
+	$node, qq{
+	$function 0;
+	CREATE TABLE s (day integer, n bigint) PARTITION BY LIST (day);
+	CREATE TABLE s_1 PARTITION OF s FOR VALUES IN (1);
+	CREATE TABLE s_2 PARTITION OF s FOR VALUES IN (2);
+	INSERT INTO s VALUES (1, 1), (2, 2);
+	SELECT bloom_track('s', 'shifted(n)', name => 's_keys')}
+);
+$connection->column($_)
+  for 'SET plan_cache_mode = force_generic_plan', 'PREPARE by_key AS SELECT n FROM s WHERE shifted(n) = $1', 'BEGIN';
+is_deeply([ map { $connection->column("EXECUTE by_key($_)") } 1, 2 ], [ 1, 2 ], 'a query by a function of a column');
+sql($node, "BEGIN; $function 1; SELECT bloom_rebuild('s_keys'); COMMIT");
+is_deeply([ $connection->column('EXECUTE by_key(2)') ], [1], 'it uses the body by which the filter was rebuilt');
+
 done_testing();

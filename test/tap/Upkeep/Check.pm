@@ -290,6 +290,12 @@ sub check_filter
 	return;
 }
 
+sub take_new_lock
+{
+	my ($session) = @_;
+	return run($session, q{SELECT try('TABLE heartbeat', false)}, is_quiet => 1);
+}
+
 # A transaction that has all its locks may go on scanning the old partitions until it takes another
 # lock, and may take a name for that of a dropped filter.  The filter may be ahead of such a scan, but
 # must not lack its keys.
@@ -302,7 +308,21 @@ sub catch_up_with_catalog
 	return if $reshapes == $transaction->{reshapes}{ $subject->{name} };
 	$transaction->{reshapes}{ $subject->{name} } = $reshapes;
 	check_filter($subject, $_, 1, $session) for @{ $subject->{filters} };
-	return run($session, q{SELECT try('TABLE heartbeat', false)}, is_quiet => 1);
+	return take_new_lock($session);
+}
+
+# Until then the server also computes a probe's argument with a function's old body, so the probe would
+# not ask for the keys that it is meant to.  A stale filter must refuse whatever it is asked.
+sub catch_up_with_function
+{
+	my ($session, $subject) = @_;
+	my $transaction = $session->{transaction} or return;
+	my $offset = latest($session, $subject)->{offset};
+
+	return if $offset == $transaction->{offsets}{ $subject->{name} };
+	return if all { must_refuse($session, $subject, $_->{name}) } filters_of($subject);
+	$transaction->{offsets}{ $subject->{name} } = $offset;
+	return take_new_lock($session);
 }
 
 sub is_locked_out
@@ -319,6 +339,7 @@ sub check_in
 	{
 		my @sessions = grep { !is_locked_out($_, $subject) } @{$sessions};
 
+		catch_up_with_function($_, $subject) for @sessions;
 		catch_up_with_catalog($_, $subject) for @sessions;
 		check_filter($subject, $_, 0, @sessions) for filters_of($subject);
 	}

@@ -191,6 +191,7 @@ sub drop_parents
 
 # Goes on in a new database, made by one dump for each list of options.  A filter with keep_deleted
 # keeps the dumped keys and gains those of its source.  Only a data-only dump may lose the former.
+# A filter that lacks triggers is then left without any row, since nothing makes it read its source.
 sub restore
 {
 	my @dumps = @_;
@@ -201,6 +202,8 @@ sub restore
 
 		$state->{rows} = {} if $is_empty;
 		doubt_keys($_) for $is_data_only ? tracked_filters($state) : ();
+		$_->{blank} = 1
+		  for $is_data_only ? grep { $_->{stale}{gone} || $_->{stale}{dropped} } tracked_filters($state) : ();
 		@{$_}{qw(sure unsure blank)} = ({}, {}, 1) for $is_empty ? values %{ $state->{filters} } : ();
 		feed($state, $state, 'sure', keys_of(live_rows($state)));
 		doubt_staleness($state);

@@ -208,6 +208,7 @@ sub new_transaction
 		isolation => $isolation,
 		snapshot => $isolation eq 'READ COMMITTED' ? undef : {%STATES},
 		reshapes => { map { $_ => $STATES{$_}{reshapes} } keys %STATES },
+		offsets => { map { $_ => $STATES{$_}{offset} } keys %STATES },
 		keeps_locks => chance(0.3),
 		entries => [],
 		levels => []

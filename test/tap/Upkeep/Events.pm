@@ -119,6 +119,7 @@ sub crash_unlogged
 		play_now('SET LOGGED or UNLOGGED on ' . ($subject->{partitioned} ? 'a partition' : 'the source'),
 			[$MAIN], $subject)
 		  until has_unlogged_table(latest($MAIN, $subject));
+		check();
 		steps_on($subject, 15);
 	}
 	crash();

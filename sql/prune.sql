@@ -134,6 +134,19 @@ CREATE TABLE logs_0 PARTITION OF logs FOR VALUES IN (0); CREATE TABLE logs_1 PAR
 INSERT INTO logs VALUES ('2026-02-15', 1); SELECT bloom_unique('logs', 'id');
 BEGIN; SELECT id FROM logs WHERE id = 1; TABLE locked; COMMIT;
 
+-- What a time zone's abbreviation means follows a setting.  A full name is pruned.
+CREATE TABLE calls (at timestamptz, id integer) PARTITION BY LIST (((at AT TIME ZONE 'IST')::date));
+CREATE TABLE calls_1 PARTITION OF calls FOR VALUES IN ('2026-01-01');
+SELECT CASE WHEN :SERVER_VERSION_NUM >= 160000 THEN $$date_trunc('day', at, 'IST')$$ ELSE $$timezone('IST', date_trunc('day', timezone('IST', at)))$$ END AS midnight \gset
+CREATE TABLE sales (at timestamptz, id integer) PARTITION BY LIST (:midnight);
+CREATE TABLE sales_1 PARTITION OF sales FOR VALUES IN ('2026-01-01 00:00+02');
+CREATE TABLE trips (at timestamptz, id integer) PARTITION BY LIST (((at AT TIME ZONE 'Asia/Kolkata')::date));
+CREATE TABLE trips_1 PARTITION OF trips FOR VALUES IN ('2026-01-01'); CREATE TABLE trips_2 PARTITION OF trips FOR VALUES IN ('2026-01-02');
+INSERT INTO calls VALUES ('2026-01-01 20:00+00', 1); INSERT INTO sales TABLE calls; INSERT INTO trips TABLE calls;
+SELECT bloom_unique('calls', 'id'), bloom_unique('sales', 'id'), bloom_unique('trips', 'id');
+SET timezone_abbreviations = 'India'; SELECT id FROM calls WHERE id = 1; SELECT id FROM sales WHERE id = 1; RESET timezone_abbreviations;
+BEGIN; SELECT id FROM trips WHERE id = 1; TABLE locked; COMMIT;
+
 -- A stale filter costs time, and gives no error.  Nor does one that is gone.
 TRUNCATE ids;
 BEGIN; EXECUTE get(1); EXECUTE get(2); EXECUTE get(3); :locks COMMIT;

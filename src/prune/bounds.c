@@ -16,6 +16,7 @@
 #include "partitioning/partdesc.h"
 #include "rewrite/rewriteManip.h"
 #include "storage/lmgr.h"
+#include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/partcache.h"
 #include "utils/syscache.h"
@@ -38,8 +39,9 @@ place_in(const PartitionDescData *partitions, Oid child)
 }
 
 /*
- * The built-in operators and functions of these names are known to follow no setting.  That
- * a function is immutable does not show it, as quote_ident() does follow one.
+ * The built-in operators and functions of these names are known to follow no setting, except
+ * through a time zone that they are given.  That a function is immutable does not show it,
+ * as quote_ident() does follow one.
  */
 static bool
 is_fixed_name(const char *name)
@@ -73,6 +75,30 @@ has_fixed_text(Oid type)
 		   type == INT8OID || type == UUIDOID;
 }
 
+/*
+ * Does the call name no time zone, or one that is known to be the same in every session?
+ * What an abbreviation means follows the settings timezone_abbreviations and TimeZone.
+ */
+static bool
+has_fixed_zone(const FuncExpr *call)
+{
+	const char *name = get_func_name(call->funcid);
+	Node *zone = NULL;
+
+	if (strcmp(name, "timezone") == 0)
+		zone = linitial(call->args);
+	else if (strcmp(name, "date_trunc") == 0 && list_length(call->args) == 3)
+		zone = lthird(call->args);
+	if (zone == NULL || exprType(zone) == INTERVALOID)
+		return true;
+	if (!IsA(zone, Const) || ((Const *) zone)->constisnull)
+		return false;
+
+	const char *zone_name = TextDatumGetCString(((Const *) zone)->constvalue);
+
+	return pg_strcasecmp(zone_name, "UTC") == 0 || strchr(zone_name, '/') != NULL;
+}
+
 /* Is the node known to give the same value for the same arguments, in every session? */
 static bool
 is_fixed(Node *node)
@@ -99,7 +125,7 @@ is_fixed(Node *node)
 			return call->funcid < FirstGenbkiObjectId &&
 				   (call->funcformat == COERCE_EXPLICIT_CAST ||
 					call->funcformat == COERCE_IMPLICIT_CAST ||
-					is_fixed_name(get_func_name(call->funcid)));
+					(is_fixed_name(get_func_name(call->funcid)) && has_fixed_zone(call)));
 		case T_CoerceViaIO:
 			return has_fixed_text(exprType(node)) &&
 				   has_fixed_text(exprType((Node *) ((CoerceViaIO *) node)->arg));

@@ -363,11 +363,13 @@ bloomx_check_current(BloomxDescription *description, const BloomxTable *table,
 		return BLOOMX_FOR_SNAPSHOT;
 
 	/*
-	 * An emptied filter has no marker to show that it was tracked, and stale, before a
-	 * repair.
+	 * An emptied filter has no marker to show that it was tracked, and perhaps stale.  If
+	 * its source has no rows by then, bloom_untrack() writes nothing either, so only the
+	 * catalog can tell.  READ COMMITTED would just take a later snapshot, which sees the
+	 * same filter unless something was written.
 	 */
 	if (head->stamps_version == 0)
-		return head->unseen_writers != NIL &&
+		return (IsolationUsesXactSnapshot() || head->unseen_writers != NIL) &&
 					   bloomx_was_tracked(description->filter, table->snapshot)
 				   ? BLOOMX_NOT_FOR_SNAPSHOT
 				   : BLOOMX_FOR_SNAPSHOT;

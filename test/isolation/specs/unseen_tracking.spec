@@ -18,6 +18,7 @@ session other
 step track { SELECT FROM bloom_track('e', 'k', keep_deleted => true, name => 'f'); }
 step untrack { SELECT FROM bloom_untrack('f'); }
 step empty { TRUNCATE f; }
+step delete { DELETE FROM e; }
 step disable
 {
     DO $$ BEGIN
@@ -30,6 +31,9 @@ permutation begin track untrack probe finish
 
 # The snapshot sees a filter that is empty and stale.  bloom_untrack repairs it first.
 permutation track empty begin untrack probe finish
+
+# Here the rows are gone by then, so bloom_untrack has nothing to write.
+permutation track empty begin delete untrack probe finish
 
 # A TRUNCATE could then be followed by COPY FREEZE, whose rows every snapshot sees.
 permutation track disable probe

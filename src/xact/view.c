@@ -56,7 +56,11 @@ marks_suffice(const BloomxHandle *handle, const BloomxView *view)
 		   !(view->contents.borrows && has_changed(handle, view, BLOOMX_RUN_DELETED));
 }
 
-/* A table's row in pg_class for a snapshot as of one of our commands, or NULL. */
+/*
+ * A table's row in pg_class as of one of our commands, or NULL.  Only a snapshot that sees
+ * all other transactions' changes to the row may be used with a later command than the
+ * first.  Another would see our own version beside an old one.
+ */
 static Form_pg_class
 class_row_for(Oid relid, Snapshot snapshot, CommandId command)
 {
@@ -67,7 +71,18 @@ class_row_for(Oid relid, Snapshot snapshot, CommandId command)
 									 Anum_pg_class_oid, relid, GetActiveSnapshot());
 
 	PopActiveSnapshot();
-	return rows != NIL ? (Form_pg_class) GETSTRUCT((HeapTuple) llast(rows)) : NULL;
+	Assert(list_length(rows) <= 1);
+	return rows != NIL ? (Form_pg_class) GETSTRUCT((HeapTuple) linitial(rows)) : NULL;
+}
+
+static Form_pg_class
+latest_class_row(Oid relid, CommandId command)
+{
+	Snapshot latest = bloomx_latest_snapshot();
+	Form_pg_class row = class_row_for(relid, latest, command);
+
+	UnregisterSnapshot(latest);
+	return row;
 }
 
 /*
@@ -82,10 +97,8 @@ check_not_rewritten_later(const BloomxTable *table, const BloomxHead *head)
 	if (head->has_metadata || command == GetCurrentCommandId(false))
 		return;
 
-	Snapshot latest = bloomx_latest_snapshot();
-	Form_pg_class then = class_row_for(table->relid, latest, command);
+	Form_pg_class then = latest_class_row(table->relid, command);
 
-	UnregisterSnapshot(latest);
 	if (then && then->reltoastrelid != table->relation->rd_rel->reltoastrelid)
 		bloomx_report_own_change(table->relid, "The transaction has rewritten it.");
 }
@@ -95,6 +108,9 @@ check_not_rewritten_later(const BloomxTable *table, const BloomxHead *head)
  * snapshot finds no rows or only some.  Metadata that another transaction wrote there
  * shows that the snapshot is not older.  So does copied metadata if the TOAST table is
  * still the same, since only VACUUM FULL keeps both that and the rows.
+ *
+ * Our own commands are left out on both sides.  Any of them that changes the row in
+ * pg_class takes over what others have done to it, and would hide that.
  */
 static bool
 sees_present_file(const BloomxTable *table, const BloomxHead *head)
@@ -105,13 +121,15 @@ sees_present_file(const BloomxTable *table, const BloomxHead *head)
 	if (is_by_other && !head->is_copied)
 		return true;
 
-	Form_pg_class now = table->relation->rd_rel;
-	Form_pg_class then =
-		class_row_for(table->relid, table->snapshot, GetCurrentCommandId(false));
+	Form_pg_class now = latest_class_row(table->relid, FirstCommandId);
+	Form_pg_class then = class_row_for(table->relid, table->snapshot, FirstCommandId);
 
-	/* A table that is newer than the snapshot may have tracked rows that this sees. */
-	if (then == NULL)
-		return false;
+	/*
+	 * Unless we have made it, a table that is newer than the snapshot may have tracked rows
+	 * that this sees.
+	 */
+	if (now == NULL || then == NULL)
+		return now == NULL;
 	return is_by_other ? then->reltoastrelid == now->reltoastrelid
 					   : then->relfilenode == now->relfilenode;
 }

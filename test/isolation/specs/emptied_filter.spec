@@ -31,6 +31,8 @@ session b
 step b_snapshot { BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT; }
 step b_probe    { SELECT seen('f'); }
 step b_alone    { SELECT seen('alone'); }
+step b_alter    { GRANT SELECT ON f, alone TO PUBLIC; }
+step b_cluster  { CLUSTER alone USING alone_pkey; }
 step b_commit   { COMMIT; }
 
 # A takeover, from each kind of filter to each.
@@ -43,3 +45,11 @@ permutation counted b_snapshot a_replace a_count b_probe b_commit b_probe
 # TRUNCATE of the filter alone, which stays empty or gets other keys.
 permutation a_delete b_snapshot a_truncate b_probe b_alone b_commit b_probe b_alone
 permutation a_delete b_snapshot a_truncate a_refill b_probe b_alone b_commit b_probe b_alone
+
+# The transaction's own later change to the table's row in pg_class does not hide the TRUNCATE.
+permutation a_delete b_snapshot a_truncate b_alter b_probe b_alone b_commit
+permutation a_delete b_snapshot a_truncate a_refill b_alter b_probe b_alone b_commit
+permutation b_snapshot a_truncate b_cluster b_alone b_commit
+
+# Nor does it stand in the way of an answer.
+permutation b_snapshot a_refill b_alter b_cluster b_probe b_alone b_commit

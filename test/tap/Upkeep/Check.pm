@@ -23,6 +23,15 @@ sub was_blank
 	return $session->{transaction}{snapshot}{ $subject->{name} }{filters}{$name}{blank};
 }
 
+# Once the transaction has truncated the filter, no row shows that another's new file was only a copy.
+sub has_emptied_copy
+{
+	my ($session, $subject, $name) = @_;
+	my ($now, $then) = map { $_->{filters}{$name}{copies} } latest($session, $subject), visible($session, $subject);
+
+	return $now != $then && any { ($_->{empties} // q{}) eq $name } entries_of($session->{transaction}, $subject);
+}
+
 # The SQLSTATEs with which a filter may refuse the session, in a statement that may be storing some rows.
 sub allowed_refusals
 {
@@ -43,6 +52,7 @@ sub allowed_refusals
 	  || $is_stale
 	  || $visible->{filters}{$name}{blank}
 	  || was_blank($session, $subject, $name)
+	  || has_emptied_copy($session, $subject, $name)
 	  || any { $_->{rereads} } entries_of($session->{transaction}, $subject);
 	return \%allowed;
 }

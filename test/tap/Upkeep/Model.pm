@@ -20,6 +20,7 @@
 #     stale      reasons, each saying that it "must" or "may" refuse
 #     muted      the tables on which its insert trigger may not fire
 #     rewrites   the number of times that it alone was truncated, rewritten or taken over
+#     copies     the number of times that VACUUM FULL copied it
 #     generation the number of times that it was dropped and made anew
 #     recounts   the number of times that it was rebuilt or has read its source
 #     forgets    by key, the number of times that it was forgotten
@@ -67,7 +68,7 @@ sub new_filter
 	return {
 		%{$filter}{qw(mode is_unique)},
 		blank => $filter->{mode} eq 'alone',
-		(map { $_ => 0 } qw(rewrites generation recounts)),
+		(map { $_ => 0 } qw(rewrites copies generation recounts)),
 		map { $_ => {} } qw(sure unsure forgotten forgets stale muted)
 	};
 }

@@ -211,7 +211,7 @@ sub truncate_filter
 		$state->{barriers}++;
 	};
 
-	return record($session, $subject, 'exclusive', $change);
+	return record($session, $subject, 'exclusive', $change, empties => $name);
 }
 
 # The function alternates between two bodies, so it is also changed back.
@@ -312,7 +312,11 @@ sub vacuum
 	my $table = pick(map { $_->{name} } filters_of($subject), live_tables(latest($session, $subject)));
 	my $command = pick('VACUUM (TRUNCATE false)', 'VACUUM (TRUNCATE false, ANALYZE)', 'VACUUM FULL', 'REINDEX TABLE');
 
-	return perform($session, $subject, 'exclusive', "$command $table", sub { });
+	return perform(
+		$session, $subject, 'exclusive',
+		"$command $table",
+		sub { $_->{copies}++ for $command eq 'VACUUM FULL' ? $_[0]{filters}{$table} // () : () }
+	);
 }
 
 sub replace_filter

@@ -108,6 +108,7 @@ sub change_everywhere
 #   feeds    set if it has added a key to the tracked filters for certain
 #   claims   the keys that it has claimed, and "holds" those that it was told were new, or that it "forgets"
 #   lasts    the block to whose end these keys stay old for the transaction itself
+#   empties  the name of a filter that it has truncated
 #   rereads  set if it read the latest rows, which a transaction's snapshot may not see
 sub record
 {

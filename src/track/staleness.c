@@ -363,16 +363,16 @@ bloomx_check_current(BloomxDescription *description, const BloomxTable *table,
 		return BLOOMX_FOR_SNAPSHOT;
 
 	/*
-	 * An emptied filter has no marker to show that it was tracked, and perhaps stale.  If
-	 * its source has no rows by then, bloom_untrack() writes nothing either, so only the
-	 * catalog can tell.  READ COMMITTED would just take a later snapshot, which sees the
-	 * same filter unless something was written.
+	 * A filter that the snapshot sees as tracked may have been stale for it.  Only the
+	 * catalog can always tell, since an emptied filter has no marker and bloom_untrack() may
+	 * write nothing.  READ COMMITTED would just take a later snapshot, so it asks only if
+	 * that would see more.
 	 */
+	if ((IsolationUsesXactSnapshot() || head->unseen_writers != NIL) &&
+		bloomx_was_tracked(description->filter, table->snapshot))
+		return BLOOMX_NOT_FOR_SNAPSHOT;
 	if (head->stamps_version == 0)
-		return (IsolationUsesXactSnapshot() || head->unseen_writers != NIL) &&
-					   bloomx_was_tracked(description->filter, table->snapshot)
-				   ? BLOOMX_NOT_FOR_SNAPSHOT
-				   : BLOOMX_FOR_SNAPSHOT;
+		return BLOOMX_FOR_SNAPSHOT;
 
 	/* The snapshot may be from before bloom_untrack(), which drops the dead counts. */
 	BloomxHead latest = bloomx_latest_head(description->filter);

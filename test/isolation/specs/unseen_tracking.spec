@@ -12,6 +12,7 @@ teardown { DROP TABLE e, f; }
 session old
 step begin { BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT count(*) FROM pg_am WHERE false; }
 step probe { SELECT bloom_seen('f', 1); }
+step load { SELECT FROM bloom_load('f', 'SELECT 2'); }
 step finish { ROLLBACK; }
 
 session other
@@ -34,6 +35,9 @@ permutation track empty begin untrack probe finish
 
 # Here the rows are gone by then, so bloom_untrack has nothing to write.
 permutation track empty begin delete untrack probe finish
+
+# The transaction's own load does not hide that the filter was tracked for its snapshot.
+permutation track begin untrack load probe finish
 
 # A TRUNCATE could then be followed by COPY FREEZE, whose rows every snapshot sees.
 permutation track disable probe

@@ -18,6 +18,7 @@
 #include "miscadmin.h"
 #include "utils/lsyscache.h"
 #include "utils/snapmgr.h"
+#include "utils/syscache.h"
 
 #include "xact/view.h"
 
@@ -121,7 +122,9 @@ sees_present_file(const BloomxTable *table, const BloomxHead *head)
 	if (is_by_other && !head->is_copied)
 		return true;
 
-	Form_pg_class now = latest_class_row(table->relid, FirstCommandId);
+	Form_pg_class now = bloomx_is_changed_by_us(RELOID, table->relid)
+							? latest_class_row(table->relid, FirstCommandId)
+							: table->relation->rd_rel;
 	Form_pg_class then = class_row_for(table->relid, table->snapshot, FirstCommandId);
 
 	/*

@@ -14,7 +14,7 @@ use strict;
 use warnings;
 use Exporter 'import';
 use List::Util qw(any first uniq);
-use Upkeep::Model qw(chance);
+use Upkeep::Model qw(chance has_key);
 use Upkeep::Views qw(@PREPARED %STATES other_transactions entries_of);
 
 our @EXPORT_OK = qw(is_blank rivals next_blocker may_commit);
@@ -86,8 +86,18 @@ sub next_blocker
 	  : $blockers[0];
 }
 
+# A filter that only counts rows calls a key old, without waiting, as long as a committed row has it.
+sub is_old_at_once
+{
+	my ($wait, $key) = @_;
+	my $state = $STATES{ $wait->{subject}{name} };
+	my $filter = $state->{filters}{ $wait->{filter} };
+
+	return $filter && $filter->{mode} eq 'counts' && !$filter->{is_unique} && has_key($state, $wait->{filter})->($key);
+}
+
 # Keys are looked up in the order of their hashes.  While a statement waits for one key, it may or may not
-# have looked up another, so its answers would not be fixed if a commit changed one that nobody holds.
+# have looked up another, so its answers would not be fixed if a commit changed one that it does not wait for.
 sub would_race
 {
 	my ($session, $wait, $transaction) = @_;
@@ -96,7 +106,8 @@ sub would_race
 	my @contested =
 	  shared_keys($wait, [qw(claims adds removes)], map { entries_of($_, $wait->{subject}) } rivals($session, $wait));
 
-	return @contested > 1 && any { !$is_held{$_} } shared_keys($wait, [qw(adds removes)], @entries);
+	return @contested > 1 && any { !$is_held{$_} || is_old_at_once($wait, $_) }
+	  shared_keys($wait, [qw(adds removes)], @entries);
 }
 
 # A transaction that a statement waits for commits only if the statement stays valid.
